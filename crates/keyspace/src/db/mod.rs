@@ -1,0 +1,171 @@
+//! The one way to read and change data.
+
+mod read;
+mod upkeep;
+mod write;
+
+use crate::locked::Locked;
+use crate::{DbIndex, Key, KeyHash, Keyspace, Seq, UnixMillis};
+
+/// A key holds another type than the command works on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WrongType;
+
+/// What becomes of changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// They are applied, and encoded for the log.
+    Logged,
+    /// They are only applied: there is no log.
+    Unlogged,
+    /// They are not made, and [`Outcome::needs_leader`] says so. Even a read may need one, to
+    /// delete a key that it found expired.
+    ReadOnly,
+}
+
+/// The terms on which a piece of work runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    pub db: DbIndex,
+    pub mode: Mode,
+    /// A position known to be committed; it only saves looking for dependencies up to it.
+    pub committed: Seq,
+}
+
+/// Running totals of one [`Scratch`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub hits: u64,
+    pub misses: u64,
+    pub changes: u64,
+    pub expired_keys: u64,
+}
+
+/// What one thread's successive [`Db`]s reuse.
+pub struct Scratch {
+    effects: Vec<u8>,
+    written: Vec<KeyHash>,
+    random: fastrand::Rng,
+    pub counters: Counters,
+}
+
+impl Scratch {
+    pub fn new(random_seed: u64) -> Scratch {
+        Scratch {
+            effects: Vec::new(),
+            written: Vec::new(),
+            random: fastrand::Rng::with_seed(random_seed),
+            counters: Counters::default(),
+        }
+    }
+}
+
+/// What a finished piece of work asks of its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Outcome {
+    /// Nothing that the work produced may be shown before this record has committed.
+    pub depends_on: Seq,
+    /// The work ran in [`Mode::ReadOnly`] and needed a change: its result must be thrown away.
+    pub needs_leader: bool,
+}
+
+/// The locked stripes of one command, transaction or script, whose changes make one atomic record.
+///
+/// It may touch only keys of the stripes that it locked; whatever concerns a whole database needs
+/// all of them. Time stands still while it lives.
+pub struct Db<'a> {
+    keyspace: &'a Keyspace,
+    locked: Locked<'a>,
+    scratch: &'a mut Scratch,
+    access: Access,
+    now: UnixMillis,
+    outcome: Outcome,
+    /// Whether keys were changed without being named, as by a flush.
+    swept: bool,
+}
+
+impl<'a> Db<'a> {
+    #[inline]
+    pub(crate) fn new(
+        keyspace: &'a Keyspace,
+        locked: Locked<'a>,
+        now: UnixMillis,
+        access: Access,
+        scratch: &'a mut Scratch,
+    ) -> Self {
+        debug_assert!(scratch.effects.is_empty(), "a Db that changed something was not finished");
+        let outcome = Outcome { depends_on: Seq::NONE, needs_leader: false };
+        Db { keyspace, locked, scratch, access, now, outcome, swept: false }
+    }
+
+    #[inline]
+    pub fn now(&self) -> UnixMillis {
+        self.now
+    }
+
+    /// Chance, to be resolved before it becomes an effect.
+    pub fn random(&mut self) -> &mut fastrand::Rng {
+        &mut self.scratch.random
+    }
+
+    #[inline]
+    pub fn key<'k>(&self, bytes: &'k [u8]) -> Key<'k> {
+        self.keyspace.seed().key(bytes)
+    }
+
+    #[inline]
+    pub fn selected(&self) -> DbIndex {
+        self.access.db
+    }
+
+    pub fn select(&mut self, db: DbIndex) {
+        self.access.db = db;
+    }
+
+    /// Does `work` in another database.
+    pub fn within<T>(&mut self, db: DbIndex, work: impl FnOnce(&mut Self) -> T) -> T {
+        let selected = std::mem::replace(&mut self.access.db, db);
+        let result = work(self);
+        self.access.db = selected;
+        result
+    }
+
+    /// For a mode that can only be known under the locks. Call it before any change.
+    #[inline]
+    pub fn set_mode(&mut self, mode: Mode) {
+        self.access.mode = mode;
+    }
+
+    #[inline]
+    pub fn counters(&mut self) -> &mut Counters {
+        &mut self.scratch.counters
+    }
+
+    /// Whether there are effects to log.
+    pub fn has_effects(&self) -> bool {
+        !self.scratch.effects.is_empty()
+    }
+
+    /// Ends the work and releases its locks. If it changed anything, `log` is first called with
+    /// its time and encoded effects, and gives the record its place in the order.
+    #[inline]
+    pub fn finish(mut self, log: impl FnOnce(UnixMillis, &[u8]) -> Seq) -> Outcome {
+        const EFFECT_BYTES_KEPT: usize = 64 << 10;
+        if self.has_effects() {
+            let seq = log(self.now, &self.scratch.effects);
+            for hash in self.scratch.written.drain(..) {
+                self.locked.stripe_mut(hash.stripe()).recent.note(hash, seq);
+            }
+            if self.swept {
+                self.locked.all_mut().for_each(|stripe| stripe.recent.note_sweeping(seq));
+            }
+            self.scratch.effects.clear();
+            if self.scratch.effects.capacity() > EFFECT_BYTES_KEPT {
+                (self.scratch.effects, self.scratch.written) = Default::default();
+            }
+            self.outcome.depends_on = seq;
+        }
+        self.outcome
+    }
+}

@@ -1,0 +1,125 @@
+//! Reads. Each notes the uncommitted writes that it could have seen, and none shows an expired key.
+
+use super::{Db, Mode, WrongType};
+use crate::key::STRIPE_BITS;
+use crate::{Cause, Census, Change, DbIndex, Entry, Key, STRIPES, Seq};
+
+/// A cursor is a hash without these low bits, so that it is exact even as a JavaScript number.
+const CURSOR_SHIFT: u32 = 12;
+
+impl Db<'_> {
+    /// Looks a key up. One that is past its deadline is deleted, so that no failover to a node
+    /// with a slower clock can bring it back.
+    #[inline]
+    pub fn get(&mut self, key: Key<'_>) -> Option<Entry<'_>> {
+        self.touch(key);
+        let table = self.locked.stripe(key.hash.stripe()).table(self.access.db);
+        let entry = table.and_then(|table| table.get(key));
+        let counters = &mut self.scratch.counters;
+        *(if entry.is_some() { &mut counters.hits } else { &mut counters.misses }) += 1;
+        entry
+    }
+
+    /// Does what [`Db::get`] does before it looks. [`Db::peek`] can then hold several keys at once.
+    #[inline]
+    pub fn touch(&mut self, key: Key<'_>) {
+        let stripe = self.locked.stripe(key.hash.stripe());
+        let expired =
+            stripe.table(self.access.db).is_some_and(|table| table.is_expired(key, self.now));
+        if stripe.recent.last() > self.access.committed {
+            self.depend_on(stripe.recent.last_to(key.hash));
+        }
+        if expired {
+            self.expire(key);
+        }
+    }
+
+    /// Looks up a key that was [touched](Db::touch) or got before.
+    #[inline]
+    pub fn peek(&self, key: Key<'_>) -> Option<Entry<'_>> {
+        self.locked.stripe(key.hash.stripe()).table(self.access.db)?.get(key)
+    }
+
+    #[inline]
+    pub fn contains(&mut self, key: Key<'_>) -> bool {
+        self.get(key).is_some()
+    }
+
+    #[inline]
+    pub fn string(&mut self, key: Key<'_>) -> Result<Option<&[u8]>, WrongType> {
+        self.get(key).map(|entry| entry.value.as_string().ok_or(WrongType)).transpose()
+    }
+
+    /// The size of a database. Needs all stripes.
+    pub fn census(&mut self, db: DbIndex) -> Census {
+        self.depend_on_everything();
+        self.locked.all().filter_map(|stripe| stripe.table(db)).map(|table| table.census()).sum()
+    }
+
+    /// Visits every key, in no order. Needs all stripes.
+    pub fn for_each(&mut self, mut visit: impl FnMut(Entry<'_>)) {
+        self.depend_on_everything();
+        let mut expired = Vec::new();
+        let tables = self.locked.all().filter_map(|stripe| stripe.table(self.access.db));
+        for entry in tables.flat_map(|table| table.entries()) {
+            if entry.is_expired(self.now) { expired.push(entry.key.to_vec()) } else { visit(entry) }
+        }
+        self.expire_all(expired);
+    }
+
+    /// Visits about `count` keys from `cursor` on, and gives the next cursor, or 0 at the end.
+    /// From 0 to 0, a key that is there throughout is visited exactly once. Needs all stripes.
+    pub fn scan(&mut self, cursor: u64, count: usize, mut visit: impl FnMut(Entry<'_>)) -> u64 {
+        self.depend_on_everything();
+        if cursor.leading_zeros() < CURSOR_SHIFT {
+            return 0;
+        }
+        let hash = cursor << CURSOR_SHIFT;
+        let (mut stripe, mut position) =
+            ((hash >> (64 - STRIPE_BITS)) as usize, hash << STRIPE_BITS);
+        let (mut seen, mut expired) = (0, Vec::new());
+        while stripe < STRIPES && seen < count {
+            let table = self.locked.stripe(stripe).table(self.access.db);
+            let next = table.filter(|table| table.census().keys > 0).and_then(|table| {
+                table.scan(position, |entry| {
+                    seen += 1;
+                    match entry.is_expired(self.now) {
+                        true => expired.push(entry.key.to_vec()),
+                        false => visit(entry),
+                    }
+                })
+            });
+            (stripe, position) = next.map_or((stripe + 1, 0), |next| (stripe, next));
+        }
+        self.expire_all(expired);
+        // Past the last stripe, this shifts to zero.
+        ((stripe as u64) << (64 - STRIPE_BITS) | position >> STRIPE_BITS) >> CURSOR_SHIFT
+    }
+
+    /// A cursor at a random place.
+    pub fn random_cursor(&mut self) -> u64 {
+        self.random().u64(..) >> CURSOR_SHIFT
+    }
+
+    #[inline]
+    fn depend_on(&mut self, seq: Seq) {
+        if seq > self.access.committed {
+            self.outcome.depends_on = self.outcome.depends_on.max(seq);
+        }
+    }
+
+    fn depend_on_everything(&mut self) {
+        let last = self.locked.all().map(|stripe| stripe.recent.last()).max();
+        self.depend_on(last.unwrap_or_default());
+    }
+
+    pub(super) fn expire_all(&mut self, keys: Vec<Vec<u8>>) {
+        keys.iter().for_each(|key| self.expire(self.key(key)));
+    }
+
+    #[cold]
+    fn expire(&mut self, key: Key<'_>) {
+        self.scratch.counters.expired_keys += u64::from(self.access.mode != Mode::ReadOnly);
+        self.change(key, Change::Delete(Cause::Expiry));
+    }
+}

@@ -1,0 +1,46 @@
+//! What the server, and no command, does under locks: expiry, snapshots and replay.
+
+use super::Db;
+use crate::codec::Malformed;
+use crate::recent_writes::RecentWrites;
+use crate::{DbIndex, replay};
+
+impl Db<'_> {
+    /// Deletes the expired keys of one page in the locked stripes. False if no page was due.
+    pub fn expire_step(&mut self) -> bool {
+        let (now, mut expired) = (self.now, Vec::new());
+        let due_db = self.locked.set().iter().find_map(|index| {
+            self.locked.stripe_mut(index).tables_mut().find_map(|(db, table)| {
+                table.visit_expired(now, |key| expired.push(key.to_vec())).then_some(db)
+            })
+        });
+        due_db.map(|db| self.within(db, |db| db.expire_all(expired))).is_some()
+    }
+
+    /// Marks this instant for [`crate::Keyspace::snapshot_step`], in place of any earlier one.
+    /// Needs all stripes.
+    pub fn begin_snapshot(&mut self) {
+        for stripe in self.locked.all_mut() {
+            stripe.cancel_snapshot();
+            stripe.tables_mut().for_each(|(db, table)| table.begin_walk(db));
+        }
+    }
+
+    /// Applies the effects of committed records, on up to `threads` threads, without recording
+    /// them again. Needs all stripes.
+    pub fn replay<'r>(
+        &mut self,
+        records: impl Iterator<Item = &'r [u8]>,
+        threads: usize,
+    ) -> Result<(), Malformed> {
+        replay::replay(&mut self.locked, self.keyspace.seed(), records, threads)
+    }
+
+    /// Forgets everything, in order to load committed state anew. Needs all stripes.
+    pub fn reset(&mut self) {
+        for stripe in self.locked.all_mut() {
+            DbIndex::all().for_each(|db| stripe.flush(db));
+            stripe.recent = RecentWrites::default();
+        }
+    }
+}

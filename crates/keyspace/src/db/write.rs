@@ -1,0 +1,93 @@
+//! Changes. Every one passes through [`Db::record`], so none can miss the log.
+
+use super::{Db, Mode};
+use crate::{Cause, Change, DbIndex, Edit, Effect, Key, Place, UnixMillis};
+
+impl Db<'_> {
+    /// Replaces whatever is at `key`, and its deadline.
+    #[inline]
+    pub fn put_string(&mut self, key: Key<'_>, value: &[u8], deadline: Option<UnixMillis>) {
+        self.change(key, Change::PutString { value, deadline });
+    }
+
+    /// Changes part of a value, or creates it. The caller has looked the key up, and found it
+    /// absent or of the edit's type.
+    #[inline]
+    pub fn edit(&mut self, key: Key<'_>, edit: Edit<'_>) {
+        self.change(key, Change::Edit(edit));
+    }
+
+    /// Sets or removes the deadline of a key that the caller has found.
+    pub fn set_deadline(&mut self, key: Key<'_>, deadline: Option<UnixMillis>) {
+        self.change(key, Change::SetDeadline(deadline));
+    }
+
+    /// Says whether there was such a key.
+    pub fn delete(&mut self, key: Key<'_>) -> bool {
+        let found = self.contains(key);
+        if found {
+            self.change(key, Change::Delete(Cause::Command));
+        }
+        found
+    }
+
+    /// Moves a key that the caller has found, replacing whatever is at `to` in `to_db`.
+    pub fn rename(&mut self, from: Key<'_>, to_db: DbIndex, to: Key<'_>) {
+        let to_place = Place { db: to_db, key: to.bytes };
+        self.apply(Effect::Move { from: self.place(from), to: to_place }, &[from, to]);
+    }
+
+    /// Copies a key that the caller has found, replacing whatever is at `to` in `to_db`.
+    pub fn copy(&mut self, from: Key<'_>, to_db: DbIndex, to: Key<'_>) {
+        let to_place = Place { db: to_db, key: to.bytes };
+        self.apply(Effect::Copy { from: self.place(from), to: to_place }, &[to]);
+    }
+
+    /// Empties a database. Needs all stripes.
+    pub fn flush(&mut self, db: DbIndex) {
+        self.swept = true;
+        self.apply(Effect::Flush(db), &[]);
+    }
+
+    /// Exchanges the contents of two databases. Needs all stripes.
+    pub fn swap(&mut self, first: DbIndex, second: DbIndex) {
+        self.swept = true;
+        self.apply(Effect::Swap(first, second), &[]);
+    }
+
+    #[inline]
+    pub(super) fn change(&mut self, key: Key<'_>, change: Change<'_>) {
+        if self.record(&Effect::Key(self.place(key), change), &[key]) {
+            self.locked.table_of(self.access.db, key).apply(key, &change);
+        }
+    }
+
+    fn apply(&mut self, effect: Effect<'_>, written: &[Key<'_>]) {
+        if self.record(&effect, written) {
+            self.locked.apply(&effect, self.keyspace.seed());
+        }
+    }
+
+    /// Notes an effect that is about to be applied. False if it must not be.
+    #[inline(always)]
+    fn record(&mut self, effect: &Effect<'_>, written: &[Key<'_>]) -> bool {
+        match self.access.mode {
+            Mode::Logged => {
+                effect.encode(&mut self.scratch.effects);
+                self.scratch.written.extend(written.iter().map(|key| key.hash));
+            }
+            Mode::Unlogged => {}
+            Mode::ReadOnly => {
+                self.outcome.needs_leader = true;
+                return false;
+            }
+        }
+        self.scratch.counters.changes += 1;
+        true
+    }
+
+    #[inline]
+    fn place<'k>(&self, key: Key<'k>) -> Place<'k> {
+        Place { db: self.access.db, key: key.bytes }
+    }
+}

@@ -1,0 +1,146 @@
+//! The stripes of one group, and the work on them that changes nothing a client can see.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::codec::Malformed;
+use crate::locked::Locked;
+use crate::stripe::Stripe;
+use crate::{
+    Access, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, STRIPES, Scratch, SnapshotSlice,
+    StripeSet, UnixMillis,
+};
+
+/// Keeps neighbouring locks off each other's cache lines.
+#[repr(align(128))]
+struct Padded(Mutex<Stripe>);
+
+pub struct Keyspace {
+    seed: HashSeed,
+    stripes: Box<[Padded]>,
+    /// The group's time. It never goes back, whatever the machines' clocks do.
+    clock: AtomicU64,
+}
+
+/// The two cache misses of a lookup. Starting each for a whole batch of keys overlaps their waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefetch {
+    Bucket,
+    Entry,
+}
+
+/// The size of a database. Keys count until their deletion, even past their deadlines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    pub keys: usize,
+    pub with_deadline: usize,
+    pub(crate) deadline_sum: u128,
+    pub bytes: usize,
+}
+
+impl Census {
+    pub fn mean_deadline(&self) -> Option<UnixMillis> {
+        self.deadline_sum
+            .checked_div(self.with_deadline as u128)
+            .map(|mean| UnixMillis(mean as u64))
+    }
+}
+
+impl std::iter::Sum for Census {
+    fn sum<I: Iterator<Item = Census>>(parts: I) -> Census {
+        parts.fold(Census::default(), |total, part| Census {
+            keys: total.keys + part.keys,
+            with_deadline: total.with_deadline + part.with_deadline,
+            deadline_sum: total.deadline_sum + part.deadline_sum,
+            bytes: total.bytes + part.bytes,
+        })
+    }
+}
+
+impl Keyspace {
+    pub fn new(seed: HashSeed) -> Keyspace {
+        let stripes = (0..STRIPES).map(|_| Padded(Mutex::new(Stripe::new(seed)))).collect();
+        Keyspace { seed, stripes, clock: AtomicU64::new(0) }
+    }
+
+    #[inline]
+    pub fn seed(&self) -> &HashSeed {
+        &self.seed
+    }
+
+    #[inline]
+    pub fn now(&self) -> UnixMillis {
+        UnixMillis(self.clock.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub fn advance_clock(&self, to: UnixMillis) {
+        if to > self.now() {
+            self.clock.fetch_max(to.0, Ordering::Relaxed);
+        }
+    }
+
+    /// Locks `stripes`, in order, for one atomic piece of work.
+    #[inline]
+    pub fn lock<'a>(
+        &'a self,
+        stripes: StripeSet,
+        access: Access,
+        scratch: &'a mut Scratch,
+    ) -> Db<'a> {
+        let mut locked = Locked::new(stripes);
+        stripes.iter().for_each(|index| locked.push(self.stripes[index].0.lock()));
+        // The time is read under the locks, so that it never goes back for any one key.
+        Db::new(self, locked, self.now(), access, scratch)
+    }
+
+    /// Whether every lock has been free at some moment of this call. It never waits.
+    pub fn is_quiet(&self) -> bool {
+        self.stripes.iter().all(|stripe| stripe.0.try_lock().is_some())
+    }
+
+    /// Passes over a key whose stripe is in use: a hint is not worth a wait.
+    #[inline]
+    pub fn prefetch(&self, db: DbIndex, hash: KeyHash, what: Prefetch) {
+        if let Some(stripe) = self.stripes[hash.stripe()].0.try_lock() {
+            stripe.prefetch(db, hash, what);
+        }
+    }
+
+    /// The memory of all data. Stripes are visited in turn, so this is not of one instant.
+    pub fn bytes(&self) -> usize {
+        self.stripes.iter().map(|stripe| stripe.0.lock().bytes()).sum()
+    }
+
+    /// Gives back about a page of one stripe's memory that flushes or deletions left unused.
+    /// False if there is none to give.
+    pub fn reclaim_step(&self, stripe: usize) -> bool {
+        self.stripes[stripe].0.lock().reclaim_step()
+    }
+
+    /// Adds some of a stripe's entries, as they were at [`Db::begin_snapshot`], to `slice`. True
+    /// once the stripe has given them all. Visiting the stripes in turn keeps small what writes
+    /// have handed over.
+    pub fn snapshot_step(&self, stripe: usize, slice: &mut SnapshotSlice) -> bool {
+        self.stripes[stripe].0.lock().snapshot_step(slice)
+    }
+
+    pub fn cancel_snapshot(&self) {
+        self.stripes.iter().for_each(|stripe| stripe.0.lock().cancel_snapshot());
+    }
+
+    /// Applies one block of a stripe's snapshot. Different stripes can be loaded at once.
+    pub fn load(&self, stripe: usize, block: &[u8]) -> Result<(), Malformed> {
+        let mut locked = self.stripes.get(stripe).ok_or(Malformed)?.0.lock();
+        for effect in Effects::new(block) {
+            let Effect::Key(place, change) = effect? else { return Err(Malformed) };
+            let key = self.seed.key(place.key);
+            if key.hash.stripe() != stripe {
+                return Err(Malformed);
+            }
+            locked.table_mut(place.db).apply(key, &change);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,35 @@
+//! The data of one group: its databases, split into lock stripes.
+//!
+//! - [`Keyspace`] owns the stripes. [`Keyspace::lock`] takes some of them and gives a [`Db`].
+//! - [`Db`] is the one way to read and change data. It records each change as an [`Effect`], and
+//!   notes which uncommitted writes a read depended on.
+//! - [`Db::replay`] applies recorded effects, for recovery and on followers.
+//! - [`Db::begin_snapshot`] and [`Keyspace::snapshot_step`] give the data as of one instant, as
+//!   effects too, while writes go on.
+//!
+//! Nothing here reads a clock, does I/O or draws its own randomness.
+
+pub mod codec;
+mod db;
+mod effect;
+mod key;
+mod keyspace;
+mod locked;
+mod prefetch;
+mod recent_writes;
+mod replay;
+mod snapshot;
+mod stripe;
+mod table;
+mod time;
+mod value;
+
+pub use db::{Access, Counters, Db, Mode, Outcome, Scratch, WrongType};
+pub use effect::{Cause, Change, Effect, Effects, Place};
+pub use key::{DATABASES, DbIndex, HashSeed, Key, KeyHash, STRIPES, StripeSet};
+pub use keyspace::{Census, Keyspace, Prefetch};
+pub use recent_writes::Seq;
+pub use snapshot::SnapshotSlice;
+pub use table::Entry;
+pub use time::UnixMillis;
+pub use value::{Big, Edit, Kind, Value};

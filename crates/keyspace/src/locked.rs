@@ -1,0 +1,89 @@
+//! Stripes whose locks are held, and how an effect applies to them.
+
+use parking_lot::MutexGuard;
+use smallvec::SmallVec;
+
+use crate::stripe::Stripe;
+use crate::table::{Detached, Table};
+use crate::{DbIndex, Effect, HashSeed, Key, Place, StripeSet};
+
+const UNDECLARED: &str = "a command touches only the stripes that it declared";
+
+pub(crate) struct Locked<'a> {
+    set: StripeSet,
+    /// In the order of `set`.
+    guards: SmallVec<[MutexGuard<'a, Stripe>; 2]>,
+}
+
+impl<'a> Locked<'a> {
+    #[inline]
+    pub fn new(set: StripeSet) -> Self {
+        Locked { set, guards: SmallVec::new() }
+    }
+
+    #[inline]
+    pub fn push(&mut self, guard: MutexGuard<'a, Stripe>) {
+        self.guards.push(guard);
+    }
+
+    pub fn set(&self) -> StripeSet {
+        self.set
+    }
+
+    #[inline]
+    pub fn stripe(&self, index: usize) -> &Stripe {
+        &self.guards[self.set.rank(index).expect(UNDECLARED)]
+    }
+
+    #[inline]
+    pub fn stripe_mut(&mut self, index: usize) -> &mut Stripe {
+        &mut self.guards[self.set.rank(index).expect(UNDECLARED)]
+    }
+
+    #[inline]
+    pub fn table_of(&mut self, db: DbIndex, key: Key<'_>) -> &mut Table {
+        self.stripe_mut(key.hash.stripe()).table_mut(db)
+    }
+
+    /// Every stripe of the keyspace, in order.
+    pub fn all(&self) -> impl Iterator<Item = &Stripe> {
+        assert_eq!(self.set, StripeSet::ALL, "{UNDECLARED}");
+        self.guards.iter().map(|guard| &**guard)
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Stripe> {
+        assert_eq!(self.set, StripeSet::ALL, "{UNDECLARED}");
+        self.guards.iter_mut().map(|guard| &mut **guard)
+    }
+
+    pub fn apply(&mut self, effect: &Effect<'_>, seed: &HashSeed) {
+        match *effect {
+            Effect::Key(place, change) => {
+                let key = seed.key(place.key);
+                self.table_of(place.db, key).apply(key, &change);
+            }
+            Effect::Move { from, to } => {
+                let key = seed.key(from.key);
+                let detached = self.table_of(from.db, key).take(key);
+                self.put(to, detached, seed);
+            }
+            Effect::Copy { from, to } => {
+                let key = seed.key(from.key);
+                let entry = self.table_of(from.db, key).get(key);
+                let detached = entry.map(|entry| (entry.value.into(), entry.deadline));
+                self.put(to, detached, seed);
+            }
+            Effect::Flush(db) => self.all_mut().for_each(|stripe| stripe.flush(db)),
+            Effect::Swap(first, second) => {
+                self.all_mut().for_each(|stripe| stripe.swap(first, second))
+            }
+        }
+    }
+
+    fn put(&mut self, to: Place<'_>, detached: Option<Detached>, seed: &HashSeed) {
+        if let Some(detached) = detached {
+            let key = seed.key(to.key);
+            self.table_of(to.db, key).put(key, detached);
+        }
+    }
+}

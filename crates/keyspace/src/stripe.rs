@@ -1,0 +1,87 @@
+//! Everything under one lock: a share of each database's keys.
+
+use crate::recent_writes::RecentWrites;
+use crate::table::Table;
+use crate::{DATABASES, DbIndex, HashSeed, KeyHash, Prefetch, SnapshotSlice};
+
+pub(crate) struct Stripe {
+    seed: HashSeed,
+    tables: [Option<Box<Table>>; DATABASES + 1],
+    /// Flushed tables, which are freed a little at a time once no snapshot needs them.
+    discarded: Vec<Table>,
+    pub recent: RecentWrites,
+}
+
+impl Stripe {
+    pub fn new(seed: HashSeed) -> Stripe {
+        let tables = Default::default();
+        Stripe { seed, tables, discarded: Vec::new(), recent: RecentWrites::default() }
+    }
+
+    #[inline]
+    pub fn table(&self, db: DbIndex) -> Option<&Table> {
+        self.tables[db.slot()].as_deref()
+    }
+
+    /// Makes the table if it is not there yet.
+    #[inline]
+    pub fn table_mut(&mut self, db: DbIndex) -> &mut Table {
+        self.tables[db.slot()].get_or_insert_with(|| Box::new(Table::new(self.seed)))
+    }
+
+    pub fn tables_mut(&mut self) -> impl Iterator<Item = (DbIndex, &mut Table)> {
+        DbIndex::all()
+            .zip(&mut self.tables)
+            .filter_map(|(db, table)| Some((db, table.as_deref_mut()?)))
+    }
+
+    #[inline]
+    pub fn prefetch(&self, db: DbIndex, hash: KeyHash, what: Prefetch) {
+        if let Some(table) = self.table(db) {
+            table.prefetch(hash, what);
+        }
+    }
+
+    /// The memory of its tables, flushed ones included.
+    pub fn bytes(&self) -> usize {
+        let tables = self.tables.iter().flatten().map(Box::as_ref).chain(&self.discarded);
+        tables.map(|table| table.census().bytes).sum()
+    }
+
+    pub fn flush(&mut self, db: DbIndex) {
+        const FREED_AT_ONCE_BYTES: usize = 64 << 10;
+        let Some(table) = self.tables[db.slot()].take() else { return };
+        if table.is_walking() || table.census().bytes > FREED_AT_ONCE_BYTES {
+            self.discarded.push(*table);
+        }
+    }
+
+    pub fn swap(&mut self, first: DbIndex, second: DbIndex) {
+        self.tables.swap(first.slot(), second.slot());
+    }
+
+    /// Gives back about a page of memory. False if there is none to give.
+    pub fn reclaim_step(&mut self) -> bool {
+        if let Some(at) = self.discarded.iter().position(|table| !table.is_walking()) {
+            if !self.discarded[at].dismantle_step() {
+                self.discarded.swap_remove(at);
+            }
+            return true;
+        }
+        self.tables_mut().any(|(_, table)| table.compact_step())
+    }
+
+    /// True once the stripe has given all that the snapshot needs of it.
+    pub fn snapshot_step(&mut self, slice: &mut SnapshotSlice) -> bool {
+        self.walkable().for_each(|table| table.walk_step(slice));
+        self.walkable().all(|table| !table.is_walking())
+    }
+
+    pub fn cancel_snapshot(&mut self) {
+        self.walkable().for_each(Table::cancel_walk);
+    }
+
+    fn walkable(&mut self) -> impl Iterator<Item = &mut Table> {
+        self.tables.iter_mut().flatten().map(Box::as_mut).chain(&mut self.discarded)
+    }
+}

@@ -1,0 +1,307 @@
+//! The memory of one table's entries: pages of equal cells, named by 32-bit handles.
+//!
+//! A general allocator would round a 51-byte entry up to 64 bytes and need an 8-byte pointer to it.
+//! Here it takes 56 and 4. Pages also give expiry and snapshots something sequential to walk.
+
+use super::Entry;
+use super::cell::Cell;
+use crate::prefetch::prefetch;
+use crate::{Big, Value};
+
+const MAX_CELLS: usize = 256;
+const MIN_PAGE_BYTES: usize = 256;
+const MAX_PAGE_BYTES: usize = 16 << 10;
+/// A longer entry, which takes a long key, has a page to itself.
+const MAX_SHARED_CELL_BYTES: usize = 2048;
+
+/// Where an entry is. It holds until the entry is removed, resized or compacted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Handle(u32);
+
+impl Handle {
+    #[inline]
+    fn new(page: usize, cell: usize) -> Handle {
+        Handle(u32::try_from(page * MAX_CELLS + cell).expect("a stripe holds under 2^24 pages"))
+    }
+
+    #[inline]
+    pub fn page(self) -> usize {
+        self.0 as usize / MAX_CELLS
+    }
+
+    #[inline]
+    pub fn cell(self) -> usize {
+        self.0 as usize % MAX_CELLS
+    }
+}
+
+/// A set of one page's cells.
+#[derive(Clone, Copy, Default)]
+pub(super) struct CellSet([u64; MAX_CELLS / 64]);
+
+impl CellSet {
+    #[inline]
+    pub fn contains(&self, cell: usize) -> bool {
+        self.0[cell / 64] >> (cell % 64) & 1 == 1
+    }
+
+    #[inline]
+    pub fn insert(&mut self, cell: usize) {
+        self.0[cell / 64] |= 1 << (cell % 64);
+    }
+
+    fn remove(&mut self, cell: usize) {
+        self.0[cell / 64] &= !(1 << (cell % 64));
+    }
+
+    fn first_absent(&self) -> usize {
+        let word = self.0.iter().position(|&word| word != u64::MAX).expect("an open page has room");
+        word * 64 + self.0[word].trailing_ones() as usize
+    }
+}
+
+/// What a lookup needs of a page, kept apart from the rest so that it stays in the cache.
+#[derive(Default)]
+struct Block {
+    cells: Box<[u8]>,
+    cell_bytes: usize,
+}
+
+#[derive(Default)]
+struct Page {
+    live: CellSet,
+    used: u16,
+    capacity: u16,
+    /// None for an entry's own page.
+    class: Option<u8>,
+    /// Its place in its class's list of open pages.
+    open_at: Option<u32>,
+    /// The value of each cell, in a class for big values; else empty.
+    bigs: Box<[Option<Big>]>,
+}
+
+/// The pages of one cell size, for either packed or big values.
+#[derive(Default)]
+struct Class {
+    open: Vec<u32>,
+    used_cells: usize,
+    cells: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Heap {
+    blocks: Vec<Block>,
+    pages: Vec<Page>,
+    unused_pages: Vec<u32>,
+    classes: Vec<Class>,
+    bytes: usize,
+}
+
+/// The class of an entry and the size of its cell: steps of 8 bytes, then of an eighth.
+#[inline]
+fn class_of(cell: &Cell<'_>) -> (Option<u8>, usize) {
+    let bytes = cell.bytes();
+    if bytes > MAX_SHARED_CELL_BYTES {
+        return (None, bytes);
+    }
+    let coarseness = ((bytes - 1) | 64).ilog2() - 6;
+    let steps = ((bytes - 1) >> (3 + coarseness)) + 1;
+    let size_class = coarseness as usize * 8 + steps - 1;
+    (Some(size_class as u8 * 2 + u8::from(cell.packed.is_none())), steps << (3 + coarseness))
+}
+
+impl Heap {
+    /// The memory of its pages and big values.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// One past the highest page number.
+    pub fn page_limit(&self) -> usize {
+        self.pages.len()
+    }
+
+    /// The entries of `page` as of now.
+    pub fn handles(&self, page: usize) -> impl Iterator<Item = Handle> + use<> {
+        let Page { live, capacity, .. } = self.pages[page];
+        let cells = (0..usize::from(capacity)).filter(move |&cell| live.contains(cell));
+        cells.map(move |cell| Handle::new(page, cell))
+    }
+
+    #[inline(always)]
+    fn cell_bytes(&self, handle: Handle) -> &[u8] {
+        let block = &self.blocks[handle.page()];
+        &block.cells[handle.cell() * block.cell_bytes..][..block.cell_bytes]
+    }
+
+    #[inline]
+    pub fn prefetch(&self, handle: Handle) {
+        if let [first, .., last] = self.cell_bytes(handle) {
+            prefetch(first);
+            prefetch(last);
+        }
+    }
+
+    #[inline(always)]
+    pub fn entry(&self, handle: Handle) -> Entry<'_> {
+        let Cell { key, deadline, packed } = Cell::read(self.cell_bytes(handle));
+        let value = match packed {
+            Some((kind, bytes)) => Value::Packed(kind, bytes),
+            None => {
+                let big = self.pages[handle.page()].bigs[handle.cell()].as_ref();
+                Value::Big(big.expect("a big value is beside its cell"))
+            }
+        };
+        Entry { key, deadline, value }
+    }
+
+    #[inline(always)]
+    pub fn cell(&self, handle: Handle) -> Cell<'_> {
+        Cell::read(self.cell_bytes(handle))
+    }
+
+    /// Whether `cell` belongs in the place of the entry at `handle`.
+    #[inline]
+    pub fn fits(&self, handle: Handle, cell: &Cell<'_>) -> bool {
+        class_of(cell).1 == self.blocks[handle.page()].cell_bytes
+            && cell.packed.is_some() == self.cell(handle).packed.is_some()
+    }
+
+    /// Fills a place that was allocated for `cell`, or that it [fits](Heap::fits).
+    #[inline]
+    pub fn write(&mut self, handle: Handle, cell: &Cell<'_>, big: Option<Big>) {
+        let block = &mut self.blocks[handle.page()];
+        cell.write(&mut block.cells[handle.cell() * block.cell_bytes..][..block.cell_bytes]);
+        if let Some(big) = big {
+            self.put_big(handle, big);
+        }
+    }
+
+    pub fn take_big(&mut self, handle: Handle) -> Option<Big> {
+        let big = self.pages[handle.page()].bigs.get_mut(handle.cell())?.take()?;
+        self.bytes -= big.bytes();
+        Some(big)
+    }
+
+    pub fn put_big(&mut self, handle: Handle, big: Big) {
+        self.take_big(handle);
+        self.bytes += big.bytes();
+        self.pages[handle.page()].bigs[handle.cell()] = Some(big);
+    }
+
+    pub fn allocate(&mut self, cell: &Cell<'_>) -> Handle {
+        let (class, cell_bytes) = class_of(cell);
+        let open = class.and_then(|class| self.classes.get(usize::from(class))?.open.last());
+        let number = match open {
+            Some(&number) => number as usize,
+            None => self.add_page(class, cell_bytes, cell.packed.is_none()),
+        };
+        let page = &mut self.pages[number];
+        let place = page.live.first_absent();
+        page.live.insert(place);
+        page.used += 1;
+        if let Some(class) = class {
+            self.classes[usize::from(class)].used_cells += 1;
+        }
+        if page.used == page.capacity {
+            self.close(number);
+        }
+        Handle::new(number, place)
+    }
+
+    pub fn free(&mut self, handle: Handle) {
+        self.take_big(handle);
+        let page = &mut self.pages[handle.page()];
+        let was_full = page.used == page.capacity;
+        page.live.remove(handle.cell());
+        page.used -= 1;
+        if let Some(class) = page.class {
+            self.classes[usize::from(class)].used_cells -= 1;
+        }
+        if page.used == 0 {
+            self.remove_page(handle.page());
+        } else if was_full {
+            self.open(handle.page());
+        }
+    }
+
+    /// Picks a thinly used page of a class that is under half full, and stops allocating from it.
+    /// The caller moves all its entries out, which frees it.
+    pub fn close_sparse_page(&mut self) -> Option<usize> {
+        const CANDIDATES: usize = 8;
+        let wasteful = |class: &&Class| class.cells > 2 * (class.used_cells + MAX_CELLS);
+        let class = self.classes.iter().find(wasteful)?;
+        let candidates = class.open.iter().take(CANDIDATES).map(|&number| number as usize);
+        let number = candidates.min_by_key(|&number| self.pages[number].used)?;
+        self.close(number);
+        Some(number)
+    }
+
+    /// Frees the last page of a table that is being thrown away, and says whether there was one.
+    pub fn drop_last_page(&mut self) -> bool {
+        let (Some(page), Some(block)) = (self.pages.pop(), self.blocks.pop()) else { return false };
+        let big_bytes: usize = page.bigs.iter().flatten().map(Big::bytes).sum();
+        self.bytes -= page_bytes(&page, &block) + big_bytes;
+        true
+    }
+
+    fn add_page(&mut self, class: Option<u8>, cell_bytes: usize, for_bigs: bool) -> usize {
+        let capacity = class.map(usize::from).map_or(1, |class| {
+            if self.classes.len() <= class {
+                self.classes.resize_with(class + 1, Class::default);
+            }
+            // Pages grow with their class, so that a small table stays small.
+            let cells = &mut self.classes[class].cells;
+            let wanted = (*cells * cell_bytes).clamp(MIN_PAGE_BYTES, MAX_PAGE_BYTES);
+            let capacity = (wanted / cell_bytes).clamp(1, MAX_CELLS);
+            *cells += capacity;
+            capacity
+        });
+        let block = Block { cells: vec![0; capacity * cell_bytes].into(), cell_bytes };
+        let bigs = vec![None; if for_bigs { capacity } else { 0 }].into();
+        let page = Page { capacity: capacity as u16, class, bigs, ..Page::default() };
+        self.bytes += page_bytes(&page, &block);
+        let number = self.unused_pages.pop().map_or(self.pages.len(), |number| number as usize);
+        if number == self.pages.len() {
+            self.blocks.push(block);
+            self.pages.push(page);
+        } else {
+            (self.blocks[number], self.pages[number]) = (block, page);
+        }
+        self.open(number);
+        number
+    }
+
+    fn remove_page(&mut self, number: usize) {
+        self.close(number);
+        let page = std::mem::take(&mut self.pages[number]);
+        let block = std::mem::take(&mut self.blocks[number]);
+        self.bytes -= page_bytes(&page, &block);
+        if let Some(class) = page.class {
+            self.classes[usize::from(class)].cells -= usize::from(page.capacity);
+        }
+        self.unused_pages.push(number as u32);
+    }
+
+    fn open(&mut self, number: usize) {
+        let page = &mut self.pages[number];
+        let Some(class) = page.class else { return };
+        let open = &mut self.classes[usize::from(class)].open;
+        page.open_at = Some(open.len() as u32);
+        open.push(number as u32);
+    }
+
+    fn close(&mut self, number: usize) {
+        let page = &mut self.pages[number];
+        let (Some(class), Some(at)) = (page.class, page.open_at.take()) else { return };
+        let open = &mut self.classes[usize::from(class)].open;
+        open.swap_remove(at as usize);
+        if let Some(&moved) = open.get(at as usize) {
+            self.pages[moved as usize].open_at = Some(at);
+        }
+    }
+}
+
+fn page_bytes(page: &Page, block: &Block) -> usize {
+    size_of::<(Page, Block)>() + block.cells.len() + size_of_val(&*page.bigs)
+}

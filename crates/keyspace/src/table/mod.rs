@@ -1,0 +1,293 @@
+//! The keys of one database in one stripe.
+
+mod cell;
+mod deadlines;
+mod heap;
+mod index;
+mod walk;
+
+use std::sync::Arc;
+
+use self::cell::Cell;
+use self::deadlines::Deadlines;
+use self::heap::{Handle, Heap};
+use self::index::Index;
+use self::walk::Walk;
+use crate::value::{Draft, MAX_PACKED_BYTES};
+use crate::{
+    Big, Census, Change, DbIndex, Edit, HashSeed, Key, KeyHash, Kind, Prefetch, SnapshotSlice,
+    UnixMillis, Value,
+};
+
+/// A stored key.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub key: &'a [u8],
+    pub deadline: Option<UnixMillis>,
+    pub value: Value<'a>,
+}
+
+impl Entry<'_> {
+    #[inline]
+    pub(crate) fn is_expired(&self, now: UnixMillis) -> bool {
+        self.deadline.is_some_and(|deadline| deadline.has_passed(now))
+    }
+}
+
+/// An entry that is out of its table.
+pub(crate) type Detached = (Draft, Option<UnixMillis>);
+
+pub(crate) struct Table {
+    index: Index,
+    heap: Heap,
+    len: usize,
+    with_deadline: usize,
+    deadline_sum: u128,
+    deadlines: Deadlines,
+    walk: Option<Box<Walk>>,
+    /// Lent to the packed value that is being edited.
+    spare: Vec<u8>,
+}
+
+impl Table {
+    pub fn new(seed: HashSeed) -> Table {
+        Table {
+            index: Index::new(seed),
+            heap: Heap::default(),
+            len: 0,
+            with_deadline: 0,
+            deadline_sum: 0,
+            deadlines: Deadlines::default(),
+            walk: None,
+            spare: Vec::new(),
+        }
+    }
+
+    pub fn census(&self) -> Census {
+        let Table { len: keys, with_deadline, deadline_sum, .. } = *self;
+        Census { keys, with_deadline, deadline_sum, bytes: self.heap.bytes() + self.index.bytes() }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: KeyHash, what: Prefetch) {
+        match what {
+            Prefetch::Bucket => self.index.prefetch_bucket(hash),
+            Prefetch::Entry => self.index.prefetch_entry(hash, &self.heap),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key<'_>) -> Option<Entry<'_>> {
+        self.index.find(key, &self.heap).map(|handle| self.heap.entry(handle))
+    }
+
+    /// Whether `key` is there and past its deadline.
+    #[inline]
+    pub fn is_expired(&self, key: Key<'_>, now: UnixMillis) -> bool {
+        self.with_deadline > 0 && self.get(key).is_some_and(|entry| entry.is_expired(now))
+    }
+
+    /// See [`Index::scan`].
+    pub fn scan<'a>(&'a self, position: u64, mut visit: impl FnMut(Entry<'a>)) -> Option<u64> {
+        self.index.scan(position, &self.heap, |handle| visit(self.heap.entry(handle)))
+    }
+
+    /// Every entry, in the order of memory.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let handles = (0..self.heap.page_limit()).flat_map(|page| self.heap.handles(page));
+        handles.map(|handle| self.heap.entry(handle))
+    }
+
+    #[inline]
+    pub fn apply(&mut self, key: Key<'_>, change: &Change<'_>) {
+        let old = self.open(key);
+        match (*change, old) {
+            (Change::PutString { value, deadline }, _) if value.len() <= MAX_PACKED_BYTES => {
+                self.store(key, old, deadline, Some((Kind::String, value)), None);
+            }
+            (Change::PutString { value, deadline }, _) => {
+                self.store(key, old, deadline, None, Some(Big::String(Arc::new(value.to_vec()))));
+            }
+            (Change::Edit(edit), _) => self.edit(key, old, &edit),
+            (Change::SetDeadline(deadline), Some(handle)) => {
+                let draft = self.draft(handle);
+                self.store_draft(key, old, (draft, deadline));
+            }
+            (Change::Delete(_), Some(handle)) => self.remove(key.hash, handle),
+            (Change::SetDeadline(_) | Change::Delete(_), None) => {}
+        }
+    }
+
+    pub fn take(&mut self, key: Key<'_>) -> Option<Detached> {
+        let handle = self.open(key)?;
+        let detached = (self.draft(handle), self.heap.cell(handle).deadline);
+        self.remove(key.hash, handle);
+        Some(detached)
+    }
+
+    pub fn put(&mut self, key: Key<'_>, detached: Detached) {
+        let old = self.open(key);
+        self.store_draft(key, old, detached);
+    }
+
+    /// Visits the expired keys of one page that is due, which the caller then deletes. False if
+    /// no page was due.
+    pub fn visit_expired(&mut self, now: UnixMillis, mut visit: impl FnMut(&[u8])) -> bool {
+        let Some(page) = self.deadlines.pop_due(now) else { return false };
+        for cell in self.heap.handles(page).map(|handle| self.heap.cell(handle)) {
+            match cell.deadline {
+                Some(deadline) if deadline.has_passed(now) => visit(cell.key),
+                Some(deadline) => self.deadlines.note(page, deadline),
+                None => {}
+            }
+        }
+        true
+    }
+
+    /// Frees one thinly used page by moving its entries into others. False if none is worth it.
+    pub fn compact_step(&mut self) -> bool {
+        let Some(page) = self.heap.close_sparse_page() else { return false };
+        for old in self.heap.handles(page) {
+            self.before_change(old);
+            let big = self.heap.take_big(old);
+            let mut copy = std::mem::take(&mut self.spare);
+            copy.resize(self.heap.cell(old).bytes(), 0);
+            self.heap.cell(old).write(&mut copy);
+            let cell = Cell::read(&copy);
+            let new = self.place(self.index.seed().hash(cell.key), Some(old), &cell);
+            self.fill(new, &cell, big);
+            self.spare = copy;
+        }
+        true
+    }
+
+    /// Frees a little of a table that was thrown away. False once nothing is left.
+    pub fn dismantle_step(&mut self) -> bool {
+        self.heap.drop_last_page() | self.index.drop_last_segment()
+    }
+
+    pub fn begin_walk(&mut self, db: DbIndex) {
+        self.walk = Some(Box::new(Walk::new(db, &self.heap)));
+    }
+
+    pub fn is_walking(&self) -> bool {
+        self.walk.is_some()
+    }
+
+    pub fn walk_step(&mut self, slice: &mut SnapshotSlice) {
+        self.walk.take_if(|walk| walk.step(&self.heap, slice));
+    }
+
+    pub fn cancel_walk(&mut self) {
+        self.walk = None;
+    }
+
+    /// Finds an entry in order to change it.
+    #[inline]
+    fn open(&mut self, key: Key<'_>) -> Option<Handle> {
+        self.index.find(key, &self.heap).inspect(|&handle| self.before_change(handle))
+    }
+
+    #[inline]
+    fn before_change(&mut self, handle: Handle) {
+        if let Some(walk) = &mut self.walk {
+            walk.before_change(handle, &self.heap);
+        }
+    }
+
+    /// Takes a value out. The caller stores it again or removes its entry.
+    fn draft(&mut self, handle: Handle) -> Draft {
+        match self.heap.cell(handle).packed {
+            Some((kind, bytes)) => {
+                let mut packed = std::mem::take(&mut self.spare);
+                bytes.clone_into(&mut packed);
+                Draft::Packed(kind, packed)
+            }
+            None => Draft::Big(self.heap.take_big(handle).expect("a big value is beside its cell")),
+        }
+    }
+
+    fn edit(&mut self, key: Key<'_>, old: Option<Handle>, edit: &Edit<'_>) {
+        let (mut draft, deadline) = match old {
+            Some(handle) => (self.draft(handle), self.heap.cell(handle).deadline),
+            None => {
+                self.spare.clear();
+                (Draft::Packed(edit.kind(), std::mem::take(&mut self.spare)), None)
+            }
+        };
+        edit.apply(&mut draft);
+        self.store_draft(key, old, (draft, deadline));
+    }
+
+    fn store_draft(&mut self, key: Key<'_>, old: Option<Handle>, (draft, deadline): Detached) {
+        match draft {
+            Draft::Packed(kind, bytes) => {
+                self.store(key, old, deadline, Some((kind, &bytes)), None);
+                self.spare = bytes;
+            }
+            Draft::Big(big) => self.store(key, old, deadline, None, Some(big)),
+        }
+    }
+
+    /// Stores a value, which is either `packed` or `big`, in the place of the entry `old`.
+    #[inline]
+    fn store(
+        &mut self,
+        key: Key<'_>,
+        old: Option<Handle>,
+        deadline: Option<UnixMillis>,
+        packed: Option<(Kind, &[u8])>,
+        big: Option<Big>,
+    ) {
+        self.count_deadline(old.and_then(|old| self.heap.cell(old).deadline), deadline);
+        let cell = Cell { key: key.bytes, deadline, packed };
+        let handle = match old {
+            Some(old) if self.heap.fits(old, &cell) => old,
+            _ => self.place(key.hash, old, &cell),
+        };
+        self.fill(handle, &cell, big);
+    }
+
+    /// Gives a key a new cell, and frees its `old` one.
+    fn place(&mut self, hash: KeyHash, old: Option<Handle>, cell: &Cell<'_>) -> Handle {
+        let new = self.heap.allocate(cell);
+        if let Some(walk) = &mut self.walk {
+            walk.settle(new);
+        }
+        if let Some(old) = old {
+            self.index.replace(hash, old, new);
+            self.heap.free(old);
+        } else {
+            self.index.insert(hash, new, &self.heap);
+            self.len += 1;
+        }
+        new
+    }
+
+    #[inline]
+    fn fill(&mut self, handle: Handle, cell: &Cell<'_>, big: Option<Big>) {
+        self.heap.write(handle, cell, big);
+        if let Some(deadline) = cell.deadline {
+            self.deadlines.note(handle.page(), deadline);
+        }
+    }
+
+    fn remove(&mut self, hash: KeyHash, handle: Handle) {
+        self.count_deadline(self.heap.cell(handle).deadline, None);
+        self.index.remove(hash, handle, &self.heap);
+        self.heap.free(handle);
+        self.len -= 1;
+    }
+
+    #[inline]
+    fn count_deadline(&mut self, old: Option<UnixMillis>, new: Option<UnixMillis>) {
+        if let Some(old) = old {
+            self.with_deadline -= 1;
+            self.deadline_sum -= u128::from(old.0);
+        }
+        if let Some(new) = new {
+            self.with_deadline += 1;
+            self.deadline_sum += u128::from(new.0);
+        }
+    }
+}
