@@ -5,7 +5,7 @@ mod upkeep;
 mod write;
 
 use crate::locked::Locked;
-use crate::{DbIndex, Key, KeyHash, Keyspace, Seq, UnixMillis};
+use crate::{DbIndex, HashSeed, Key, KeyHash, Keyspace, Seq, UnixMillis};
 
 /// A key holds another type than the command works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +107,11 @@ impl<'a> Db<'a> {
     /// Chance, to be resolved before it becomes an effect.
     pub fn random(&mut self) -> &mut fastrand::Rng {
         &mut self.scratch.random
+    }
+
+    #[inline]
+    pub fn seed(&self) -> &'a HashSeed {
+        self.keyspace.seed()
     }
 
     #[inline]

@@ -1,0 +1,105 @@
+//! A handler's cursor over its arguments.
+
+use keyspace::{DbIndex, HashSeed, Key, KeyHash};
+use wire::{Request, parse_i64};
+
+use crate::{Command, Error, Result};
+
+/// The arguments that a handler has yet to take. Asking for one too many is a syntax error.
+#[derive(Clone)]
+pub struct Args<'a> {
+    name: &'static str,
+    request: Request<'a>,
+    next: usize,
+    seed: &'a HashSeed,
+    /// The position and hash of a key that was hashed already, to lock and prefetch it.
+    pub(crate) hashed: Option<(usize, KeyHash)>,
+}
+
+impl<'a> Args<'a> {
+    #[inline]
+    pub fn new<H>(command: &Command<H>, request: Request<'a>, seed: &'a HashSeed) -> Args<'a> {
+        Args { name: command.spec.name, request, next: command.name_words, seed, hashed: None }
+    }
+
+    /// The command's declared name, for error texts.
+    pub fn command(&self) -> &'static str {
+        self.name
+    }
+
+    #[inline]
+    pub fn peek(&self) -> Option<&'a [u8]> {
+        self.request.get(self.next)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
+        self.next().ok_or(Error::SYNTAX)
+    }
+
+    #[inline]
+    pub fn key(&mut self) -> Result<Key<'a>> {
+        let position = self.next;
+        let bytes = self.bytes()?;
+        Ok(match self.hashed {
+            Some((hashed, hash)) if hashed == position => Key { bytes, hash },
+            _ => self.seed.key(bytes),
+        })
+    }
+
+    #[inline]
+    pub fn integer(&mut self) -> Result<i64> {
+        parse_i64(self.bytes()?).ok_or(Error::NOT_AN_INTEGER)
+    }
+
+    /// An integer that Valkey keeps in 32 bits.
+    pub fn small_integer(&mut self) -> Result<i32> {
+        const OUT_OF_RANGE: Error =
+            Error::new("ERR value is out of range, value must between -2147483648 and 2147483647");
+        self.integer()?.try_into().or(Err(OUT_OF_RANGE))
+    }
+
+    pub fn database(&mut self) -> Result<DbIndex> {
+        DbIndex::numbered(self.small_integer()?.into()).ok_or(Error::DB_OUT_OF_RANGE)
+    }
+
+    /// Takes the next argument if it is `keyword`, in any letter case.
+    #[inline]
+    pub fn keyword(&mut self, keyword: &str) -> bool {
+        let found = self.peek().is_some_and(|word| word.eq_ignore_ascii_case(keyword.as_bytes()));
+        self.next += usize::from(found);
+        found
+    }
+
+    /// Fails if any argument is left.
+    pub fn end(&self) -> Result {
+        if self.is_empty() { Ok(()) } else { Err(Error::SYNTAX) }
+    }
+
+    /// For a number of arguments that the declared arity cannot rule out.
+    pub fn wrong_arity(&self) -> Error {
+        Error::arity(self.name)
+    }
+}
+
+impl<'a> Iterator for Args<'a> {
+    type Item = &'a [u8];
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        self.peek().inspect(|_| self.next += 1)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = self.request.len() - self.next;
+        (left, Some(left))
+    }
+}
+
+impl ExactSizeIterator for Args<'_> {}

@@ -1,0 +1,65 @@
+//! A request on data, from the stripes that it needs to its reply.
+
+use keyspace::{Db, HashSeed, KeyHash, StripeSet};
+use wire::{Reply, Request};
+
+use crate::{Args, Command, Flags, Result};
+
+/// Runs a command on data. It checks everything before it changes anything; if it fails, what it
+/// wrote of a reply is replaced by the error.
+pub type Handler = fn(&mut Db<'_>, &mut Args<'_>, &mut Reply<'_>) -> Result;
+
+/// What a request needs before it can run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Call {
+    pub stripes: StripeSet,
+    first_key: Option<(usize, KeyHash)>,
+}
+
+impl Call {
+    /// Hashes the request's keys, and shows each hash to `each_key`.
+    #[inline]
+    pub fn plan<H>(
+        command: &Command<H>,
+        request: Request<'_>,
+        seed: &HashSeed,
+        mut each_key: impl FnMut(KeyHash),
+    ) -> Call {
+        let stripes = if command.spec.whole_keyspace { StripeSet::ALL } else { StripeSet::NONE };
+        let mut call = Call { stripes, first_key: None };
+        for spec in command.spec.keys {
+            for position in spec.positions(request) {
+                let hash = seed.hash(request.get(position).unwrap_or_default());
+                call.stripes = call.stripes.union(StripeSet::of(hash));
+                call.first_key.get_or_insert((position, hash));
+                each_key(hash);
+            }
+        }
+        call
+    }
+
+    /// Runs `handler` and writes exactly one reply. Says whether that is not an error.
+    #[inline]
+    pub fn run<H>(
+        &self,
+        command: &Command<H>,
+        handler: Handler,
+        request: Request<'_>,
+        db: &mut Db<'_>,
+        out: &mut Reply<'_>,
+    ) -> bool {
+        let mut args = Args::new(command, request, db.seed());
+        args.hashed = self.first_key;
+        let (start, before) = (out.position(), *db.counters());
+        let result = handler(db, &mut args, out);
+        if !command.spec.flags.contains(Flags::READONLY) {
+            // The hit rate is that of reads; what a write looks up on its way does not count.
+            (db.counters().hits, db.counters().misses) = (before.hits, before.misses);
+        }
+        if let Err(error) = &result {
+            out.rewind(start);
+            out.error(error.text());
+        }
+        result.is_ok()
+    }
+}

@@ -1,0 +1,56 @@
+//! Error replies. The texts are Valkey's, because programs match on them.
+
+use std::borrow::Cow;
+
+use keyspace::WrongType;
+
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+/// The text of an error reply, its code first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Cow<'static, [u8]>);
+
+impl Error {
+    pub const SYNTAX: Error = Error::new("ERR syntax error");
+    pub const NOT_AN_INTEGER: Error = Error::new("ERR value is not an integer or out of range");
+    pub const DB_OUT_OF_RANGE: Error = Error::new("ERR DB index is out of range");
+    pub const WRONG_TYPE: Error =
+        Error::new("WRONGTYPE Operation against a key holding the wrong kind of value");
+
+    pub const fn new(text: &'static str) -> Error {
+        Error(Cow::Borrowed(text.as_bytes()))
+    }
+
+    /// An error that repeats something a client sent, cut to a length that suits a message.
+    pub fn quoting(before: &str, word: &[u8], after: &str) -> Error {
+        const QUOTED_BYTES: usize = 128;
+        let word = &word[..word.len().min(QUOTED_BYTES)];
+        Error(Cow::Owned([before.as_bytes(), word, after.as_bytes()].concat()))
+    }
+
+    pub fn arity(command: &str) -> Error {
+        format!("ERR wrong number of arguments for '{command}' command").into()
+    }
+
+    pub fn text(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl From<String> for Error {
+    fn from(text: String) -> Error {
+        text.into_bytes().into()
+    }
+}
+
+impl From<Vec<u8>> for Error {
+    fn from(text: Vec<u8>) -> Error {
+        Error(Cow::Owned(text))
+    }
+}
+
+impl From<WrongType> for Error {
+    fn from(_: WrongType) -> Error {
+        Error::WRONG_TYPE
+    }
+}

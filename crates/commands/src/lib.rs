@@ -1,0 +1,26 @@
+//! Commands: what each one is, and what those that work on data do.
+//!
+//! - A [`Command`] is the one declaration of a command: its [`Spec`] (arity, keys, flags,
+//!   categories) and its handler. Dispatch, locking and `COMMAND` all derive from it.
+//! - [`data_commands`] lists those whose [`Handler`] needs only a [`keyspace::Db`], one module of
+//!   `families` each. They know nothing of sockets, locks or the log.
+//! - [`Table`] finds a request's command. The node fills it with these and with its own, which
+//!   concern connections and the server.
+//! - [`Call`] is a request bound to its handler: it says which stripes to lock, and runs.
+
+mod args;
+mod call;
+mod error;
+mod families;
+pub mod glob;
+mod key_spec;
+mod spec;
+mod table;
+
+pub use args::Args;
+pub use call::{Call, Handler};
+pub use error::{Error, Result};
+pub use families::data_commands;
+pub use key_spec::{Begin, Extent, KeySpec, KeyUse};
+pub use spec::{Categories, Command, Flags, Spec};
+pub use table::Table;
