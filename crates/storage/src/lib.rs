@@ -1,0 +1,38 @@
+//! A node's data directory: a log of opaque entries, and checkpoints that let it be trimmed.
+//!
+//! The code blocks, starts no thread, reads no clock, and takes its randomness from a seed.
+//!
+//! - [`Disk`] is one flat directory: [`OsDisk`] for real, [`simulated::SimDisk`] with faults.
+//! - [`recover`] reads a directory without changing it. [`Recovered::resume`], or [`Log::create`]
+//!   for a fresh directory, gives the [`Log`], which alone decides what files are live.
+//! - [`LogReader`] reads entries beside the writer.
+//! - [`CheckpointWriter`] and [`IncomingCheckpoint`] make a checkpoint, [`Log::adopt`] and
+//!   [`Log::reset_to`] make it current, and [`CheckpointReader`] loads or ships it.
+//! - [`check`] verifies a directory, and [`set_aside`] makes a damaged one fresh.
+//!
+//! docs/formats.md has the byte layouts.
+
+mod checkpoint;
+mod directory;
+mod disk;
+mod error;
+mod inspect;
+mod log;
+mod manifest;
+mod name;
+mod os;
+pub mod simulated;
+
+pub use checkpoint::{CheckpointId, CheckpointReader, CheckpointWriter, IncomingCheckpoint, Lane};
+pub use directory::Garbage;
+pub use disk::{Access, BLOCK_BYTES, Disk, File};
+pub use error::{Error, Result, Warning};
+pub use inspect::{Report, check, read_identity, set_aside};
+pub use log::{
+    Adopted, Entry, EntryMeta, HardState, Location, Log, LogReader, MAX_ENTRY_BYTES, Options,
+    Recovered, recover,
+};
+pub use os::OsDisk;
+
+/// The version of every format that this crate writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
