@@ -38,6 +38,11 @@ impl<'a> Args<'a> {
     }
 
     #[inline]
+    pub fn has_more(&self) -> bool {
+        self.next < self.request.len()
+    }
+
+    #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
         self.next().ok_or(Error::SYNTAX)
     }
@@ -76,9 +81,26 @@ impl<'a> Args<'a> {
         found
     }
 
+    /// Takes the next argument if it is one of the `choices`, and gives what that stands for.
+    #[inline]
+    pub fn choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
+        choices.iter().find(|(keyword, _)| self.keyword(keyword)).map(|choice| choice.1)
+    }
+
+    /// Takes all the remaining arguments as keys.
+    pub fn keys(&mut self) -> impl Iterator<Item = Key<'a>> {
+        std::iter::from_fn(|| self.key().ok())
+    }
+
     /// Fails if any argument is left.
     pub fn end(&self) -> Result {
         if self.is_empty() { Ok(()) } else { Err(Error::SYNTAX) }
+    }
+
+    /// Fails unless the remaining arguments make pairs.
+    #[inline]
+    pub fn in_pairs(&self) -> Result {
+        if self.len().is_multiple_of(2) { Ok(()) } else { Err(self.wrong_arity()) }
     }
 
     /// For a number of arguments that the declared arity cannot rule out.

@@ -13,6 +13,9 @@ pub struct Error(Cow<'static, [u8]>);
 impl Error {
     pub const SYNTAX: Error = Error::new("ERR syntax error");
     pub const NOT_AN_INTEGER: Error = Error::new("ERR value is not an integer or out of range");
+    pub const NOT_A_FLOAT: Error = Error::new("ERR value is not a valid float");
+    pub const OVERFLOW: Error = Error::new("ERR increment or decrement would overflow");
+    pub const NO_SUCH_KEY: Error = Error::new("ERR no such key");
     pub const DB_OUT_OF_RANGE: Error = Error::new("ERR DB index is out of range");
     pub const WRONG_TYPE: Error =
         Error::new("WRONGTYPE Operation against a key holding the wrong kind of value");

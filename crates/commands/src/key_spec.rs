@@ -15,6 +15,8 @@ bitflags! {
         const UPDATE = 1 << 5;
         const INSERT = 1 << 6;
         const DELETE = 1 << 7;
+        /// The others are the most that it may do; its options decide.
+        const VARIABLE_FLAGS = 1 << 8;
     }
 }
 

@@ -10,10 +10,14 @@
 
 mod args;
 mod call;
+mod deadline;
 mod error;
 mod families;
+mod float;
 pub mod glob;
+mod help;
 mod key_spec;
+mod scan;
 mod spec;
 mod table;
 
@@ -21,6 +25,7 @@ pub use args::Args;
 pub use call::{Call, Handler};
 pub use error::{Error, Result};
 pub use families::data_commands;
+pub use help::help;
 pub use key_spec::{Begin, Extent, KeySpec, KeyUse};
 pub use spec::{Categories, Command, Flags, Spec};
 pub use table::Table;

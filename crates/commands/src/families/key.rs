@@ -1,0 +1,183 @@
+//! Keys, whatever they hold.
+
+use keyspace::Db;
+use wire::Reply;
+
+use crate::scan::{self, ScanOptions};
+use crate::{Args, Categories, Command, Error, Flags as F, KeySpec, KeyUse as K, Result, glob};
+
+pub(super) const COMMANDS: &[Command] = &[
+    <Command>::new("copy", -3, copy, "Copies a value and its deadline to another key.")
+        .flags(&[F::WRITE, F::DENYOOM])
+        .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS]), KeySpec::at(2, &[K::OW, K::UPDATE])]),
+    <Command>::new("del", -2, del, "Deletes keys.").flags(&[F::WRITE]).keys(&[KeySpec::every(
+        1,
+        1,
+        &[K::RM, K::DELETE],
+    )]),
+    <Command>::new("exists", -2, exists, "Counts the given keys that exist.")
+        .flags(&[F::READONLY, F::FAST])
+        .keys(&[KeySpec::every(1, 1, &[K::RO])]),
+    <Command>::new("keys", 2, keys, "Gives every key that matches a pattern.")
+        .flags(&[F::READONLY])
+        .category(Categories::DANGEROUS)
+        .whole_keyspace(),
+    <Command>::new("move", 3, move_key, "Moves a key to another database.")
+        .flags(&[F::WRITE, F::FAST])
+        .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
+    <Command>::new("randomkey", 1, randomkey, "Gives a key at random.")
+        .flags(&[F::READONLY])
+        .whole_keyspace(),
+    <Command>::new("rename", 3, rename, "Gives a key another name, replacing what has that name.")
+        .flags(&[F::WRITE])
+        .keys(&[
+            KeySpec::at(1, &[K::RW, K::ACCESS, K::DELETE]),
+            KeySpec::at(2, &[K::OW, K::UPDATE]),
+        ]),
+    <Command>::new("renamenx", 3, renamenx, "Gives a key another name, if that name is free.")
+        .flags(&[F::WRITE, F::FAST])
+        .keys(&[
+            KeySpec::at(1, &[K::RW, K::ACCESS, K::DELETE]),
+            KeySpec::at(2, &[K::OW, K::INSERT]),
+        ]),
+    <Command>::new("scan", -2, scan, "Gives the keys a page at a time.")
+        .flags(&[F::READONLY])
+        .whole_keyspace(),
+    <Command>::new("touch", -2, exists, "Counts the given keys that exist, as EXISTS does.")
+        .flags(&[F::READONLY, F::FAST])
+        .keys(&[KeySpec::every(1, 1, &[K::RO])]),
+    <Command>::new("type", 2, type_of, "Gives the type of a key's value.")
+        .flags(&[F::READONLY, F::FAST])
+        .keys(&[KeySpec::at(1, &[K::RO])]),
+    <Command>::new("unlink", -2, del, "Deletes keys, as DEL does.")
+        .flags(&[F::WRITE, F::FAST])
+        .keys(&[KeySpec::every(1, 1, &[K::RM, K::DELETE])]),
+];
+
+const SAME_PLACE: Error = Error::new("ERR source and destination objects are the same");
+
+/// DEL key [key ...]
+fn del(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    out.count(args.keys().filter(|&key| db.delete(key)).count());
+    Ok(())
+}
+
+/// EXISTS key [key ...]
+fn exists(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    out.count(args.keys().filter(|&key| db.contains(key)).count());
+    Ok(())
+}
+
+/// TYPE key
+fn type_of(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    out.status(db.get(args.key()?).map_or("none", |entry| entry.value.kind().name()));
+    Ok(())
+}
+
+/// RENAME key new-key
+fn rename(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (from, to) = (args.key()?, args.key()?);
+    db.get(from).ok_or(Error::NO_SUCH_KEY)?;
+    if from != to {
+        db.rename(from, db.selected(), to);
+    }
+    out.ok();
+    Ok(())
+}
+
+/// RENAMENX key new-key
+fn renamenx(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (from, to) = (args.key()?, args.key()?);
+    db.get(from).ok_or(Error::NO_SUCH_KEY)?;
+    let free = !db.contains(to);
+    if free {
+        db.rename(from, db.selected(), to);
+    }
+    out.count(free.into());
+    Ok(())
+}
+
+/// MOVE key database
+fn move_key(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (key, to_db) = (args.key()?, args.database()?);
+    if to_db == db.selected() {
+        return Err(SAME_PLACE);
+    }
+    let movable = db.contains(key) && !db.within(to_db, |db| db.contains(key));
+    if movable {
+        db.rename(key, to_db, key);
+    }
+    out.count(movable.into());
+    Ok(())
+}
+
+/// COPY source destination [DB database] [REPLACE]
+fn copy(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (from, to) = (args.key()?, args.key()?);
+    let (mut to_db, mut replace) = (db.selected(), false);
+    while args.has_more() {
+        match () {
+            _ if args.keyword("REPLACE") => replace = true,
+            _ if args.keyword("DB") => to_db = args.database()?,
+            _ => return Err(Error::SYNTAX),
+        }
+    }
+    if (to_db, to) == (db.selected(), from) {
+        return Err(SAME_PLACE);
+    }
+    let copied = db.contains(from) && (replace || !db.within(to_db, |db| db.contains(to)));
+    if copied {
+        db.copy(from, to_db, to);
+    }
+    out.count(copied.into());
+    Ok(())
+}
+
+/// KEYS pattern
+fn keys(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (pattern, header, mut found) = (args.bytes()?, out.defer(), 0);
+    db.for_each(|entry| {
+        if glob::matches(pattern, entry.key) {
+            out.bulk(entry.key);
+            found += 1;
+        }
+    });
+    out.resolve(header, |out| out.array(found));
+    Ok(())
+}
+
+/// SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]
+fn scan(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (cursor, options) = (scan::cursor(args)?, ScanOptions::parse(args)?);
+    scan::reply(out, |out| {
+        let mut found = 0;
+        let next = db.scan(cursor, options.count, |entry| {
+            if options.wants(entry.value.kind()) && options.matches(entry.key) {
+                out.bulk(entry.key);
+                found += 1;
+            }
+        });
+        (next, found)
+    });
+    Ok(())
+}
+
+/// RANDOMKEY
+fn randomkey(db: &mut Db, _: &mut Args, out: &mut Reply) -> Result {
+    /// Taking the first key after a random place would favour those that follow a wide gap.
+    const CANDIDATES: usize = 16;
+    let (mut cursor, mut random) = (db.random_cursor(), db.random().fork());
+    let (start, mut seen, mut ends_met) = (out.position(), 0, 0);
+    out.null();
+    while seen < CANDIDATES && ends_met < 2 {
+        cursor = db.scan(cursor, CANDIDATES, |entry| {
+            seen += 1;
+            if random.usize(..seen) == 0 {
+                out.rewind(start);
+                out.bulk(entry.key);
+            }
+        });
+        ends_met += usize::from(cursor == 0);
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! How a value is stored.
+
+use keyspace::{Db, Value};
+use wire::{Reply, parse_i64};
+
+use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
+
+pub(super) const COMMANDS: &[Command] = &[
+    <Command>::container("object", "Tells how a value is stored."),
+    <Command>::new("object|encoding", 3, encoding, "Names the form of a key's value.").flags(&[F::READONLY]).keys(&[KeySpec::at(2, &[K::RO])]).difference("Values are stored in other forms, so it gives the name of Valkey's nearest one, and the sizes at which the name changes differ."),
+    <Command>::new("object|freq", 3, freq, "Fails, as no frequency of use is kept.").flags(&[F::READONLY]).keys(&[KeySpec::at(2, &[K::RO])]),
+    <Command>::new("object|help", 2, help, "Lists the subcommands of OBJECT.").flags(&[F::LOADING, F::STALE]),
+    <Command>::new("object|idletime", 3, idletime, "Fails, as no time of last use is kept.").flags(&[F::READONLY]).keys(&[KeySpec::at(2, &[K::RO])]).difference("It gives an error, because keys do not spend memory on a time of last use."),
+    <Command>::new("object|refcount", 3, refcount, "Counts the keys that hold a value: always one.").flags(&[F::READONLY]).keys(&[KeySpec::at(2, &[K::RO])]),
+];
+
+/// OBJECT ENCODING key
+fn encoding(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    out.bulk_or_null(db.get(args.key()?).map(|entry| match entry.value {
+        Value::Packed(_, bytes) if parse_i64(bytes).is_some() => "int",
+        Value::Packed(..) => "embstr",
+        Value::Big(_) => "raw",
+    }));
+    Ok(())
+}
+
+/// OBJECT REFCOUNT key
+fn refcount(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    match db.contains(args.key()?) {
+        true => out.count(1),
+        false => out.null(),
+    }
+    Ok(())
+}
+
+/// OBJECT FREQ key
+fn freq(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    const WHY: &str = "ERR An LFU maxmemory policy is not selected, access frequency not tracked. \
+        Please note that when switching between policies at runtime LRU and LFU data will take \
+        some time to adjust.";
+    untracked(WHY, db, args, out)
+}
+
+/// OBJECT IDLETIME key
+fn idletime(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    untracked("ERR idle time is not tracked", db, args, out)
+}
+
+fn untracked(why: &'static str, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    if db.contains(args.key()?) {
+        return Err(Error::new(why));
+    }
+    out.null();
+    Ok(())
+}
+
+/// OBJECT HELP
+fn help(_: &mut Db, _: &mut Args, out: &mut Reply) -> Result {
+    let subcommands = [
+        ("ENCODING <key>", "Name the form in which the value of <key> is stored."),
+        ("FREQ <key>", "Fail if <key> exists: no frequency of use is kept."),
+        ("IDLETIME <key>", "Fail if <key> exists: no time of last use is kept."),
+        ("REFCOUNT <key>", "Count the keys that hold the value of <key>: always one."),
+    ];
+    crate::help(out, "object", &subcommands);
+    Ok(())
+}

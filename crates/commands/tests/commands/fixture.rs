@@ -1,0 +1,103 @@
+//! A keyspace with its log, and one client of it.
+
+use std::collections::BTreeMap;
+
+use holdfast_commands::{Call, Handler, Table, data_commands};
+use keyspace::*;
+use wire::{Batch, Frame, Protocol, Reply};
+
+/// Where the clock starts.
+pub const START: UnixMillis = UnixMillis(1_700_000_000_000);
+
+/// Every key with its deadline and a description of its value.
+pub type Contents = BTreeMap<(DbIndex, Vec<u8>), (Option<UnixMillis>, String)>;
+
+pub struct Fixture {
+    pub table: Table<Handler>,
+    pub keyspace: Keyspace,
+    pub access: Access,
+    pub protocol: Protocol,
+    pub log: Vec<Vec<u8>>,
+    scratch: Scratch,
+}
+
+impl Fixture {
+    pub fn new() -> Fixture {
+        let keyspace = Keyspace::new(HashSeed([3; 16]));
+        keyspace.advance_clock(START);
+        Fixture {
+            table: Table::new(data_commands()),
+            keyspace,
+            access: Access { db: DbIndex::FIRST, mode: Mode::Logged, committed: Seq::NONE },
+            protocol: Protocol::Resp2,
+            log: Vec::new(),
+            scratch: Scratch::new(1),
+        }
+    }
+
+    pub fn wait(&mut self, millis: u64) {
+        self.keyspace.advance_clock(UnixMillis(self.keyspace.now().0 + millis));
+    }
+
+    pub fn with<T>(&mut self, stripes: StripeSet, work: impl FnOnce(&mut Db) -> T) -> T {
+        let mut db = self.keyspace.lock(stripes, self.access, &mut self.scratch);
+        let result = work(&mut db);
+        let _ = db.finish(|_, effects| {
+            self.log.push(effects.to_vec());
+            Seq(self.log.len() as u64)
+        });
+        result
+    }
+
+    /// Runs a request with only its declared stripes locked. It must write exactly one reply.
+    pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Frame {
+        let (mut batch, mut bytes) = (Batch::default(), Vec::new());
+        let (request, mut out) = (batch.push(words), Reply::new(&mut bytes, self.protocol));
+        match self.table.resolve(request) {
+            Err(error) => out.error(error.text()),
+            Ok(number) => {
+                let command = *self.table.command(number);
+                let handler = command.handler.expect("a container alone has the wrong arity");
+                let call = Call::plan(&command, request, self.keyspace.seed(), |_| {});
+                self.with(call.stripes, |db| call.run(&command, handler, request, db, &mut out));
+            }
+        }
+        let (frame, length) = Frame::parse(&bytes).expect("the reply is whole and well formed");
+        assert_eq!(length, bytes.len(), "more follows the reply {frame}");
+        frame
+    }
+
+    pub fn contents(&mut self) -> Contents {
+        let mut contents = Contents::new();
+        self.with(StripeSet::ALL, |db| {
+            for index in DbIndex::selectable().chain([DbIndex::SYSTEM]) {
+                db.select(index);
+                db.for_each(|Entry { key, deadline, value }| {
+                    contents.insert((index, key.to_vec()), (deadline, describe(value)));
+                });
+            }
+        });
+        contents
+    }
+
+    /// Checks that a replay of the log and a load of a snapshot each give these contents.
+    pub fn assert_recoverable(&mut self) {
+        let expected = self.contents();
+        let mut replayed = Fixture::new();
+        let records = self.log.iter().map(Vec::as_slice);
+        replayed.with(StripeSet::ALL, |db| db.replay(records, 1)).unwrap();
+        assert_eq!(replayed.contents(), expected, "after a replay");
+
+        let (mut loaded, mut slice) = (Fixture::new(), SnapshotSlice::default());
+        self.with(StripeSet::ALL, |db| db.begin_snapshot());
+        for stripe in 0..STRIPES {
+            while !self.keyspace.snapshot_step(stripe, &mut slice) {}
+            slice.drain(|block| loaded.keyspace.load(stripe, block)).unwrap();
+        }
+        assert_eq!(loaded.contents(), expected, "after a snapshot");
+    }
+}
+
+fn describe(value: Value) -> String {
+    value.as_string().unwrap().escape_ascii().to_string()
+}

@@ -1,0 +1,71 @@
+//! Runs the files of `tests/transcripts`, whose lines are:
+//!
+//! ```text
+//! > COMMAND args   a request, with its reply on the next line
+//! ~ COMMAND args   the same, for a reply in no order: it is written sorted
+//! ! resp 3         the protocol from here on
+//! ! select 1       the database from here on
+//! ! wait 1500      moves the clock on by that many milliseconds
+//! # a comment
+//! ```
+
+use keyspace::DbIndex;
+use wire::{Frame, Protocol, split_words};
+
+use crate::fixture::Fixture;
+
+macro_rules! transcripts {
+    ($($family:ident),+) => {$(
+        #[test]
+        fn $family() {
+            run(include_str!(concat!("../transcripts/", stringify!($family), ".txt")));
+        }
+    )+};
+}
+
+transcripts!(strings, keys, expiry);
+
+fn run(transcript: &str) {
+    let (mut fixture, mut mismatches) = (Fixture::new(), Vec::new());
+    let mut lines = (1..).zip(transcript.lines());
+    while let Some((number, line)) = lines.next() {
+        match line.split_once(' ').unwrap_or((line, "")) {
+            ("" | "#", _) => {}
+            ("!", directive) => obey(directive, &mut fixture),
+            (marker @ (">" | "~"), request) => {
+                let mut reply = fixture.call(&split_words(request.as_bytes()).unwrap());
+                if marker == "~" {
+                    sort(&mut reply);
+                }
+                let (_, expected) = lines.next().expect("a reply follows its request");
+                if reply.to_string() != expected {
+                    mismatches.push(format!("{number}: {line}\n  want {expected}\n  got  {reply}"));
+                }
+            }
+            _ => panic!("line {number} is of no known kind: {line}"),
+        }
+    }
+    assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
+    fixture.assert_recoverable();
+}
+
+fn obey(directive: &str, fixture: &mut Fixture) {
+    match directive.split_once(' ').map(|(verb, number)| (verb, number.parse::<u32>())) {
+        Some(("resp", Ok(2))) => fixture.protocol = Protocol::Resp2,
+        Some(("resp", Ok(3))) => fixture.protocol = Protocol::Resp3,
+        Some(("select", Ok(db))) => fixture.access.db = DbIndex::numbered(db.into()).unwrap(),
+        Some(("wait", Ok(millis))) => fixture.wait(millis.into()),
+        _ => panic!("unknown directive: {directive}"),
+    }
+}
+
+fn sort(frame: &mut Frame) {
+    match frame {
+        Frame::Array(items) | Frame::Set(items) => {
+            items.iter_mut().for_each(sort);
+            items.sort();
+        }
+        Frame::Map(pairs) => pairs.sort(),
+        _ => {}
+    }
+}
