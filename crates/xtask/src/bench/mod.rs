@@ -1,0 +1,127 @@
+//! `cargo xtask bench`: Holdfast beside its peers, as a table.
+//!
+//! [`rows`] declares what is compared, in the terms of [`plan`] and [`workload`]. The [`lab`] keeps
+//! the loaded [`subject`]s and runs each [`trial`] once a round, with [`load`] and a [`probe`].
+
+mod etcd;
+mod lab;
+mod load;
+mod plan;
+mod probe;
+mod rows;
+mod subject;
+mod table;
+mod trial;
+mod workload;
+
+use std::num::NonZero;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use self::lab::Lab;
+use self::plan::{Row, Section};
+use crate::workspace::Build;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A group's name, part of a row's name, or `all` [default: the single-node string groups]
+    #[arg(value_name = "ROW-FILTER")]
+    filters: Vec<String>,
+    /// How many runs each median is taken from
+    #[arg(long, default_value = "3")]
+    rounds: NonZero<usize>,
+    /// The length of a timed run
+    #[arg(long = "seconds", value_name = "S", default_value = "1.5", value_parser = seconds)]
+    duration: Duration,
+    /// Print the groups and rows that are selected, and run nothing
+    #[arg(long)]
+    list: bool,
+    #[command(flatten)]
+    build: Build,
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let seconds: f64 = text.parse()?;
+    ensure!((0.1..=3600.0).contains(&seconds), "a run takes from 0.1 to 3600 seconds");
+    Ok(Duration::from_secs_f64(seconds))
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let sections = select(rows::sections(), &options.filters)?;
+    if options.list {
+        for section in &sections {
+            section.rows.iter().for_each(|row| println!("{}: {}", section.name, row.name));
+        }
+        return Ok(());
+    }
+    let measures = |from: usize| {
+        sections[from..].iter().flat_map(|section| &section.rows).flat_map(Row::measures)
+    };
+    let mut lab = Lab::open(options.build.program()?, measures(0), options.duration)?;
+    let start = Instant::now();
+    println!("{} Medians of {} runs.\n\n{}", lab.description(), options.rounds, table::HEADER);
+    for (index, section) in sections.iter().enumerate() {
+        lab.keep_only(measures(index));
+        lab.prepare(section.rows.iter().flat_map(Row::measures))?;
+        let mut figures = vec![[Vec::new(), Vec::new()]; section.rows.len()];
+        for round in 0..options.rounds.get() {
+            lab.begin_round();
+            for (row, figures) in section.rows.iter().zip(&mut figures) {
+                // Sides take turns to go first, so that a drift in the machine favours neither.
+                for side in [round % 2, 1 - round % 2] {
+                    let figure = lab.measure(row.measures()[side]);
+                    figures[side].push(figure.with_context(|| format!("in row {:?}", row.name))?);
+                }
+            }
+        }
+        for (row, [ours, peer]) in section.rows.iter().zip(figures) {
+            println!("{}", table::line(row, table::median(ours), table::median(peer)));
+        }
+    }
+    eprintln!("\nmeasured in {:.0?}", start.elapsed());
+    Ok(())
+}
+
+fn select(mut sections: Vec<Section>, filters: &[String]) -> Result<Vec<Section>> {
+    let groups: Vec<_> = sections.iter().map(|section| section.name).collect();
+    let matches = |filter: &str, group: &str, row: &Row| match filter {
+        "all" => true,
+        _ if groups.contains(&filter) => filter == group,
+        _ => row.name.to_lowercase().contains(&filter.to_lowercase()),
+    };
+    for filter in filters {
+        let selects =
+            |section: &Section| section.rows.iter().any(|row| matches(filter, section.name, row));
+        ensure!(
+            sections.iter().any(selects),
+            "no row matches {filter:?}: the groups are {}, and `all --list` prints their rows",
+            groups.join(", ")
+        );
+    }
+    for Section { name, by_default, rows } in &mut sections {
+        rows.retain(|row| match filters {
+            [] => *by_default,
+            _ => filters.iter().any(|filter| matches(filter, name, row)),
+        });
+    }
+    sections.retain(|section| !section.rows.is_empty());
+    Ok(sections)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn selected(filter: &str) -> Result<Vec<(&'static str, usize)>> {
+        let sections = select(rows::sections(), &[filter.to_owned()])?;
+        Ok(sections.iter().map(|section| (section.name, section.rows.len())).collect())
+    }
+
+    #[test]
+    fn a_filter_is_a_group_or_else_part_of_a_row_name() {
+        assert_eq!(selected("memory").unwrap(), [("memory", 2)]);
+        assert_eq!(selected("lpop").unwrap(), [("collections", 1)]);
+        assert!(selected("nonsense").is_err());
+    }
+}

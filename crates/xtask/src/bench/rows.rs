@@ -1,0 +1,212 @@
+//! What is measured, and the targets. Keys have 16 bytes and values 32.
+
+use super::plan::Figure::*;
+use super::plan::Target::{OursAtMost, RatioAtLeast, RatioAtMost};
+use super::plan::Trial::*;
+use super::plan::{Figure, Measure, Row, Section, Setup, System, Target, Trial};
+use super::workload::{Expect, Workload};
+
+const MILLION: u64 = 1_000_000;
+
+const SYNC: System = System::Holdfast { durability: "sync", workers: 1, nodes: 1 };
+const CACHE: System = System::Holdfast { durability: "off", workers: 1, nodes: 1 };
+const TWO_WORKERS: System = System::Holdfast { durability: "sync", workers: 2, nodes: 1 };
+const THREE_NODES: System = System::Holdfast { durability: "sync", workers: 1, nodes: 3 };
+const VALKEY: System = System::Valkey { fsynced: false };
+const VALKEY_FSYNCED: System = System::Valkey { fsynced: true };
+
+const GET: Workload = Workload::new("GET key:############", MILLION, Expect::Value);
+const SET: Workload = Workload::new("SET key:############ VALUE", MILLION, Expect::Ok);
+const SET_TTL: Workload = Workload::new("SET key:############ VALUE EX 86400", MILLION, Expect::Ok);
+
+pub fn sections() -> Vec<Section> {
+    let section = |name, by_default, rows| Section { name, by_default, rows };
+    // Memory comes first, as it is read from servers that later groups go on to write to.
+    vec![
+        section("memory", true, memory()),
+        section("scale", true, scale()),
+        section("reads", true, reads()),
+        section("writes", true, writes()),
+        section("workers", true, workers()),
+        section("restart", true, restart()),
+        section("checkpoint", true, checkpoint()),
+        section("replication", false, replication()),
+        section("collections", false, collections()),
+    ]
+}
+
+/// The same trial on two setups.
+fn row(
+    name: &'static str,
+    [ours, peer]: [Setup; 2],
+    trial: Trial,
+    figure: Figure,
+    target: Target,
+) -> Row {
+    let on = |setup| Measure { setup, trial, figure };
+    Row { name, ours: on(ours), peer: on(peer), target }
+}
+
+fn both(ours: System, peer: System, data: Workload) -> [Setup; 2] {
+    [ours.with(data), peer.with(data)]
+}
+
+fn footprint(name: &'static str, setups: [Setup; 2], ratio: f64) -> Row {
+    row(name, setups, Footprint, BytesPerItem, RatioAtMost(ratio))
+}
+
+fn per_cpu_second(name: &'static str, setups: [Setup; 2], trial: Trial, ratio: f64) -> Row {
+    row(name, setups, trial, PerCpuSecond, RatioAtLeast(ratio))
+}
+
+fn per_second(name: &'static str, setups: [Setup; 2], trial: Trial, ratio: f64) -> Row {
+    row(name, setups, trial, PerSecond, RatioAtLeast(ratio))
+}
+
+fn memory() -> Vec<Row> {
+    vec![
+        footprint("resident bytes per key", both(SYNC, VALKEY, SET), 0.85),
+        footprint("resident bytes per key with a TTL", both(SYNC, VALKEY, SET_TTL), 0.7),
+    ]
+}
+
+/// Durability is off, so that these rows show the keyspace and not the disk.
+fn scale() -> Vec<Row> {
+    let many = |workload: Workload| workload.over(10 * MILLION);
+    let sizes = [CACHE.with(many(SET)), CACHE.with(SET)];
+    let time = |name, workload| {
+        let mut row = row(name, sizes, Timed(workload, 16), CpuNanosEach, RatioAtMost(1.3));
+        row.ours.trial = Timed(many(workload), 16);
+        row
+    };
+    vec![
+        row(
+            "worst GET while growing to 10M keys, durability off",
+            both(CACHE, VALKEY, many(SET)),
+            Growth,
+            ProbeWorstMillis,
+            OursAtMost(20.0),
+        ),
+        footprint("bytes per key, 10M keys against 1M, durability off", sizes, 1.3),
+        time("CPU per GET, pipeline 16, 10M keys against 1M, durability off", GET),
+        time("CPU per SET, pipeline 16, 10M keys against 1M, durability off", SET),
+    ]
+}
+
+fn reads() -> Vec<Row> {
+    let setups = both(SYNC, VALKEY, SET);
+    vec![
+        per_cpu_second("GET per CPU-second, pipeline 1", setups, Timed(GET, 1), 1.0),
+        per_cpu_second("GET per CPU-second, pipeline 16", setups, Timed(GET, 16), 1.7),
+        per_cpu_second("GET per CPU-second, pipeline 64", setups, Timed(GET, 64), 2.5),
+    ]
+}
+
+fn writes() -> Vec<Row> {
+    let (timed, probed) = (Timed(SET, 16), Probed(SET, 16));
+    let neither = both(CACHE, VALKEY, SET);
+    let only_ours = both(SYNC, VALKEY, SET);
+    let fsynced = both(SYNC, VALKEY_FSYNCED, SET);
+    vec![
+        per_cpu_second("SET per CPU-second, pipeline 16, neither persisted", neither, timed, 1.7),
+        per_cpu_second("SET per CPU-second, pipeline 16, only ours fsynced", only_ours, timed, 1.0),
+        per_second("SET per second, pipeline 16, both fsynced", fsynced, probed, 1.5),
+        row(
+            "p99 of GETs of other keys, both fsynced",
+            fsynced,
+            probed,
+            ProbeP99Millis,
+            RatioAtMost(0.5),
+        ),
+    ]
+}
+
+/// On a machine with two cores, the second worker shares its core with the load.
+fn workers() -> Vec<Row> {
+    let setups = both(TWO_WORKERS, SYNC, SET);
+    let rate = |name, workload| row(name, setups, Timed(workload, 16), PerSecond, Target::None);
+    vec![
+        rate("GET per second, pipeline 16, two workers against one", GET),
+        rate("SET per second, pipeline 16, two workers against one", SET),
+    ]
+}
+
+fn restart() -> Vec<Row> {
+    let [ours, valkey] = both(SYNC, VALKEY, SET.over(2 * MILLION));
+    let time = |name, ours| row(name, [ours, valkey.saved()], Restart, Seconds, RatioAtMost(0.5));
+    vec![
+        time("restart with 2M keys after SAVE, against an RDB load", ours.saved()),
+        time("restart with 2M keys after kill -9 and no SAVE, against an RDB load", ours),
+    ]
+}
+
+fn checkpoint() -> Vec<Row> {
+    vec![row(
+        "peak memory in BGSAVE under full write load, over that before it",
+        both(SYNC, VALKEY, SET),
+        Checkpoint(SET),
+        PeakOverBefore,
+        OursAtMost(1.2),
+    )]
+}
+
+/// All nodes share one core and one disk.
+fn replication() -> Vec<Row> {
+    let etcd = [THREE_NODES.with(SET), System::Etcd.empty()];
+    let valkey = both(THREE_NODES, VALKEY_FSYNCED, SET);
+    let single = both(THREE_NODES, SYNC, SET);
+    vec![
+        per_second("SET per second, pipeline 1, three nodes each", etcd, Timed(SET, 1), 4.0),
+        per_second(
+            "SET per second, pipeline 16, three nodes against one fsynced",
+            valkey,
+            Timed(SET, 16),
+            0.4,
+        ),
+        per_second(
+            "GET per second, pipeline 16, leader of three against a single node",
+            single,
+            Timed(GET, 16),
+            0.9,
+        ),
+    ]
+}
+
+/// Durability is off and the pipeline is 16. Writes go to one collection, of up to a million random
+/// members.
+fn collections() -> Vec<Row> {
+    let counting = |template| Workload::new(template, MILLION, Expect::AnyInteger);
+    let hset = counting("HSET hash field:########## VALUE");
+    let sadd = counting("SADD set member:#########");
+    let zadd = counting("ZADD board 1???????? member:#########");
+    let lpush = counting("LPUSH list VALUE").over(2 * MILLION);
+    let lpop = Workload::new("LPOP list", 1, Expect::Value);
+    let lrange = Workload::new("LRANGE list 0 99", 1, Expect::Values(100));
+    let xadd = Workload::new("XADD stream * field VALUE", 1, Expect::AnyString);
+    let small_hash = counting(
+        "HSET hash:########### field0 v??????? field1 v??????? field2 v??????? field3 v??????? \
+         field4 v??????? field5 v??????? field6 v??????? field7 v??????? field8 v??????? \
+         field9 v???????",
+    );
+
+    let empty = [CACHE.empty(), VALKEY.empty()];
+    let holding = |data| both(CACHE, VALKEY, data);
+    let write =
+        |name, setups, workload| per_cpu_second(name, setups, Counted(workload, lpush.items), 1.3);
+    vec![
+        footprint("resident bytes per hash of ten fields", holding(small_hash.over(100_000)), 0.9),
+        footprint("resident bytes per member of a sorted set of 1M", holding(zadd), 0.7),
+        write("HSET per CPU-second", empty, hset),
+        write("LPUSH per CPU-second", empty, lpush),
+        write("LPOP per CPU-second", holding(lpush), lpop),
+        write("SADD per CPU-second", empty, sadd),
+        write("ZADD per CPU-second", empty, zadd),
+        write("XADD per CPU-second", empty, xadd),
+        per_cpu_second(
+            "LRANGE 100 per CPU-second",
+            holding(lpush.over(1000)),
+            Timed(lrange, 16),
+            1.3,
+        ),
+    ]
+}

@@ -1,0 +1,205 @@
+//! Requests as templates, and the replies that they must get.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail, ensure};
+use wire::{Frame, FrameError, encode_request};
+
+/// What `VALUE` stands for in a template.
+const VALUE: &str = "0123456789abcdefghijklmnopqrstuv";
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Workload {
+    /// Words. A run of `#` becomes the item's number, a run of `?` random digits, and `VALUE`
+    /// 32 bytes.
+    pub template: &'static str,
+    /// Items are numbered from zero up to this.
+    pub items: u64,
+    pub expect: Expect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Expect {
+    Ok,
+    Value,
+    Values(usize),
+    AnyInteger,
+    AnyString,
+}
+
+impl Workload {
+    pub const fn new(template: &'static str, items: u64, expect: Expect) -> Workload {
+        Workload { template, items, expect }
+    }
+
+    pub const fn over(self, items: u64) -> Workload {
+        Workload { items, ..self }
+    }
+}
+
+/// A batch of encoded requests, whose digits are rewritten in place.
+pub struct Requests {
+    bytes: Vec<u8>,
+    request_bytes: usize,
+    item_digits: Vec<Range<usize>>,
+    random_digits: Vec<Range<usize>>,
+}
+
+impl Requests {
+    pub fn new(workload: Workload, pipeline: usize) -> Requests {
+        let words = workload.template.replace("VALUE", VALUE);
+        let mut request = Vec::new();
+        encode_request(&mut request, words.split_whitespace().collect::<Vec<_>>());
+        // Only the digits that can differ from zero are written for each request.
+        let width = (workload.items - 1).checked_ilog10().map_or(1, |log| log as usize + 1);
+        let mut item_digits = take_runs(&mut request, b'#');
+        for run in &mut item_digits {
+            assert!(run.len() >= width, "{:?} has too few digits", workload.template);
+            run.start = run.end - width;
+        }
+        let random_digits = take_runs(&mut request, b'?');
+        let request_bytes = request.len();
+        Requests { bytes: request.repeat(pipeline), request_bytes, item_digits, random_digits }
+    }
+
+    /// `count` requests, each for the item that `next_item` gives.
+    pub fn batch(
+        &mut self,
+        count: usize,
+        rng: &mut fastrand::Rng,
+        mut next_item: impl FnMut(&mut fastrand::Rng) -> u64,
+    ) -> &[u8] {
+        let batch = &mut self.bytes[..count * self.request_bytes];
+        for request in batch.chunks_exact_mut(self.request_bytes) {
+            let item = next_item(rng);
+            for run in &self.item_digits {
+                write_digits(&mut request[run.clone()], item);
+            }
+            for run in &self.random_digits {
+                write_digits(&mut request[run.clone()], rng.u64(..));
+            }
+        }
+        batch
+    }
+}
+
+/// Finds the runs of `marker`, and fills them with zeros.
+fn take_runs(request: &mut [u8], marker: u8) -> Vec<Range<usize>> {
+    let (mut runs, mut start) = (Vec::new(), 0);
+    for run in request.chunk_by_mut(|a, b| a == b) {
+        if run[0] == marker {
+            run.fill(b'0');
+            runs.push(start..start + run.len());
+        }
+        start += run.len();
+    }
+    runs
+}
+
+fn write_digits(digits: &mut [u8], mut number: u64) {
+    for digit in digits.iter_mut().rev() {
+        *digit = b'0' + (number % 10) as u8;
+        number /= 10;
+    }
+}
+
+/// Checks every reply: with one comparison for a whole batch, if its bytes are known.
+pub struct Replies {
+    expect: Expect,
+    /// A batch of replies, or nothing if they vary.
+    known: Vec<u8>,
+    reply_bytes: usize,
+}
+
+impl Replies {
+    pub fn new(expect: Expect, pipeline: usize) -> Replies {
+        let value = format!("${}\r\n{VALUE}\r\n", VALUE.len());
+        let reply = match expect {
+            Expect::Ok => "+OK\r\n".to_owned(),
+            Expect::Value => value,
+            Expect::Values(count) => format!("*{count}\r\n{}", value.repeat(count)),
+            Expect::AnyInteger | Expect::AnyString => String::new(),
+        };
+        Replies { expect, known: reply.repeat(pipeline).into_bytes(), reply_bytes: reply.len() }
+    }
+
+    /// Room for a batch of good replies, or for an error.
+    pub fn buffer_bytes(&self) -> usize {
+        self.known.len() + 4096
+    }
+
+    /// Whether `input` is all of `count` good replies. Anything but the start of them is an error.
+    pub fn complete(&self, input: &[u8], count: usize) -> Result<bool> {
+        if self.known.is_empty() {
+            return self.complete_by_parsing(input, count);
+        }
+        let expected = &self.known[..count * self.reply_bytes];
+        if expected.starts_with(input) {
+            return Ok(input.len() == expected.len());
+        }
+        let agreed = input.iter().zip(expected).take_while(|(a, b)| a == b).count();
+        self.reject(&input[agreed - agreed % self.reply_bytes..])
+    }
+
+    fn complete_by_parsing(&self, mut input: &[u8], count: usize) -> Result<bool> {
+        for _ in 0..count {
+            match (Frame::parse(input), self.expect) {
+                (Ok((Frame::Integer(_), length)), Expect::AnyInteger)
+                | (Ok((Frame::Bulk(_), length)), Expect::AnyString) => input = &input[length..],
+                (Err(FrameError::Incomplete), _) => return Ok(false),
+                _ => return self.reject(input),
+            }
+        }
+        ensure!(input.is_empty(), "more replies came than requests were sent");
+        Ok(true)
+    }
+
+    fn reject(&self, input: &[u8]) -> Result<bool> {
+        match Frame::parse(input) {
+            Ok((reply, _)) => bail!("expected {:?}, got {reply}", self.expect),
+            Err(_) => bail!("expected {:?}, got the bytes {}", self.expect, input.escape_ascii()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_is_the_template_with_each_item_written_in() {
+        let mut requests = Requests::new(Workload::new("GET k:####", 1000, Expect::Value), 4);
+        let mut items = [999, 7].into_iter();
+        let batch = requests.batch(2, &mut fastrand::Rng::with_seed(0), |_| items.next().unwrap());
+        assert_eq!(
+            batch,
+            b"*2\r\n$3\r\nGET\r\n$6\r\nk:0999\r\n*2\r\n$3\r\nGET\r\n$6\r\nk:0007\r\n"
+        );
+    }
+
+    #[test]
+    fn replies_are_complete_only_at_their_last_byte() {
+        for (expect, input) in
+            [(Expect::Ok, "+OK\r\n+OK\r\n"), (Expect::AnyInteger, ":1\r\n:20\r\n")]
+        {
+            let replies = Replies::new(expect, 4);
+            for length in 0..=input.len() {
+                let complete = replies.complete(&input.as_bytes()[..length], 2).unwrap();
+                assert_eq!(complete, length == input.len());
+            }
+        }
+    }
+
+    #[test]
+    fn misses_errors_and_extra_replies_are_reported() {
+        let failure = |expect, input: &str| {
+            Replies::new(expect, 2).complete(input.as_bytes(), 2).unwrap_err().to_string()
+        };
+        let miss = format!("$32\r\n{VALUE}\r\n$-1\r\n");
+        assert_eq!(failure(Expect::Value, &miss), "expected Value, got (nil)");
+        assert_eq!(failure(Expect::AnyString, &miss), "expected AnyString, got (nil)");
+        assert_eq!(failure(Expect::Ok, "+OK\r\n-OOM\r\n"), "expected Ok, got (error) OOM");
+        assert_eq!(failure(Expect::Ok, "+OK\r\n+OK\r\n+NO\r\n"), "expected Ok, got NO");
+        assert!(failure(Expect::AnyInteger, ":1\r\n:1\r\n:1\r\n").contains("more replies"));
+    }
+}

@@ -1,0 +1,76 @@
+//! `cargo xtask interop`: checks against things that this project did not write.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::server::Launch;
+use crate::stock_clients::{self, Library};
+use crate::workspace::Build;
+use crate::{differential, peers};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Suite {
+    /// Generated commands, sent to both Holdfast and Valkey
+    Differential,
+    RedisPy,
+    Ioredis,
+    GoRedis,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The suites to run [default: all]
+    #[arg(value_name = "SUITE")]
+    suites: Vec<Suite>,
+    /// Group sizes to run each suite with. With three or more, the differential test also goes
+    /// through a follower, and the clients use Sentinel mode while the leader is killed
+    #[arg(long, value_delimiter = ',', default_value = "1,3", value_parser = group_size)]
+    nodes: Vec<usize>,
+    #[command(flatten)]
+    differential: differential::Options,
+    #[command(flatten)]
+    build: Build,
+}
+
+fn group_size(text: &str) -> Result<usize> {
+    let size = text.parse()?;
+    ensure!(matches!(size, 1 | 3 | 5), "a group has 1, 3 or 5 nodes");
+    Ok(size)
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    // Two workers, so that connections meet across threads whatever the machine.
+    let holdfast = Launch::holdfast(&options.build.program()?).flag("threads", 2);
+    let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
+    let mut failed = Vec::new();
+    for &suite in suites {
+        for &nodes in &options.nodes {
+            let value = suite.to_possible_value().expect("no suite is hidden");
+            let name = format!("{} --nodes {nodes}", value.get_name());
+            let start = Instant::now();
+            match run_suite(suite, &holdfast, nodes, options) {
+                Ok(()) => println!("{name}: passed in {:.1?}", start.elapsed()),
+                Err(error) => {
+                    println!("{name}: FAILED: {error:#}");
+                    failed.push(name);
+                }
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "failed: {}", failed.join("; "));
+    Ok(())
+}
+
+fn run_suite(suite: Suite, holdfast: &Launch, nodes: usize, options: &Options) -> Result<()> {
+    match suite {
+        Suite::Differential => {
+            let valkey = Launch::valkey(&peers::VALKEY.program()?);
+            differential::run(&options.differential, holdfast, &valkey, nodes)
+        }
+        Suite::RedisPy => stock_clients::run(Library::RedisPy, holdfast, nodes),
+        Suite::Ioredis => stock_clients::run(Library::Ioredis, holdfast, nodes),
+        Suite::GoRedis => stock_clients::run(Library::GoRedis, holdfast, nodes),
+    }
+}

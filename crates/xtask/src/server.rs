@@ -1,0 +1,150 @@
+//! One Holdfast or Valkey server, on free loopback ports and a folder of its own.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use client::{Client, Frame};
+use tempfile::TempDir;
+
+use crate::process::{Process, wait_for};
+use crate::workspace;
+
+/// How long a server may take to start, or to answer.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Short, because restarts are timed.
+const READY_POLL: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Copy)]
+enum Product {
+    Holdfast,
+    Valkey,
+}
+
+/// How to start a server.
+#[derive(Clone)]
+pub struct Launch {
+    product: Product,
+    program: PathBuf,
+    flags: Vec<String>,
+    cores: Vec<usize>,
+}
+
+impl Launch {
+    pub fn holdfast(program: &Path) -> Launch {
+        Launch::new(Product::Holdfast, program).flag("admin-port", 0)
+    }
+
+    /// Valkey without persistence.
+    pub fn valkey(program: &Path) -> Launch {
+        Launch::new(Product::Valkey, program).flag("save", "")
+    }
+
+    fn new(product: Product, program: &Path) -> Launch {
+        Launch { product, program: program.to_owned(), flags: Vec::new(), cores: Vec::new() }
+    }
+
+    pub fn flag(mut self, name: &str, value: impl ToString) -> Launch {
+        self.flags.extend([format!("--{name}"), value.to_string()]);
+        self
+    }
+
+    pub fn pinned(self, cores: &[usize]) -> Launch {
+        Launch { cores: cores.to_vec(), ..self }
+    }
+
+    /// Returns once the server answers PING with PONG.
+    pub fn start(&self) -> Result<Server> {
+        let folder = workspace::scratch()?;
+        let data = folder.path().join("data");
+        fs::create_dir(&data)?;
+        let [address, peer] = free_addresses()?;
+        let mut launch = self.clone().flag("bind", address.ip()).flag("port", address.port());
+        launch = launch.flag("dir", data.display());
+        if let Product::Holdfast = self.product {
+            launch = launch.flag("peer-port", peer.port());
+        }
+        let mut server = Server { process: launch.spawn(&folder)?, launch, address, folder };
+        server.wait_until_ready()?;
+        Ok(server)
+    }
+
+    fn spawn(&self, folder: &TempDir) -> Result<Process> {
+        let mut command = Command::new(&self.program);
+        // Holdfast reads settings from these, and a run must not depend on the caller's.
+        for (name, _) in env::vars_os() {
+            if name.to_string_lossy().starts_with("HOLDFAST_") {
+                command.env_remove(name);
+            }
+        }
+        Process::start(command.args(&self.flags), &self.cores, folder.path().join("output"))
+    }
+}
+
+/// A server that is killed, and whose files are removed, when this is dropped.
+pub struct Server {
+    // Before `folder`, so that it is dropped first.
+    pub process: Process,
+    pub address: SocketAddr,
+    launch: Launch,
+    folder: TempDir,
+}
+
+impl Server {
+    pub fn connect(&self) -> Result<Client> {
+        Client::connect(self.address, PATIENCE)
+            .with_context(|| format!("cannot reach {}{}", self.address, self.process.log_tail()))
+    }
+
+    /// Kills the server and starts it on the same files. Gives the time from start to PONG.
+    pub fn restart(&mut self) -> Result<Duration> {
+        self.process.kill();
+        let start = Instant::now();
+        self.respawn()?;
+        self.wait_until_ready()?;
+        Ok(start.elapsed())
+    }
+
+    /// Starts a killed server again, and does not wait for it.
+    pub fn respawn(&mut self) -> Result<()> {
+        self.process = self.launch.spawn(&self.folder)?;
+        Ok(())
+    }
+
+    pub fn wait_until_ready(&mut self) -> Result<()> {
+        let what = format!("{} to answer PING", self.launch.program.display());
+        let mut link = None;
+        wait_for(&what, PATIENCE, READY_POLL, || {
+            self.process.ensure_running()?;
+            let client = link.take().or_else(|| Client::connect(self.address, PATIENCE).ok());
+            let Some(mut client) = client else { return Ok(None) };
+            let Ok(reply) = client.call(&["PING"]) else { return Ok(None) };
+            link = Some(client);
+            Ok((reply.text() == Some("PONG")).then_some(()))
+        })
+    }
+}
+
+/// Runs a command that must succeed.
+pub fn demand(client: &mut Client, words: &[&str]) -> Result<Frame> {
+    match client.call(words).with_context(|| words.join(" "))? {
+        Frame::Error(error) => bail!("{}: {error}", words.join(" ")),
+        reply => Ok(reply),
+    }
+}
+
+/// Distinct loopback addresses that nothing listened on a moment ago.
+pub fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
+    let mut addresses = [SocketAddr::from((Ipv4Addr::LOCALHOST, 0)); N];
+    let mut held = Vec::new();
+    for address in &mut addresses {
+        let listener = TcpListener::bind(*address).context("no loopback port is free")?;
+        *address = listener.local_addr()?;
+        held.push(listener);
+    }
+    Ok(addresses)
+}

@@ -1,0 +1,115 @@
+//! Installs and runs the programs under `interop/`, whose README says what they expect.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::group::Group;
+use crate::process::{Process, wait_for};
+use crate::server::{Launch, PATIENCE};
+use crate::workspace;
+
+const EXIT_POLL: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy)]
+pub enum Library {
+    RedisPy,
+    Ioredis,
+    GoRedis,
+}
+
+pub fn run(library: Library, holdfast: &Launch, nodes: usize) -> Result<()> {
+    let mut command = install(library)?;
+    let mut group = Group::start(holdfast, nodes)?;
+    // The leader comes first, so that the kill also takes the Sentinel that was asked first.
+    let leader = group.leader()?;
+    group.nodes.swap(0, leader);
+    command.args(group.nodes.iter().map(|node| node.address.to_string()));
+    let folder = workspace::scratch()?;
+    let mut program = Process::start_piped(&mut command, folder.path().join("errors"))?;
+    converse(&mut program, &mut group)
+        .map_err(|error| anyhow!("{error:#}{}{}", program.log_tail(), group.log_tails()))
+}
+
+fn converse(program: &mut Process, group: &mut Group) -> Result<()> {
+    let lines = output_lines(program);
+    if group.nodes.len() > 1 {
+        expect_leader(&lines, group)?;
+        drop(group.nodes.remove(0));
+        writeln!(program.child().stdin.take().expect("stdin is a pipe"), "killed")?;
+        expect_leader(&lines, group)?;
+    }
+    let status =
+        wait_for("the client to end", PATIENCE, EXIT_POLL, || Ok(program.child().try_wait()?))?;
+    ensure!(status.success(), "the client failed ({status})");
+    group.ensure_running()
+}
+
+/// A follower would forward the client's writes, so only the port shows that it found the leader.
+fn expect_leader(lines: &Receiver<String>, group: &Group) -> Result<()> {
+    let port = lines.recv_timeout(PATIENCE).context("the client reached no node")?;
+    let node = group.nodes.iter().find(|node| node.address.port().to_string() == port);
+    let node = node.with_context(|| format!("the client printed {port:?}: no live node's port"))?;
+    let state = node.connect()?.info("consensus")?.remove("state").unwrap_or_default();
+    ensure!(state == "leader", "the client went to {}, whose state is {state:?}", node.address);
+    Ok(())
+}
+
+/// Through a thread, so that waiting for a line can time out.
+fn output_lines(program: &mut Process) -> Receiver<String> {
+    let output = BufReader::new(program.child().stdout.take().expect("stdout is a pipe"));
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|l| sender.send(l)));
+    lines
+}
+
+/// Installs the library under `target/`, and gives the command that runs its program.
+fn install(library: Library) -> Result<Command> {
+    let sources = |name| workspace::root().join("interop").join(name);
+    let installed = |name| workspace::target().join("interop").join(name);
+    match library {
+        Library::RedisPy => install_python(&sources("redis-py"), &installed("redis-py")),
+        Library::Ioredis => install_node(&sources("ioredis"), &installed("ioredis")),
+        Library::GoRedis => Ok(Command::new(workspace::build_go("interop/go-redis")?)),
+    }
+}
+
+fn install_python(sources: &Path, environment: &Path) -> Result<Command> {
+    if !environment.join("bin/pip").is_file() {
+        workspace::run(Command::new("python3").args(["-m", "venv"]).arg(environment))?;
+    }
+    let python = || Command::new(environment.join("bin/python"));
+    let mut pip = python();
+    pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"]);
+    workspace::run(pip.arg(sources.join("requirements.txt")))?;
+    let mut check = python();
+    check.arg(sources.join("check.py"));
+    Ok(check)
+}
+
+/// Node finds packages beside the source, so the program is copied to where they are installed.
+fn install_node(sources: &Path, folder: &Path) -> Result<Command> {
+    fs::create_dir_all(folder)?;
+    for file in ["check.js", "package.json", "package-lock.json"] {
+        fs::copy(sources.join(file), folder.join(file))
+            .with_context(|| format!("copying {file}"))?;
+    }
+    let mut npm = Command::new("npm");
+    npm.args([
+        "ci",
+        "--omit=dev",
+        "--ignore-scripts",
+        "--no-audit",
+        "--no-fund",
+        "--loglevel=error",
+    ]);
+    workspace::run(npm.arg("--prefer-offline").current_dir(folder))?;
+    let mut check = Command::new("node");
+    check.arg(folder.join("check.js"));
+    Ok(check)
+}
