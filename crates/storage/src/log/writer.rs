@@ -15,7 +15,7 @@ use crate::{Access, BLOCK_BYTES, CheckpointId, Disk, Error, Result};
 /// The writing end of the log. Whatever a method did is durable once it returns.
 ///
 /// After [`Error::Full`] the log is as before and may be used again, though a crash before the
-/// next append may bring back the refused batch, whole. After any other error it is poisoned.
+/// next change may bring back the refused batch, whole. After any other error it is poisoned.
 pub struct Log {
     directory: Directory,
     options: Options,
@@ -29,6 +29,8 @@ pub struct Log {
     /// Never goes back, so that no new file takes the name of garbage that awaits removal.
     last_file: FileNumber,
     buffer: AlignedBuffer,
+    /// Whether a write that failed for lack of space may have left a whole batch past the end.
+    refused_batch: bool,
     poisoned: bool,
 }
 
@@ -71,6 +73,7 @@ impl Log {
             spares: Vec::new(),
             last_file: FileNumber(0),
             buffer: AlignedBuffer::default(),
+            refused_batch: false,
             poisoned: false,
         };
         // After a kill, the manifest that was read may not be the one that a power loss would
@@ -101,6 +104,7 @@ impl Log {
 
     pub fn set_identity(&mut self, identity: Vec<u8>) -> Result<()> {
         self.guarded(|log| {
+            log.shut_out_refused_batch()?;
             log.commit(Manifest { identity: identity.clone(), ..log.manifest.clone() })
         })
     }
@@ -116,6 +120,7 @@ impl Log {
         let needed = self.extents.generation_from(keep_from_index.min(checkpoint.index + 1));
         let oldest = needed.unwrap_or(self.last_segment().stamp.generation);
         let garbage = self.guarded(|log| {
+            log.shut_out_refused_batch()?;
             let mut next = Manifest { checkpoint: Some(checkpoint), ..log.manifest.clone() };
             next.segments.retain(|segment| segment.stamp.generation >= oldest);
             log.commit_and_trim(next)
@@ -195,8 +200,10 @@ impl Log {
         let (Segment { stamp, end, .. }, file) = (self.last_segment(), self.active_file());
         let bytes = self.buffer.take(batch_bytes);
         let locations = batch::encode(entries, hard_state, stamp, end, bytes);
+        self.refused_batch = true;
         file.write_at(bytes, end)?;
         file.sync()?;
+        self.refused_batch = false;
         self.manifest.hard_state = hard_state;
         self.manifest.segments.last_mut().expect("an open log has a segment").end +=
             bytes.len() as u64;
@@ -225,7 +232,7 @@ impl Log {
         let number = self.spares.pop().expect("the file is the last spare");
         let segment =
             Segment { file: number, file_bytes, stamp: self.next_stamp(), start: 0, end: 0 };
-        let begun = self.begin(segment, file);
+        let begun = self.begin(segment, Arc::new(file));
         // After any other failure the manifest on disk may name the file.
         if begun.as_ref().is_err_and(Error::is_full) {
             self.spares.push(number);
@@ -239,10 +246,18 @@ impl Log {
         let Some(last) = self.manifest.segments.last() else { return self.roll(0) };
         let file = self.directory.open(Name::Log(last.file), Access::WriteBlocks)?;
         file.sync()?;
-        self.begin(self.segment_after_last(), file)
+        self.begin(self.segment_after_last(), Arc::new(file))
     }
 
-    fn begin(&mut self, segment: Segment, file: Handle) -> Result<()> {
+    /// A refused batch must not come back on top of a later change, which it might contradict.
+    fn shut_out_refused_batch(&mut self) -> Result<()> {
+        if !self.refused_batch {
+            return Ok(());
+        }
+        self.begin(self.segment_after_last(), self.active_file())
+    }
+
+    fn begin(&mut self, segment: Segment, file: Arc<Handle>) -> Result<()> {
         let mut next = self.manifest.clone();
         // Restarts with no write between them add nothing to the manifest.
         let unused =
@@ -252,7 +267,8 @@ impl Log {
         if let Some(unused) = unused {
             self.reader.forget(unused.stamp);
         }
-        self.active = Some(Arc::new(file));
+        self.active = Some(file);
+        self.refused_batch = false;
         self.reader.insert(segment.stamp, self.active_file());
         Ok(())
     }
