@@ -16,6 +16,7 @@ pub enum Protocol {
 pub struct Reply<'a> {
     out: &'a mut Vec<u8>,
     protocol: Protocol,
+    limit_bytes: usize,
 }
 
 /// The place of an aggregate's header, for when its length is known only after its elements.
@@ -25,7 +26,19 @@ pub struct Deferred(usize);
 impl<'a> Reply<'a> {
     #[inline]
     pub fn new(out: &'a mut Vec<u8>, protocol: Protocol) -> Self {
-        Reply { out, protocol }
+        Reply { out, protocol, limit_bytes: usize::MAX }
+    }
+
+    /// Once the buffer is longer than `limit_bytes`, strings are left out, so that one request
+    /// cannot take unbounded memory. Such a buffer is not to be sent: see [`Reply::has_overflowed`].
+    #[inline]
+    pub fn limited(self, limit_bytes: usize) -> Self {
+        Reply { limit_bytes, ..self }
+    }
+
+    #[inline]
+    pub fn has_overflowed(&self) -> bool {
+        self.out.len() > self.limit_bytes
     }
 
     pub fn protocol(&self) -> Protocol {
@@ -75,6 +88,9 @@ impl<'a> Reply<'a> {
 
     #[inline]
     pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
+        if self.has_overflowed() {
+            return;
+        }
         let bytes = bytes.as_ref();
         self.out.reserve(bytes.len() + 16);
         self.header(b'$', bytes.len());

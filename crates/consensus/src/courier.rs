@@ -1,0 +1,130 @@
+//! Slow disk work that must not hold up the log: reading old entries for a member that lags,
+//! sending and receiving checkpoints, and deleting files.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use raft::GetEntriesContext;
+use storage::{CheckpointId, Disk, Garbage, IncomingCheckpoint};
+use tracing::warn;
+
+use crate::replica::MESSAGE_BYTES;
+use crate::writer::{DiskEvent, Event, Report};
+use crate::{Bell, Checkpoint, Entries, Error, Mailbox, NodeId, Result};
+
+pub(crate) enum Errand {
+    Fetch {
+        first: u64,
+        context: GetEntriesContext,
+    },
+    ReadChunk {
+        to: NodeId,
+        checkpoint: Arc<Checkpoint>,
+        offset: u64,
+        bytes: usize,
+    },
+    StoreChunk {
+        offered: CheckpointId,
+        total_bytes: u64,
+        offset: u64,
+        data: Bytes,
+    },
+    AbandonDownload,
+    Remove(Garbage),
+    /// Closing the last handle of a deleted file frees its blocks, which takes time.
+    Release(#[expect(dead_code, reason = "it is here to be dropped")] Arc<Checkpoint>),
+}
+
+pub struct Courier {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) entries: Arc<Entries>,
+    pub(crate) errands: Arc<Mailbox<Errand>>,
+    pub(crate) report: Report,
+    pub(crate) random: fastrand::Rng,
+    /// The checkpoint as its sender calls it, and the copy so far.
+    pub(crate) download: Option<(CheckpointId, IncomingCheckpoint)>,
+}
+
+impl Courier {
+    pub fn bell(&self) -> &Bell {
+        &self.errands.bell
+    }
+
+    /// Runs the errands that are waiting. After an error the node must stop.
+    pub fn step(&mut self) -> Result {
+        for errand in self.errands.take() {
+            if let Some(event) = self.run(errand)? {
+                (self.report)(DiskEvent(event));
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, errand: Errand) -> Result<Option<Event>> {
+        match errand {
+            Errand::Fetch { first, context } => {
+                let (mut entries, mut bytes) = (Vec::new(), 0);
+                while bytes < MESSAGE_BYTES
+                    && let Some((term, data)) =
+                        self.entries.records(first + entries.len() as u64)?
+                {
+                    bytes += data.len().max(MESSAGE_BYTES / 1024);
+                    entries.push((term, data));
+                }
+                return Ok(Some(Event::Fetched { first, entries, context }));
+            }
+            Errand::ReadChunk { to, checkpoint, offset, bytes } => {
+                // The bytes go out raw. If they were damaged the receiver would refuse them and ask
+                // again without end, so the damage must stop this node and not that one.
+                if offset == 0 {
+                    checkpoint.file.verify()?;
+                }
+                let mut data = vec![0; bytes];
+                let read = checkpoint.file.read_raw(offset, &mut data)?;
+                data.truncate(read);
+                let checkpoint = checkpoint.file.id();
+                return Ok(Some(Event::ChunkRead { to, checkpoint, offset, data: data.into() }));
+            }
+            Errand::StoreChunk { offered, total_bytes, offset, data } => {
+                return match self.store(offered, total_bytes, offset, &data) {
+                    Err(Error::Storage(error)) if error.is_full() || error.is_damage() => {
+                        warn!("fetching the leader's checkpoint starts again: {error}");
+                        self.download = None;
+                        Ok(Some(Event::ChunkStored { offered, bytes: 0 }))
+                    }
+                    other => other.map(Some),
+                };
+            }
+            Errand::AbandonDownload => self.download = None,
+            Errand::Remove(garbage) => garbage.remove()?,
+            Errand::Release(_) => {}
+        }
+        Ok(None)
+    }
+
+    fn store(
+        &mut self,
+        offered: CheckpointId,
+        total: u64,
+        offset: u64,
+        data: &[u8],
+    ) -> Result<Event> {
+        let mut copy = match self.download.take() {
+            Some((source, copy)) if source == offered => copy,
+            _ => {
+                let id = CheckpointId { nonce: self.random.u64(..), ..offered };
+                IncomingCheckpoint::create(self.disk.clone(), id)?
+            }
+        };
+        if copy.bytes() == offset {
+            copy.append(data)?;
+        }
+        let bytes = copy.bytes();
+        if bytes < total {
+            self.download = Some((offered, copy));
+            return Ok(Event::ChunkStored { offered, bytes });
+        }
+        let copy = Arc::new(Checkpoint::open(self.disk.clone(), copy.finish()?)?);
+        Ok(Event::Downloaded { offered, copy })
+    }
+}

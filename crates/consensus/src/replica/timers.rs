@@ -1,0 +1,184 @@
+//! Elections, heartbeats and handing over.
+//!
+//! Time is counted in ticks, and ticks that were missed are not made up. A count of ticks is thus a
+//! lower bound on the time passed, and a pause of the whole machine does not look like a dead leader.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use raft::StateRole;
+use raft::prelude::{Message as RaftMessage, MessageType};
+use tracing::{info, warn};
+
+use super::{Replica, Role};
+use crate::message::Body;
+use crate::{Moment, NodeId};
+
+/// The least time between two calls of [`Replica::handle_tick`].
+pub const TICK: Duration = Duration::from_millis(10);
+
+const HEARTBEAT_TICKS: u64 = 5;
+/// For this long after hearing from a leader, or after starting, a member votes for nobody.
+pub(super) const LOYALTY_TICKS: u32 = 25;
+/// The silence after which a member stands for election.
+const ELECTION_TICKS: Range<u32> = 28..40;
+/// A pre-vote disturbs nobody, so one that failed is soon tried again.
+const RETRY_TICKS: Range<u32> = 5..15;
+/// The silence after which a member counts as unreachable; without a quorum a leader steps down.
+const UNREACHABLE_TICKS: u32 = 60;
+const TRANSFER_TICKS: u32 = 100;
+const ANNOUNCE_TICKS: u64 = 20;
+
+pub(super) struct Timers {
+    random: fastrand::Rng,
+    pub ticks: u64,
+    since_leader: u32,
+    campaign_in: u32,
+    /// Real elections in a row that this member stood in; slow disks need longer ones.
+    elections: u32,
+    transfer_left: Option<u32>,
+}
+
+impl Timers {
+    pub fn new(mut random: fastrand::Rng) -> Timers {
+        let campaign_in = random.u32(ELECTION_TICKS);
+        Timers { random, ticks: 0, since_leader: 0, campaign_in, elections: 0, transfer_left: None }
+    }
+
+    pub fn heard_leader(&mut self) {
+        (self.since_leader, self.elections) = (0, 0);
+        self.postpone_campaign();
+    }
+
+    pub fn postpone_campaign(&mut self) {
+        self.campaign_in = self.random.u32(ELECTION_TICKS) * (1 + self.elections.min(8));
+    }
+
+    pub fn hears_leader(&self) -> bool {
+        self.since_leader < ELECTION_TICKS.end
+    }
+
+    pub fn is_transferring(&self) -> bool {
+        self.transfer_left.is_some()
+    }
+}
+
+impl Replica {
+    /// Whether the replica has anyone to keep time for. If not, ticks may be far apart.
+    pub fn needs_ticks(&self) -> bool {
+        !self.is_leader() || self.membership.members.len() > 1
+    }
+
+    pub fn handle_tick(&mut self) {
+        self.timers.ticks += 1;
+        if self.is_leader() {
+            self.tick_leader()
+        } else {
+            self.tick_follower()
+        }
+        if self.timers.ticks % ANNOUNCE_TICKS == 1 {
+            self.announce();
+        }
+        self.tick_catch_up();
+        self.tick_reads();
+        self.tick_seal();
+    }
+
+    /// Hands leadership to a voter. Everything proposed so far should have committed. From now
+    /// on there is no lease in this term; if the handover fails, the leader steps down.
+    pub fn transfer_to(&mut self, successor: NodeId) {
+        info!("handing leadership to {successor}");
+        self.timers.transfer_left = Some(TRANSFER_TICKS);
+        self.raw.transfer_leader(successor.0);
+    }
+
+    pub(super) fn withholds_vote(&self, request: &RaftMessage) -> bool {
+        // A leader that hands over has given up its lease.
+        let is_transfer = request.context == raft::CAMPAIGN_TRANSFER;
+        !is_transfer && (self.is_leader() || self.timers.since_leader < LOYALTY_TICKS)
+    }
+
+    pub(super) fn is_reachable(&self, id: NodeId) -> bool {
+        let is_heard =
+            |peer: &super::Peer| peer.confirmed.is_some() && peer.silent_ticks < UNREACHABLE_TICKS;
+        id == self.me.id || self.peers.get(&id).is_some_and(is_heard)
+    }
+
+    /// Sets the timers up after a change of term or of leadership.
+    pub(super) fn notice_role(&mut self) {
+        let (was_leader, role) = (self.seen.1, (self.term(), self.is_leader()));
+        if std::mem::replace(&mut self.seen, role) == role {
+            return;
+        }
+        self.release_checkpoints();
+        self.peers.clear();
+        self.timers.transfer_left = None;
+        self.reads.forget_requests();
+        if self.is_leader() {
+            info!("leading in term {}", self.term());
+            self.timers.elections = 0;
+            self.raw.ping();
+        } else if was_leader {
+            info!("no longer leading, in term {}", self.term());
+            self.timers.postpone_campaign();
+        } else if self.raw.raft.state == StateRole::Candidate {
+            self.timers.postpone_campaign();
+            self.timers.elections += 1;
+        }
+    }
+
+    /// The only voter has nobody to wait for.
+    pub(super) fn lead_if_alone(&mut self) {
+        if !self.is_leader() && self.persist.is_idle() && self.membership.voters().eq([self.me.id])
+        {
+            self.raw.campaign().expect("a campaign only sends messages");
+        }
+    }
+
+    fn tick_follower(&mut self) {
+        self.timers.since_leader = self.timers.since_leader.saturating_add(1);
+        self.timers.campaign_in = self.timers.campaign_in.saturating_sub(1);
+        // Raft requires a winner's whole log to be on its disk.
+        if self.timers.campaign_in == 0 && self.role() != Role::Learner && self.persist.is_idle() {
+            self.timers.campaign_in =
+                self.timers.random.u32(RETRY_TICKS) * (1 + self.timers.elections.min(8));
+            self.raw.campaign().expect("a campaign only sends messages");
+        }
+    }
+
+    fn tick_leader(&mut self) {
+        for id in self.others() {
+            let peer = self.peers.entry(id).or_default();
+            peer.silent_ticks = peer.silent_ticks.saturating_add(1);
+        }
+        let is_silent =
+            |id| self.peers.get(&id).is_some_and(|p| p.silent_ticks >= UNREACHABLE_TICKS);
+        let heard = self.membership.voters().filter(|&id| !is_silent(id)).count();
+        self.timers.transfer_left = self.timers.transfer_left.map(|left| left.saturating_sub(1));
+        if heard < self.membership.quorum() {
+            self.step_down("a majority does not answer");
+        } else if self.timers.transfer_left == Some(0) {
+            self.step_down("the successor did not take over");
+        } else if self.timers.ticks.is_multiple_of(HEARTBEAT_TICKS) {
+            self.raw.ping();
+            let progress = self.progress();
+            self.others()
+                .into_iter()
+                .for_each(|id| self.send(id, Body::Progress(progress.clone())));
+            self.promote_learner();
+        }
+    }
+
+    fn step_down(&mut self, reason: &str) {
+        warn!("stepping down: {reason}");
+        let term = self.term();
+        self.raw.raft.become_follower(term, raft::INVALID_ID);
+    }
+
+    /// Marks an outgoing heartbeat with its time, which the answer echoes.
+    pub(super) fn stamp(message: &mut RaftMessage, now: Moment) {
+        if message.msg_type == MessageType::MsgHeartbeat {
+            message.context = now.0.to_le_bytes().to_vec().into();
+        }
+    }
+}

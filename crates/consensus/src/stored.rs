@@ -1,0 +1,122 @@
+//! From a data directory to a running replica.
+
+use std::sync::Arc;
+
+use storage::{Disk, Entry, HardState, Log, Options, Recovered};
+use tracing::warn;
+
+use crate::entries::MEMBERSHIP;
+use crate::replica::Wiring;
+use crate::{
+    Checkpoint, ClusterId, Courier, DiskEvent, DiskUse, Entries, Error, Identity, LogWriter,
+    Member, Membership, Replica, Result,
+};
+
+/// A data directory that has been read and verified, and not yet changed.
+pub struct Stored {
+    disk: Arc<dyn Disk>,
+    recovered: Recovered,
+    pub identity: Identity,
+    pub entries: Arc<Entries>,
+}
+
+/// A replica and the parts that do its disk work.
+pub struct Started {
+    pub replica: Replica,
+    pub writer: LogWriter,
+    pub courier: Courier,
+}
+
+impl Stored {
+    /// None for a directory with no Holdfast data.
+    pub fn read(disk: Arc<dyn Disk>) -> Result<Option<Stored>> {
+        let Some(mut recovered) = storage::recover(disk.clone())? else { return Ok(None) };
+        let identity = Identity::decode(&recovered.identity)
+            .or(Err(Error::Unreadable("the manifest's identity".to_owned())))?;
+        let checkpoint = recovered.checkpoint.map(|id| Checkpoint::open(disk.clone(), id));
+        let checkpoint = checkpoint.transpose()?.map(Arc::new);
+        let stored = std::mem::take(&mut recovered.entries);
+        let entries = Arc::new(Entries::recovered(recovered.reader(), checkpoint, stored)?);
+        Ok(Some(Stored { disk, recovered, identity, entries }))
+    }
+
+    /// Gives a fresh directory its identity.
+    pub fn create(disk: Arc<dyn Disk>, identity: &Identity, options: Options) -> Result<Stored> {
+        drop(Log::create(disk.clone(), identity.encode(), options)?);
+        Ok(Stored::read(disk)?.expect("it was just created"))
+    }
+
+    /// The membership at the end of the log, which may not have committed.
+    pub fn membership(&self) -> Result<Membership> {
+        let window = self.entries.window();
+        window.membership_at(window.last_index())
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.entries.window().last_index()
+    }
+
+    /// Opens the log for writing. `me` is this node as it now advertises itself, and `report`
+    /// takes what the writer and the courier have for the replica.
+    pub fn start(
+        mut self,
+        me: Member,
+        options: Options,
+        usage: Arc<DiskUse>,
+        report: impl Fn(DiskEvent) + Send + Sync + 'static,
+    ) -> Result<Started> {
+        self.recovered.warnings.iter().for_each(|warning| warn!("{warning}"));
+        let mut random = fastrand::Rng::with_seed(options.seed);
+        let mut log = self.recovered.resume(options)?;
+        self.identity.starts += 1;
+        log.set_identity(self.identity.encode())?;
+        if self.identity.contacts.is_empty() && log.last_index().is_none() {
+            found_alone(&mut log, &self.entries, Membership::default(), me.clone())?;
+        }
+        let (jobs, errands, report) = (Arc::default(), Arc::default(), Arc::new(report));
+        let wiring = Wiring { jobs: Arc::clone(&jobs), errands: Arc::clone(&errands) };
+        let (entries, hard_state) = (self.entries, log.hard_state());
+        Ok(Started {
+            replica: Replica::new(
+                self.identity,
+                me,
+                entries.clone(),
+                hard_state,
+                wiring,
+                random.fork(),
+            )?,
+            writer: LogWriter::new(log, jobs, errands.clone(), report.clone(), usage),
+            courier: Courier { disk: self.disk, entries, errands, report, random, download: None },
+        })
+    }
+
+    /// Makes this member the only one of a new group, with everything in its log committed. The
+    /// new `cluster` id keeps the former members out, should they come back.
+    pub fn secede(mut self, cluster: ClusterId, options: Options) -> Result {
+        let mut membership = self.membership()?;
+        let Some(me) = membership.get(self.identity.node).cloned() else {
+            return Err(Error::Forgetful);
+        };
+        for id in Vec::from_iter(membership.members.iter().map(|member| member.id)) {
+            membership = if id == me.id { membership } else { membership.without(id) };
+        }
+        let mut log = self.recovered.resume(options)?;
+        // The id changes first: after a crash between the two, the node is cut off and not a rival.
+        (self.identity.cluster, self.identity.contacts) = (cluster, Vec::new());
+        log.set_identity(self.identity.encode())?;
+        found_alone(&mut log, &self.entries, membership, me)
+    }
+}
+
+/// Appends and commits, in a term of its own, a membership in which `me` is the one voter.
+fn found_alone(log: &mut Log, entries: &Entries, others: Membership, me: Member) -> Result {
+    let membership = others.with(Member { votes: true, wants_vote: true, ..me });
+    let (index, term) = (log.last_index().unwrap_or(0) + 1, log.hard_state().term + 1);
+    let entry = Entry { index, term, kind: MEMBERSHIP, data: membership.encode().into() };
+    let hard_state = HardState { term, vote: 0, commit: index };
+    let locations = log.append(std::slice::from_ref(&entry), hard_state)?;
+    let mut window = entries.window();
+    window.push(&entry);
+    window.locate(crate::Position { index, term }, locations[0]);
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! Monotonic time.
+
+use std::ops::Add;
+use std::time::Duration;
+
+/// Nanoseconds on one node's monotonic clock, which also counts time spent suspended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub u64);
+
+impl Moment {
+    pub const PAST: Moment = Moment(0);
+    pub const NEVER: Moment = Moment(u64::MAX);
+
+    /// Zero if `earlier` is not.
+    pub fn since(self, earlier: Moment) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Moment;
+
+    fn add(self, span: Duration) -> Moment {
+        Moment(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+}
