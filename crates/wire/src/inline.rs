@@ -8,13 +8,13 @@ pub struct UnbalancedQuotes;
 /// Splits `line` at white space. Double quotes take C escapes and `\xHH`; single quotes take `\'`.
 pub fn split_words(line: &[u8]) -> Result<Vec<Vec<u8>>, UnbalancedQuotes> {
     let mut words = Vec::new();
-    let mut rest = line.trim_ascii_start();
+    let mut rest = skip_blanks(line);
     while !rest.is_empty() {
         let mut word = Vec::new();
         while let Some((&byte, after)) = rest.split_first() {
             rest = match byte {
                 b'"' | b'\'' => quoted(byte, after, &mut word)?,
-                _ if byte.is_ascii_whitespace() => break,
+                b' ' | b'\t' | b'\r' | b'\n' => break,
                 _ => {
                     word.push(byte);
                     after
@@ -22,9 +22,14 @@ pub fn split_words(line: &[u8]) -> Result<Vec<Vec<u8>>, UnbalancedQuotes> {
             };
         }
         words.push(word);
-        rest = rest.trim_ascii_start();
+        rest = skip_blanks(rest);
     }
     Ok(words)
+}
+
+/// As in Valkey, a vertical tab or a form feed is skipped before a word, but does not end one.
+fn skip_blanks(text: &[u8]) -> &[u8] {
+    &text[text.iter().take_while(|byte| matches!(byte, b' ' | b'\t'..=b'\r')).count()..]
 }
 
 /// Reads up to the closing `quote`, and returns what follows it.
