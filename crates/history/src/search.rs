@@ -162,7 +162,7 @@ impl<'h> Search<'_, 'h> {
         self.queue.push(Candidate { score, serial: self.steps, from, next });
     }
 
-    /// Makes a node, unless the same cursors and state were reached with optional commands to spare.
+    /// Makes a node, unless its cursors and state were reached before with no more optional ones.
     fn remember(&mut self, point: &Point, parent: Option<(usize, Move)>) -> Option<usize> {
         let (node, start) = (self.nodes.len(), self.words.len());
         point.store(&mut self.words);
@@ -247,7 +247,7 @@ impl Point {
         }
     }
 
-    /// Orders each command that changes nothing and fits here. No order is lost by doing so at once.
+    /// Orders each command that changes nothing and fits here. Doing so at once loses no order.
     fn take_inert<'h>(&mut self, problem: &mut Problem<'h>, mut taken: impl FnMut(&'h Record)) {
         let mut trial: SmallVec<[Value; 4]> = SmallVec::from_slice(&self.state);
         loop {

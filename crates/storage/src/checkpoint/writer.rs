@@ -53,7 +53,7 @@ impl CheckpointWriter {
     }
 }
 
-/// A copy of a peer's checkpoint, as it arrives. Unless it is finished, dropping it removes the file.
+/// A copy of a peer's checkpoint, as it arrives. Dropping it unfinished removes the file.
 pub struct IncomingCheckpoint {
     file: Unfinished,
 }

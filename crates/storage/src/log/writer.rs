@@ -179,7 +179,7 @@ impl Log {
         self.manifest.log_bytes()
     }
 
-    /// Runs a change that is safe to repeat after `Full`, and gives it the spares' space if need be.
+    /// Runs a change that is safe to repeat after `Full`, with the spares' space if need be.
     fn guarded<T>(&mut self, mut change: impl FnMut(&mut Log) -> Result<T>) -> Result<T> {
         if self.poisoned {
             return Err(Error::Poisoned { path: self.directory.0.path().to_owned() });
