@@ -20,6 +20,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// Checks that run real servers
+///
+/// Valkey and etcd are taken from the folder HOLDFAST_PEERS (default: target/peers), where
+/// micromamba installs them if they are missing; failing that, from PATH.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {

@@ -70,13 +70,18 @@ impl Lab {
         self.this_round.clear();
     }
 
-    pub fn measure(&mut self, Measure { setup, trial, figure }: Measure) -> Result<f64> {
+    pub fn measure(&mut self, measure: Measure) -> Result<f64> {
+        let found = self.sample(measure)?.iter().find(|(figure, _)| *figure == measure.figure);
+        Ok(found.with_context(|| format!("the trial does not give {:?}", measure.figure))?.1)
+    }
+
+    /// Runs the trial, unless it has been run in this round.
+    pub fn sample(&mut self, Measure { setup, trial, .. }: Measure) -> Result<&Sample> {
         if !self.this_round.contains_key(&(setup, trial)) {
             let sample = self.run(setup, trial).with_context(|| setup.system.label())?;
             self.this_round.insert((setup, trial), sample);
         }
-        let found = self.this_round[&(setup, trial)].iter().find(|(kind, _)| *kind == figure);
-        Ok(found.with_context(|| format!("the trial does not give {figure:?}"))?.1)
+        Ok(&self.this_round[&(setup, trial)])
     }
 
     fn run(&mut self, setup: Setup, trial: Trial) -> Result<Sample> {

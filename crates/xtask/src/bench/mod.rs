@@ -32,8 +32,11 @@ pub struct Options {
     #[arg(long, default_value = "3")]
     rounds: NonZero<usize>,
     /// The length of a timed run
-    #[arg(long = "seconds", value_name = "S", default_value = "1.5", value_parser = seconds)]
+    #[arg(long = "seconds", value_name = "S", default_value = "1", value_parser = seconds)]
     duration: Duration,
+    /// Also print every figure of every run, to stderr
+    #[arg(long)]
+    verbose: bool,
     /// Print the groups and rows that are selected, and run nothing
     #[arg(long)]
     list: bool,
@@ -72,6 +75,10 @@ pub fn run(options: &Options) -> Result<()> {
                 for side in [round % 2, 1 - round % 2] {
                     let figure = lab.measure(row.measures()[side]);
                     figures[side].push(figure.with_context(|| format!("in row {:?}", row.name))?);
+                    if options.verbose {
+                        let sample = table::sample(lab.sample(row.measures()[side])?);
+                        eprintln!("{}: {}: {sample}", row.name, ["ours", "peer"][side]);
+                    }
                 }
             }
         }

@@ -25,6 +25,11 @@ pub fn line(row: &Row, ours: f64, peer: f64) -> String {
     format!("| {name} | {ours} | {peer} ({label}) | {ratio:.2}x | {target} | {met} |")
 }
 
+pub fn sample(figures: &[(Figure, f64)]) -> String {
+    let named = |&(figure, value): &(Figure, f64)| format!("{figure:?} {}", cell(figure, value));
+    figures.iter().map(named).collect::<Vec<_>>().join(", ")
+}
+
 fn cell(figure: Figure, value: f64) -> String {
     match figure {
         Figure::PerSecond | Figure::PerCpuSecond if value < 1e5 => format!("{:.1}k", value / 1e3),

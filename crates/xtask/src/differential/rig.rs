@@ -98,7 +98,7 @@ impl<'a> Rig<'a> {
 
     fn check(&mut self, script: &[Step], last_stage: Stage) -> Result<(), Stop> {
         self.stage = Stage::Replies;
-        self.transcript.clear();
+        self.transcript = "# both servers start with FLUSHALL\n".to_owned();
         self.check_replies(script)?;
         if last_stage >= Stage::Contents {
             self.stage = Stage::Contents;
