@@ -135,10 +135,10 @@ fn set(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Only<'a> {
-    IfAbsent,
-    IfPresent,
-    IfEqual(&'a [u8]),
+enum OnlyIf<'a> {
+    Absent,
+    Present,
+    Equal(&'a [u8]),
 }
 
 #[inline(never)]
@@ -151,12 +151,12 @@ fn set_with_options(
 ) -> Result {
     let (mut only, mut give_old, mut option) = (None, false, DeadlineOption::Unsaid);
     while args.has_more() {
-        if let Some(new) = args.choice(&[("NX", Only::IfAbsent), ("XX", Only::IfPresent)]) {
+        if let Some(new) = args.choice(&[("NX", OnlyIf::Absent), ("XX", OnlyIf::Present)]) {
             if only.replace(new).is_some_and(|earlier| earlier != new) {
                 return Err(Error::SYNTAX);
             }
         } else if only.is_none() && args.keyword("IFEQ") {
-            only = Some(Only::IfEqual(args.bytes()?));
+            only = Some(OnlyIf::Equal(args.bytes()?));
         } else if args.keyword("GET") {
             give_old = true;
         } else if !option.take(args, "KEEPTTL")? {
@@ -169,9 +169,9 @@ fn set_with_options(
     }
     let allowed = match only {
         None => true,
-        Some(Only::IfAbsent) => !db.contains(key),
-        Some(Only::IfPresent) => db.contains(key),
-        Some(Only::IfEqual(expected)) => db.string(key)? == Some(expected),
+        Some(OnlyIf::Absent) => !db.contains(key),
+        Some(OnlyIf::Present) => db.contains(key),
+        Some(OnlyIf::Equal(expected)) => db.string(key)? == Some(expected),
     };
     match deadline {
         _ if !allowed => {}
