@@ -48,6 +48,30 @@ pub(crate) fn write_number(out: &mut [u8], mut number: u64) -> &mut [u8] {
     &mut out[at + 1..]
 }
 
+/// An encoded number on its own.
+pub(crate) struct Number {
+    bytes: [u8; 10],
+    len: usize,
+}
+
+impl Number {
+    #[inline]
+    pub fn new(number: u64) -> Number {
+        let mut bytes = [0; 10];
+        let unused = write_number(&mut bytes, number).len();
+        Number { bytes, len: bytes.len() - unused }
+    }
+}
+
+impl std::ops::Deref for Number {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
 /// Takes encoded values off the front of some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reader<'a>(pub &'a [u8]);

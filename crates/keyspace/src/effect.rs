@@ -42,7 +42,7 @@ pub enum Change<'a> {
     Edit(Edit<'a>),
 }
 
-/// Why a key was deleted.
+/// Why a key or a field was deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Command,
@@ -160,8 +160,13 @@ impl<'a> Place<'a> {
 
 /// Zero stands for no deadline. Deadlines fit an `i64`, so adding one is safe.
 #[inline]
+pub(crate) fn deadline_number(deadline: Option<UnixMillis>) -> u64 {
+    deadline.map_or(0, |deadline| deadline.0 + 1)
+}
+
+#[inline]
 pub(crate) fn encode_deadline(deadline: Option<UnixMillis>, out: &mut Vec<u8>) {
-    out.put_number(deadline.map_or(0, |deadline| deadline.0 + 1));
+    out.put_number(deadline_number(deadline));
 }
 
 #[inline]

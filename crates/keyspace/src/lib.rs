@@ -3,6 +3,8 @@
 //! - [`Keyspace`] owns the stripes. [`Keyspace::lock`] takes some of them and gives a [`Db`].
 //! - [`Db`] is the one way to read and change data. It records each change as an [`Effect`], and
 //!   notes which uncommitted writes a read depended on.
+//! - A [`Collection`] is read through its view ([`List`], [`Set`], [`Hash`](struct@Hash), [`SortedSet`]) and
+//!   changed by an [`Edit`].
 //! - [`Db::replay`] applies recorded effects, for recovery and on followers.
 //! - [`Db::begin_snapshot`] and [`Keyspace::snapshot_step`] give the data as of one instant, as
 //!   effects too, while writes go on.
@@ -32,4 +34,7 @@ pub use recent_writes::Seq;
 pub use snapshot::SnapshotSlice;
 pub use table::Entry;
 pub use time::UnixMillis;
-pub use value::{Big, Edit, Kind, Value};
+pub use value::{
+    Big, Collection, Edit, End, Field, Hash, Item, ItemBuffer, Items, Kind, List, Scored, Set,
+    SortedSet, Value,
+};

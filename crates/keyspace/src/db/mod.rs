@@ -1,5 +1,6 @@
 //! The one way to read and change data.
 
+mod collections;
 mod read;
 mod upkeep;
 mod write;
@@ -39,6 +40,7 @@ pub struct Counters {
     pub misses: u64,
     pub changes: u64,
     pub expired_keys: u64,
+    pub expired_fields: u64,
 }
 
 /// What one thread's successive [`Db`]s reuse.

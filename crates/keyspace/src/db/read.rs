@@ -2,7 +2,7 @@
 
 use super::{Db, Mode, WrongType};
 use crate::key::STRIPE_BITS;
-use crate::{Cause, Census, Change, DbIndex, Entry, Key, STRIPES, Seq};
+use crate::{Cause, Census, Change, DbIndex, Edit, Entry, ItemBuffer, Key, STRIPES, Seq};
 
 /// A cursor is a hash without these low bits, so that it is exact even as a JavaScript number.
 const CURSOR_SHIFT: u32 = 12;
@@ -24,13 +24,12 @@ impl Db<'_> {
     #[inline]
     pub fn touch(&mut self, key: Key<'_>) {
         let stripe = self.locked.stripe(key.hash.stripe());
-        let expired =
-            stripe.table(self.access.db).is_some_and(|table| table.is_expired(key, self.now));
+        let expired = stripe.table(self.access.db).is_some_and(|table| table.is_due(key, self.now));
         if stripe.recent.last() > self.access.committed {
             self.depend_on(stripe.recent.last_to(key.hash));
         }
         if expired {
-            self.expire(key);
+            self.expire(key, usize::MAX);
         }
     }
 
@@ -64,7 +63,7 @@ impl Db<'_> {
         for entry in tables.flat_map(|table| table.entries()) {
             if entry.is_expired(self.now) { expired.push(entry.key.to_vec()) } else { visit(entry) }
         }
-        self.expire_all(expired);
+        self.expire_all(expired, usize::MAX);
     }
 
     /// Visits about `count` keys from `cursor` on, and gives the next cursor, or 0 at the end.
@@ -91,7 +90,7 @@ impl Db<'_> {
             });
             (stripe, position) = next.map_or((stripe + 1, 0), |next| (stripe, next));
         }
-        self.expire_all(expired);
+        self.expire_all(expired, usize::MAX);
         // Past the last stripe, this shifts to zero.
         ((stripe as u64) << (64 - STRIPE_BITS) | position >> STRIPE_BITS) >> CURSOR_SHIFT
     }
@@ -113,13 +112,23 @@ impl Db<'_> {
         self.depend_on(last.unwrap_or_default());
     }
 
-    pub(super) fn expire_all(&mut self, keys: Vec<Vec<u8>>) {
-        keys.iter().for_each(|key| self.expire(self.key(key)));
+    pub(super) fn expire_all(&mut self, keys: Vec<Vec<u8>>, fields_each: usize) {
+        keys.iter().for_each(|key| self.expire(self.key(key), fields_each));
     }
 
+    /// Deletes a key that is past its deadline, or else up to `fields` of its fields that are.
     #[cold]
-    fn expire(&mut self, key: Key<'_>) {
-        self.scratch.counters.expired_keys += u64::from(self.access.mode != Mode::ReadOnly);
-        self.change(key, Change::Delete(Cause::Expiry));
+    fn expire(&mut self, key: Key<'_>, fields: usize) {
+        let (now, is_made) = (self.now, u64::from(self.access.mode != Mode::ReadOnly));
+        let lasting = self.peek(key).filter(|e| !e.deadline.is_some_and(|at| at.has_passed(now)));
+        let Some(hash) = lasting.and_then(|entry| entry.value.expiring_hash()) else {
+            self.scratch.counters.expired_keys += is_made;
+            return self.change(key, Change::Delete(Cause::Expiry));
+        };
+        let due = hash.deadlines().take_while(|(deadline, _)| deadline.has_passed(now));
+        let buffer: ItemBuffer = due.take(fields).map(|(_, name)| name).collect();
+        let names = buffer.items();
+        self.scratch.counters.expired_fields += is_made * names.iter().count() as u64;
+        self.edit(key, Edit::RemoveFields { names, cause: Cause::Expiry });
     }
 }

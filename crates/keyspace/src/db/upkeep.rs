@@ -6,15 +6,18 @@ use crate::recent_writes::RecentWrites;
 use crate::{DbIndex, replay};
 
 impl Db<'_> {
-    /// Deletes the expired keys of one page in the locked stripes. False if no page was due.
+    /// Deletes the expired keys of one page in the locked stripes, and some expired fields of each
+    /// hash there. False if no page was due.
     pub fn expire_step(&mut self) -> bool {
+        /// A hash that has more leaves its page due.
+        const FIELDS_EACH: usize = 64;
         let (now, mut expired) = (self.now, Vec::new());
         let due_db = self.locked.set().iter().find_map(|index| {
             self.locked.stripe_mut(index).tables_mut().find_map(|(db, table)| {
                 table.visit_expired(now, |key| expired.push(key.to_vec())).then_some(db)
             })
         });
-        due_db.map(|db| self.within(db, |db| db.expire_all(expired))).is_some()
+        due_db.map(|db| self.within(db, |db| db.expire_all(expired, FIELDS_EACH))).is_some()
     }
 
     /// Marks this instant for [`crate::Keyspace::snapshot_step`], in place of any earlier one.

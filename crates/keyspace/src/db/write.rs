@@ -12,9 +12,18 @@ impl Db<'_> {
 
     /// Changes part of a value, or creates it. The caller has looked the key up, and found it
     /// absent or of the edit's type.
+    ///
+    /// An edit that empties a collection deletes its key. That is recorded too, so that a reader
+    /// of the log learns of it without knowing the value.
     #[inline]
     pub fn edit(&mut self, key: Key<'_>, edit: Edit<'_>) {
-        self.change(key, Change::Edit(edit));
+        if self.record(&Effect::Key(self.place(key), Change::Edit(edit)), &[key])
+            && self.locked.table_of(self.access.db, key).edit(key, &edit)
+        {
+            let cause =
+                if let Edit::RemoveFields { cause, .. } = edit { cause } else { Cause::Command };
+            self.record(&Effect::Key(self.place(key), Change::Delete(cause)), &[]);
+        }
     }
 
     /// Sets or removes the deadline of a key that the caller has found.

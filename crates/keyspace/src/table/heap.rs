@@ -95,6 +95,7 @@ pub(super) struct Heap {
     unused_pages: Vec<u32>,
     classes: Vec<Class>,
     bytes: usize,
+    expiring_hashes: usize,
 }
 
 /// The class of an entry and the size of its cell: steps of 8 bytes, then of an eighth.
@@ -114,6 +115,12 @@ impl Heap {
     /// The memory of its pages and big values.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Whether any field of any hash has a deadline.
+    #[inline]
+    pub fn has_expiring_hashes(&self) -> bool {
+        self.expiring_hashes > 0
     }
 
     /// One past the highest page number.
@@ -180,12 +187,14 @@ impl Heap {
     pub fn take_big(&mut self, handle: Handle) -> Option<Big> {
         let big = self.pages[handle.page()].bigs.get_mut(handle.cell())?.take()?;
         self.bytes -= big.bytes();
+        self.expiring_hashes -= usize::from(Value::Big(&big).expiring_hash().is_some());
         Some(big)
     }
 
     pub fn put_big(&mut self, handle: Handle, big: Big) {
         self.take_big(handle);
         self.bytes += big.bytes();
+        self.expiring_hashes += usize::from(Value::Big(&big).expiring_hash().is_some());
         self.pages[handle.page()].bigs[handle.cell()] = Some(big);
     }
 

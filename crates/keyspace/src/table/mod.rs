@@ -28,9 +28,20 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
+    /// Whether it is past its deadline, or is a hash whose every field is.
     #[inline]
     pub(crate) fn is_expired(&self, now: UnixMillis) -> bool {
-        self.deadline.is_some_and(|deadline| deadline.has_passed(now))
+        let of_fields = self.value.expiring_hash().and_then(|hash| hash.last_deadline());
+        [self.deadline, of_fields].into_iter().flatten().any(|deadline| deadline.has_passed(now))
+    }
+
+    /// The earliest deadline, its own or a field's.
+    #[inline]
+    fn next_deadline(&self) -> Option<UnixMillis> {
+        match self.value.first_field_deadline() {
+            None => self.deadline,
+            Some(first) => Some(self.deadline.map_or(first, |own| own.min(first))),
+        }
     }
 }
 
@@ -81,10 +92,11 @@ impl Table {
         self.index.find(key, &self.heap).map(|handle| self.heap.entry(handle))
     }
 
-    /// Whether `key` is there and past its deadline.
+    /// Whether `key` is there, and it or any of its fields is past its deadline.
     #[inline]
-    pub fn is_expired(&self, key: Key<'_>, now: UnixMillis) -> bool {
-        self.with_deadline > 0 && self.get(key).is_some_and(|entry| entry.is_expired(now))
+    pub fn is_due(&self, key: Key<'_>, now: UnixMillis) -> bool {
+        (self.with_deadline > 0 || self.heap.has_expiring_hashes())
+            && self.get(key).and_then(|e| e.next_deadline()).is_some_and(|at| at.has_passed(now))
     }
 
     /// See [`Index::scan`].
@@ -108,7 +120,7 @@ impl Table {
             (Change::PutString { value, deadline }, _) => {
                 self.store(key, old, deadline, None, Some(Big::String(Arc::new(value.to_vec()))));
             }
-            (Change::Edit(edit), _) => self.edit(key, old, &edit),
+            (Change::Edit(edit), _) => _ = self.edit_at(key, old, &edit),
             (Change::SetDeadline(deadline), Some(handle)) => {
                 let draft = self.draft(handle);
                 self.store_draft(key, old, (draft, deadline));
@@ -116,6 +128,13 @@ impl Table {
             (Change::Delete(_), Some(handle)) => self.remove(key.hash, handle),
             (Change::SetDeadline(_) | Change::Delete(_), None) => {}
         }
+    }
+
+    /// Says whether the edit emptied a collection, and so deleted its key.
+    #[inline]
+    pub fn edit(&mut self, key: Key<'_>, edit: &Edit<'_>) -> bool {
+        let old = self.open(key);
+        self.edit_at(key, old, edit)
     }
 
     pub fn take(&mut self, key: Key<'_>) -> Option<Detached> {
@@ -130,13 +149,13 @@ impl Table {
         self.store_draft(key, old, detached);
     }
 
-    /// Visits the expired keys of one page that is due, which the caller then deletes. False if
-    /// no page was due.
+    /// Visits the keys of one page that [are due](Table::is_due), which the caller then sees to.
+    /// False if no page was due.
     pub fn visit_expired(&mut self, now: UnixMillis, mut visit: impl FnMut(&[u8])) -> bool {
         let Some(page) = self.deadlines.pop_due(now) else { return false };
-        for cell in self.heap.handles(page).map(|handle| self.heap.cell(handle)) {
-            match cell.deadline {
-                Some(deadline) if deadline.has_passed(now) => visit(cell.key),
+        for entry in self.heap.handles(page).map(|handle| self.heap.entry(handle)) {
+            match entry.next_deadline() {
+                Some(deadline) if deadline.has_passed(now) => visit(entry.key),
                 Some(deadline) => self.deadlines.note(page, deadline),
                 None => {}
             }
@@ -207,7 +226,7 @@ impl Table {
         }
     }
 
-    fn edit(&mut self, key: Key<'_>, old: Option<Handle>, edit: &Edit<'_>) {
+    fn edit_at(&mut self, key: Key<'_>, old: Option<Handle>, edit: &Edit<'_>) -> bool {
         let (mut draft, deadline) = match old {
             Some(handle) => (self.draft(handle), self.heap.cell(handle).deadline),
             None => {
@@ -215,8 +234,15 @@ impl Table {
                 (Draft::Packed(edit.kind(), std::mem::take(&mut self.spare)), None)
             }
         };
-        edit.apply(&mut draft);
+        edit.apply(&mut draft, &self.index.seed());
+        if draft.is_emptied() {
+            if let Draft::Packed(_, lent) = draft {
+                self.spare = lent;
+            }
+            return old.map(|handle| self.remove(key.hash, handle)).is_some();
+        }
         self.store_draft(key, old, (draft, deadline));
+        false
     }
 
     fn store_draft(&mut self, key: Key<'_>, old: Option<Handle>, (draft, deadline): Detached) {
@@ -266,6 +292,10 @@ impl Table {
 
     #[inline]
     fn fill(&mut self, handle: Handle, cell: &Cell<'_>, big: Option<Big>) {
+        if let Some(deadline) = big.as_ref().and_then(|big| Value::Big(big).first_field_deadline())
+        {
+            self.deadlines.note(handle.page(), deadline);
+        }
         self.heap.write(handle, cell, big);
         if let Some(deadline) = cell.deadline {
             self.deadlines.note(handle.page(), deadline);

@@ -1,33 +1,73 @@
 //! Values, in their two forms: packed into the key's own cell, or big and apart from it.
 //!
-//! Each type's module gives the layout of its forms and the [`Edit`]s that change it. Layouts exist
-//! only in memory: logs and checkpoints hold effects.
+//! Each type's module gives the layout of its forms, a view that reads either, and what each
+//! [`Edit`] does to them. All collections are made of `records`. Layouts exist only in memory: logs
+//! and checkpoints hold effects.
 
+mod edit;
+mod hash;
+mod items;
+mod list;
+mod names;
+mod records;
+mod score;
+mod set;
+mod sorted_set;
 mod string;
 
 use std::sync::Arc;
 
-use crate::codec::{Malformed, Reader};
+pub use self::edit::Edit;
+pub(crate) use self::hash::BigHash;
+pub use self::hash::{Field, Hash};
+pub use self::items::{Item, ItemBuffer, Items};
+pub use self::list::{End, List};
+pub use self::set::Set;
+pub use self::sorted_set::{Scored, SortedSet};
 use crate::{Change, UnixMillis};
 
 /// The longest packed value. Beyond it, copying the value for each edit would cost too much.
 pub(crate) const MAX_PACKED_BYTES: usize = 1024;
+/// A change that rebuilds a collection ends with the element that brings it to this size.
+const REBUILD_BYTES: usize = 32 << 10;
 
 /// A value's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     String,
+    List,
+    Set,
+    Hash,
+    SortedSet,
 }
 
 impl Kind {
     /// In the order of the variants.
-    pub const ALL: [Kind; 1] = [Kind::String];
+    pub const ALL: [Kind; 5] = [Kind::String, Kind::List, Kind::Set, Kind::Hash, Kind::SortedSet];
 
     /// As `TYPE` gives it.
     pub fn name(self) -> &'static str {
         match self {
             Kind::String => "string",
+            Kind::List => "list",
+            Kind::Set => "set",
+            Kind::Hash => "hash",
+            Kind::SortedSet => "zset",
         }
+    }
+}
+
+/// A view of a collection in either form. The default is empty, and stands for an absent key:
+/// no stored collection is empty.
+pub trait Collection<'a>: Copy + Default {
+    /// None if the value is of another type.
+    fn of(value: Value<'a>) -> Option<Self>;
+
+    fn len(self) -> usize;
+
+    #[inline]
+    fn is_empty(self) -> bool {
+        self.len() == 0
     }
 }
 
@@ -36,19 +76,33 @@ impl Kind {
 #[derive(Clone, Debug)]
 pub enum Big {
     String(Arc<Vec<u8>>),
+    List(Arc<records::Tree>),
+    Set(Arc<names::NameTree>),
+    Hash(Arc<BigHash>),
+    SortedSet(Arc<sorted_set::BigSortedSet>),
 }
 
 impl Big {
+    #[inline]
     pub fn kind(&self) -> Kind {
         match self {
             Big::String(_) => Kind::String,
+            Big::List(_) => Kind::List,
+            Big::Set(_) => Kind::Set,
+            Big::Hash(_) => Kind::Hash,
+            Big::SortedSet(_) => Kind::SortedSet,
         }
     }
 
     /// The memory that it holds, known without a walk.
+    #[inline]
     pub fn bytes(&self) -> usize {
         match self {
             Big::String(bytes) => bytes.capacity(),
+            Big::List(list) => size_of_val(&**list) + list.bytes(),
+            Big::Set(set) => size_of_val(&**set) + set.bytes(),
+            Big::Hash(hash) => size_of_val(&**hash) + hash.bytes(),
+            Big::SortedSet(set) => size_of_val(&**set) + set.bytes(),
         }
     }
 }
@@ -74,14 +128,72 @@ impl<'a> Value<'a> {
         match self {
             Value::Packed(Kind::String, bytes) => Some(bytes),
             Value::Big(Big::String(bytes)) => Some(bytes),
+            _ => None,
         }
+    }
+
+    /// The hash, if it is one whose fields have any deadline.
+    #[inline]
+    pub(crate) fn expiring_hash(self) -> Option<&'a BigHash> {
+        match self {
+            Value::Big(Big::Hash(hash)) if hash.deadlines().len() > 0 => Some(hash),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn first_field_deadline(self) -> Option<UnixMillis> {
+        self.expiring_hash()?.deadlines().next().map(|(deadline, _)| deadline)
     }
 
     /// Gives the changes, each of bounded size, that build this value under an absent key.
     #[inline]
     pub(crate) fn rebuild(self, deadline: Option<UnixMillis>, emit: &mut impl FnMut(Change<'_>)) {
+        match self.as_string() {
+            Some(string) => string::rebuild(string, deadline, emit),
+            None => self.rebuild_collection(deadline, emit),
+        }
+    }
+
+    fn rebuild_collection(self, deadline: Option<UnixMillis>, emit: &mut dyn FnMut(Change<'_>)) {
         match self.kind() {
-            Kind::String => string::rebuild(self.as_string().unwrap_or_default(), deadline, emit),
+            Kind::String => unreachable!("a string is no collection"),
+            Kind::List => in_batches(self.view::<List>().iter(), emit, |batch| Edit::Push {
+                end: End::Back,
+                elements: batch.items(),
+            }),
+            Kind::Set => {
+                in_batches(self.view::<Set>().iter(), emit, |b| Edit::AddMembers(b.items()))
+            }
+            Kind::Hash => {
+                in_batches(self.view::<Hash>().iter(), emit, |b| Edit::PutFields(b.items()))
+            }
+            Kind::SortedSet => {
+                in_batches(self.view::<SortedSet>().iter(), emit, |b| Edit::PutScores(b.items()));
+            }
+        }
+        if deadline.is_some() {
+            emit(Change::SetDeadline(deadline));
+        }
+    }
+
+    #[inline]
+    fn view<C: Collection<'a>>(self) -> C {
+        C::of(self).expect("the value's kind was checked")
+    }
+}
+
+fn in_batches<'a>(
+    mut items: impl ExactSizeIterator<Item: Item<'a>>,
+    emit: &mut dyn FnMut(Change<'_>),
+    edit: fn(&ItemBuffer) -> Edit<'_>,
+) {
+    let mut batch = ItemBuffer::default();
+    while let Some(item) = items.next() {
+        batch.push(item);
+        if batch.bytes() >= REBUILD_BYTES || items.len() == 0 {
+            emit(Change::Edit(edit(&batch)));
+            batch.clear();
         }
     }
 }
@@ -94,6 +206,33 @@ pub(crate) enum Draft {
     Big(Big),
 }
 
+impl Draft {
+    /// Whether it is a collection with nothing left in it.
+    #[inline]
+    pub fn is_emptied(&self) -> bool {
+        match self.value().kind() {
+            Kind::String => false,
+            Kind::List => self.view::<List>().is_empty(),
+            Kind::Set => self.view::<Set>().is_empty(),
+            Kind::Hash => self.view::<Hash>().is_empty(),
+            Kind::SortedSet => self.view::<SortedSet>().is_empty(),
+        }
+    }
+
+    #[inline]
+    fn value(&self) -> Value<'_> {
+        match self {
+            Draft::Packed(kind, bytes) => Value::Packed(*kind, bytes),
+            Draft::Big(big) => Value::Big(big),
+        }
+    }
+
+    #[inline]
+    fn view<'a, C: Collection<'a>>(&'a self) -> C {
+        self.value().view()
+    }
+}
+
 impl From<Value<'_>> for Draft {
     fn from(value: Value<'_>) -> Draft {
         match value {
@@ -102,46 +241,3 @@ impl From<Value<'_>> for Draft {
         }
     }
 }
-
-/// A change to part of a value. It creates the value if the key is absent.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Edit<'a> {
-    /// Overwrites a string from `offset` on, padding it with zeros up to there.
-    Splice { offset: u32, bytes: &'a [u8] },
-}
-
-impl<'a> Edit<'a> {
-    /// The type of value that it applies to.
-    pub fn kind(&self) -> Kind {
-        match self {
-            Edit::Splice { .. } => Kind::String,
-        }
-    }
-
-    pub(crate) fn apply(&self, draft: &mut Draft) {
-        match *self {
-            Edit::Splice { offset, bytes } => string::splice(draft, offset as usize, bytes),
-        }
-    }
-
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        use crate::codec::Put;
-        match *self {
-            Edit::Splice { offset, bytes } => {
-                out.push(SPLICE);
-                out.put_number(offset.into());
-                out.put_bytes(bytes);
-            }
-        }
-    }
-
-    pub(crate) fn decode(reader: &mut Reader<'a>) -> Result<Edit<'a>, Malformed> {
-        match reader.byte()? {
-            SPLICE => Ok(Edit::Splice { offset: reader.narrow()?, bytes: reader.bytes()? }),
-            _ => Err(Malformed),
-        }
-    }
-}
-
-// Stored tags: never change or reuse one.
-const SPLICE: u8 = 0;

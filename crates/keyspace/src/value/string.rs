@@ -18,6 +18,7 @@ pub(super) fn splice(draft: &mut Draft, offset: usize, bytes: &[u8]) {
     let string = match draft {
         Draft::Packed(_, packed) => packed,
         Draft::Big(Big::String(shared)) => Arc::make_mut(shared),
+        Draft::Big(_) => unreachable!("the edit's kind was checked"),
     };
     if end > string.capacity() {
         // Growing by a quarter keeps appends linear, and wastes less than doubling.

@@ -1,0 +1,128 @@
+//! The elements that an edit carries, in their stored form.
+//!
+//! Many go in one edit, so that a command's key is found and logged once.
+
+use std::marker::PhantomData;
+
+use smallvec::SmallVec;
+
+use super::{Field, Scored};
+use crate::codec::{Malformed, Number, Put, Reader};
+use crate::effect::{deadline_number, decode_deadline};
+
+/// What an edit can carry many of.
+pub trait Item<'a>: Sized {
+    fn encode(self, out: &mut ItemBuffer);
+    fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed>;
+}
+
+impl<'a> Item<'a> for &'a [u8] {
+    #[inline]
+    fn encode(self, out: &mut ItemBuffer) {
+        out.0.extend_from_slice(&Number::new(self.len() as u64));
+        out.0.extend_from_slice(self);
+    }
+
+    #[inline]
+    fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        reader.bytes()
+    }
+}
+
+impl<'a> Item<'a> for Field<'a> {
+    #[inline]
+    fn encode(self, out: &mut ItemBuffer) {
+        self.name.encode(out);
+        self.value.encode(out);
+        out.0.extend_from_slice(&Number::new(deadline_number(self.deadline)));
+    }
+
+    #[inline]
+    fn decode(r: &mut Reader<'a>) -> Result<Self, Malformed> {
+        Ok(Field { name: r.bytes()?, value: r.bytes()?, deadline: decode_deadline(r)? })
+    }
+}
+
+impl<'a> Item<'a> for Scored<'a> {
+    #[inline]
+    fn encode(self, out: &mut ItemBuffer) {
+        self.member.encode(out);
+        out.0.extend_from_slice(&self.score.to_le_bytes());
+    }
+
+    #[inline]
+    fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let (member, score) = (reader.bytes()?, f64::from_le_bytes(reader.array()?));
+        if score.is_nan() { Err(Malformed) } else { Ok(Scored { member, score }) }
+    }
+}
+
+/// Gathers items of one type. It copies them, so they may come from the value that is to be edited,
+/// and it allocates only beyond what a usual command has.
+#[derive(Default)]
+pub struct ItemBuffer(SmallVec<[u8; 256]>);
+
+impl ItemBuffer {
+    #[inline]
+    pub fn push<'a>(&mut self, item: impl Item<'a>) {
+        item.encode(self);
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `T` is the type that was pushed.
+    #[inline]
+    pub fn items<'a, T: Item<'a>>(&'a self) -> Items<'a, T> {
+        Items { encoded: Reader(&self.0), item: PhantomData }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+impl<'a, T: Item<'a>> FromIterator<T> for ItemBuffer {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> ItemBuffer {
+        let mut buffer = ItemBuffer::default();
+        items.into_iter().for_each(|item| buffer.push(item));
+        buffer
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Items<'a, T = &'a [u8]> {
+    encoded: Reader<'a>,
+    item: PhantomData<T>,
+}
+
+impl<'a, T: Item<'a>> Items<'a, T> {
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = T> {
+        let mut reader = self.encoded;
+        std::iter::from_fn(move || {
+            (!reader.is_empty()).then(|| T::decode(&mut reader).expect("items are well formed"))
+        })
+    }
+
+    #[inline]
+    pub(super) fn encode(self, out: &mut Vec<u8>) {
+        out.put_bytes(self.encoded.0);
+    }
+
+    pub(super) fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let encoded = Reader(reader.bytes()?);
+        let mut unchecked = encoded;
+        while !unchecked.is_empty() {
+            T::decode(&mut unchecked)?;
+        }
+        Ok(Items { encoded, item: PhantomData })
+    }
+}

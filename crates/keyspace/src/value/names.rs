@@ -1,0 +1,186 @@
+//! Distinct names, each with a payload: the members of sets, the fields of hashes, and the way from
+//! a sorted set's members to their scores.
+//!
+//! ```text
+//! hash (3 bytes, only in a tree) | name length | name | payload
+//! ```
+//!
+//! A packed value is searched from end to end. A tree is in byte order, so in the order of the
+//! hashes, which is the same on every replica and makes a hash a cursor that no edit disturbs.
+
+use smallvec::SmallVec;
+
+use super::records::{Chunk, Iter, Records, Tree, remove_packed, splice_packed};
+use crate::HashSeed;
+use crate::codec::{Number, Reader};
+
+/// Names that share a hash are still ordered, so more bytes would only make cursors finer.
+const HASH_BYTES: usize = 3;
+
+/// A record's name and payload.
+pub(super) type Named<'a> = (&'a [u8], &'a [u8]);
+
+#[inline]
+fn split(record: &[u8]) -> Named<'_> {
+    let mut reader = Reader(record);
+    (reader.bytes().expect("a record starts with its name"), reader.0)
+}
+
+fn hash_of(record: &[u8]) -> u64 {
+    record[..HASH_BYTES].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte))
+}
+
+#[inline]
+fn find_packed<'a>(chunk: Chunk<'a>, name: &[u8]) -> Option<(usize, &'a [u8])> {
+    // Names tend to differ in their last byte, and testing that first saves most calls of memcmp.
+    let is_it = |found: &[u8]| found.last() == name.last() && found == name;
+    let mut records = chunk.iter().map(split).enumerate();
+    records.find(|(_, (found, _))| is_it(found)).map(|(index, (_, payload))| (index, payload))
+}
+
+/// Replaces the payload of `name`, or adds it at the index that `place` picks. False, with
+/// nothing changed, if the result is too big to stay packed.
+#[must_use]
+pub(super) fn put_packed(
+    packed: &mut Vec<u8>,
+    (name, payload): Named<'_>,
+    place: impl FnOnce(Names<'_>) -> usize,
+) -> bool {
+    let replaced = match find_packed(Chunk::new(packed), name) {
+        Some((index, _)) => index..index + 1,
+        None => {
+            let index = place(Names::packed(packed));
+            index..index
+        }
+    };
+    splice_packed(packed, replaced, Some(&[&Number::new(name.len() as u64), name, payload]))
+}
+
+pub(super) fn remove_from_packed(packed: &mut Vec<u8>, name: &[u8]) {
+    if let Some((index, _)) = find_packed(Chunk::new(packed), name) {
+        remove_packed(packed, index..index + 1);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct NameTree {
+    seed: HashSeed,
+    tree: Tree,
+}
+
+/// Where a name is, or would go. It holds until its tree is changed.
+pub(super) struct Slot {
+    /// A record up to its payload.
+    key: SmallVec<[u8; 64]>,
+    rank: usize,
+    taken: bool,
+}
+
+impl NameTree {
+    pub(super) fn new(seed: &HashSeed) -> NameTree {
+        NameTree { seed: *seed, tree: Tree::default() }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.tree.bytes()
+    }
+
+    /// The slot of `name`, and its payload if it is there.
+    #[inline]
+    pub(super) fn find(&self, name: &[u8]) -> (Slot, Option<&[u8]>) {
+        let mut key = SmallVec::new();
+        key.extend_from_slice(&self.seed.hash(name).0.to_be_bytes()[..HASH_BYTES]);
+        key.extend_from_slice(&Number::new(name.len() as u64));
+        key.extend_from_slice(name);
+        let (rank, record) = self.tree.seek(&key);
+        let payload = record.and_then(|record| record.strip_prefix(&key[..]));
+        (Slot { key, rank, taken: payload.is_some() }, payload)
+    }
+
+    #[inline]
+    pub(super) fn put(&mut self, slot: &Slot, payload: [&[u8]; 2]) {
+        let replaced = slot.rank..slot.rank + usize::from(slot.taken);
+        self.tree.splice(replaced, Some(&[&slot.key, payload[0], payload[1]]));
+    }
+
+    pub(super) fn remove(&mut self, slot: &Slot) {
+        self.tree.splice(slot.rank..slot.rank + usize::from(slot.taken), None);
+    }
+
+    fn records_from(&self, hash: u64) -> Iter<'_> {
+        let (records, bytes) = (Records::Tree(&self.tree), hash.to_be_bytes());
+        let is_hash = hash >> (8 * HASH_BYTES) == 0;
+        let start = if is_hash { records.rank_of(&bytes[8 - HASH_BYTES..]) } else { records.len() };
+        records.range(start..records.len())
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Names<'a> {
+    Packed(Chunk<'a>),
+    Tree(&'a NameTree),
+}
+
+impl Default for Names<'_> {
+    fn default() -> Self {
+        Names::Packed(Chunk::default())
+    }
+}
+
+impl<'a> Names<'a> {
+    #[inline]
+    pub fn packed(bytes: &'a [u8]) -> Names<'a> {
+        Names::Packed(Chunk::new(bytes))
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.records().len()
+    }
+
+    #[inline]
+    pub fn payload(self, name: &[u8]) -> Option<&'a [u8]> {
+        match self {
+            Names::Packed(chunk) => find_packed(chunk, name).map(|(_, payload)| payload),
+            Names::Tree(names) => names.find(name).1,
+        }
+    }
+
+    pub fn at(self, rank: usize) -> Option<Named<'a>> {
+        self.records().get(rank).map(|record| self.read(record))
+    }
+
+    pub fn iter(self) -> impl ExactSizeIterator<Item = Named<'a>> {
+        self.records().iter().map(move |record| self.read(record))
+    }
+
+    /// Visits about `count` names from `cursor` on, and gives the next cursor, or 0 at the end.
+    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Named<'a>)) -> u64 {
+        let Names::Tree(names) = self else {
+            self.iter().for_each(visit);
+            return 0;
+        };
+        let mut last_hash = None;
+        for (seen, record) in names.records_from(cursor).enumerate() {
+            let hash = hash_of(record);
+            if last_hash.replace(hash).is_some_and(|last| last != hash) && seen >= count {
+                return hash;
+            }
+            visit(self.read(record));
+        }
+        0
+    }
+
+    #[inline]
+    fn records(self) -> Records<'a> {
+        match self {
+            Names::Packed(chunk) => Records::Packed(chunk),
+            Names::Tree(names) => Records::Tree(&names.tree),
+        }
+    }
+
+    #[inline]
+    fn read(self, record: &'a [u8]) -> Named<'a> {
+        split(if matches!(self, Names::Tree(_)) { &record[HASH_BYTES..] } else { record })
+    }
+}

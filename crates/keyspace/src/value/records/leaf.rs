@@ -1,0 +1,130 @@
+//! A chunk in an allocation of its own, which frozen views share until it is changed.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::chunk::{self, Chunk, MAX_RECORDS};
+use super::{Parts, parts_bytes};
+use crate::prefetch::prefetch;
+
+/// What an `Arc` puts before its content.
+const COUNTS_BYTES: usize = 2 * size_of::<usize>();
+/// Only a leaf of a single record is longer.
+const MAX_BYTES: usize = 2048 - COUNTS_BYTES;
+const CACHE_LINE_BYTES: usize = 64;
+
+#[derive(Clone, Debug)]
+pub(super) struct Leaf {
+    buffer: Arc<[u8]>,
+    used_bytes: u32,
+}
+
+#[inline]
+fn is_allowed(count: usize, bytes: usize) -> bool {
+    count == 1 || (count <= MAX_RECORDS && bytes <= MAX_BYTES)
+}
+
+/// Allocators round sizes up to about four steps for each doubling. Asking for a whole step makes
+/// that slack room to grow in.
+#[inline]
+fn capacity_for(bytes: usize) -> usize {
+    if bytes > MAX_BYTES {
+        return bytes;
+    }
+    let total = bytes + COUNTS_BYTES;
+    total.next_multiple_of((total.next_power_of_two() / 8).max(CACHE_LINE_BYTES)) - COUNTS_BYTES
+}
+
+fn allocate(bytes: usize, fill: impl FnOnce(&mut [u8])) -> Arc<[u8]> {
+    let mut buffer: Arc<[u8]> = std::iter::repeat_n(0, capacity_for(bytes)).collect();
+    fill(Arc::make_mut(&mut buffer));
+    buffer
+}
+
+impl Leaf {
+    pub fn new(records: &[Parts<'_>]) -> Leaf {
+        let bytes = chunk::bytes_for(records.len(), records.iter().copied().map(parts_bytes).sum());
+        let used_bytes = bytes.try_into().expect("a record is at most two arguments long");
+        Leaf { buffer: allocate(bytes, |out| chunk::write(out, records)), used_bytes }
+    }
+
+    #[inline]
+    pub fn chunk(&self) -> Chunk<'_> {
+        Chunk::new(&self.buffer[..self.used()])
+    }
+
+    /// The size of its allocation.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        COUNTS_BYTES + self.buffer.len()
+    }
+
+    /// Fetches all of it at once, where a binary search would wait for one line after another.
+    #[inline]
+    pub fn prefetch(&self) {
+        let searched = &self.buffer[..self.used().min(MAX_BYTES)];
+        searched.iter().step_by(CACHE_LINE_BYTES).for_each(prefetch);
+    }
+
+    /// Replaces some records by at most one, leaving at least one. False, with nothing changed,
+    /// if they would not fit.
+    #[inline]
+    pub fn splice(&mut self, removed: Range<usize>, new: Option<Parts<'_>>) -> bool {
+        let (count, bytes) = self.chunk().size_after(&removed, new);
+        if !is_allowed(count, bytes) {
+            return false;
+        }
+        if let (1, Some(new)) = (count, new) {
+            *self = Leaf::new(&[new]);
+            return true;
+        }
+        if bytes > self.buffer.len() {
+            self.reallocate(bytes);
+        }
+        let used = self.used();
+        chunk::splice(Arc::make_mut(&mut self.buffer), used, removed, new);
+        self.used_bytes = bytes as u32;
+        if 2 * (bytes + CACHE_LINE_BYTES) < self.buffer.len() {
+            self.reallocate(bytes);
+        }
+        true
+    }
+
+    /// The leaves that hold the result of a splice that did not fit: usually two halves.
+    pub fn split(&self, removed: Range<usize>, new: Parts<'_>) -> Vec<Leaf> {
+        let old: Vec<_> = self.chunk().iter().collect();
+        let mut records: Vec<Parts> = old.chunks(1).collect();
+        records.splice(removed, [new]);
+        let (half, mut rest, mut leaves) = (records.len().div_ceil(2), &records[..], Vec::new());
+        while !rest.is_empty() {
+            let mut record_bytes = 0;
+            let fitting = (1..=half).zip(rest).take_while(|&(count, record)| {
+                record_bytes += parts_bytes(record);
+                is_allowed(count, chunk::bytes_for(count, record_bytes))
+            });
+            let (taken, after) = rest.split_at(fitting.count());
+            leaves.push(Leaf::new(taken));
+            rest = after;
+        }
+        leaves
+    }
+
+    /// One leaf for both, if that would be at most half full and so not soon split again.
+    #[inline]
+    pub fn merged(&self, next: &Leaf, count: usize) -> Option<Leaf> {
+        is_allowed(2 * count, 2 * (self.used() + next.used())).then(|| {
+            let records: Vec<_> = self.chunk().iter().chain(next.chunk().iter()).collect();
+            Leaf::new(&records.chunks(1).collect::<Vec<_>>())
+        })
+    }
+
+    #[inline]
+    fn used(&self) -> usize {
+        self.used_bytes as usize
+    }
+
+    fn reallocate(&mut self, bytes: usize) {
+        let content = &self.buffer[..self.used()];
+        self.buffer = allocate(bytes, |out| out[..content.len()].copy_from_slice(content));
+    }
+}

@@ -1,0 +1,290 @@
+//! A counted, copy-on-write B-tree of records.
+//!
+//! It is a sequence, addressed by rank. If its owner keeps the records in byte order, it can be
+//! searched too: branches keep the first eight bytes under each child, and look further only on a tie.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::leaf::Leaf;
+use super::{Chunk, Parts, Probe, prefix_of};
+
+const MAX_CHILDREN: usize = if cfg!(test) { 6 } else { 32 };
+/// A leaf's entry in its branch, and an allowance for spare entries and the branches above.
+const BRANCH_BYTES_PER_LEAF: usize = size_of::<Child>() * 5 / 4;
+
+#[derive(Clone, Debug, Default)]
+pub struct Tree {
+    root: Vec<Child>,
+    len: usize,
+    bytes: usize,
+}
+
+/// A subtree, which is never empty.
+#[derive(Clone, Debug)]
+struct Child {
+    first_prefix: u64,
+    len: usize,
+    node: Node,
+}
+
+#[derive(Clone, Debug)]
+enum Node {
+    Leaf(Leaf),
+    Branch(Arc<Vec<Child>>),
+}
+
+impl Child {
+    fn leaf(leaf: Leaf) -> Child {
+        let chunk = leaf.chunk();
+        Child { first_prefix: prefix_of(chunk.get(0)), len: chunk.len(), node: Node::Leaf(leaf) }
+    }
+
+    fn branch(children: Vec<Child>) -> Child {
+        Child {
+            first_prefix: children[0].first_prefix,
+            len: children.iter().map(|child| child.len).sum(),
+            node: Node::Branch(Arc::new(children)),
+        }
+    }
+
+    fn first(&self) -> &[u8] {
+        match &self.node {
+            Node::Leaf(leaf) => leaf.chunk().get(0),
+            Node::Branch(children) => children[0].first(),
+        }
+    }
+}
+
+impl Tree {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The chunk that holds the record at `rank`, and its index there.
+    #[inline]
+    pub(super) fn chunk_at(&self, mut rank: usize) -> (Chunk<'_>, usize) {
+        let (mut children, mut len) = (&self.root, self.len);
+        loop {
+            let (index, offset) = locate(children, len, rank);
+            match &children[index].node {
+                Node::Leaf(leaf) => return (leaf.chunk(), offset),
+                Node::Branch(below) => (children, len, rank) = (below, children[index].len, offset),
+            }
+        }
+    }
+
+    /// The rank of the first record that does not sort before `key`, and that record.
+    pub(crate) fn seek(&self, key: &[u8]) -> (usize, Option<&[u8]>) {
+        let (probe, mut children, mut rank) = (Probe::new(key), &self.root, 0);
+        // The subtree after the path so far, in case the path's leaf has only earlier records.
+        let mut next = None;
+        loop {
+            let Some(later) = children.get(1..) else { return (0, None) };
+            let index = later.partition_point(|child| {
+                probe.follows_lazily(child.first_prefix, || child.first())
+            });
+            if let Node::Leaf(leaf) = &children[index].node {
+                leaf.prefetch();
+            }
+            rank += children[..index].iter().map(|child| child.len).sum::<usize>();
+            next = later.get(index).or(next);
+            match &children[index].node {
+                Node::Branch(below) => children = below,
+                Node::Leaf(leaf) => {
+                    let (chunk, offset) = (leaf.chunk(), leaf.chunk().rank_of(probe));
+                    let here = (offset < chunk.len()).then(|| chunk.get(offset));
+                    return (rank + offset, here.or_else(|| next.map(Child::first)));
+                }
+            }
+        }
+    }
+
+    /// Adds a record in its place in byte order.
+    pub(crate) fn insert_sorted(&mut self, record: &[u8]) {
+        let (rank, _) = self.seek(record);
+        self.splice(rank..rank, Some(&[record]));
+    }
+
+    /// Removes a record that is there, from a tree in byte order.
+    pub(crate) fn remove_sorted(&mut self, record: &[u8]) {
+        let (rank, found) = self.seek(record);
+        assert!(found == Some(record), "an index holds every record of its collection");
+        self.splice(rank..rank + 1, None);
+    }
+
+    /// Replaces the records at `removed` by at most one, with a descent for each leaf concerned.
+    pub(crate) fn splice(&mut self, mut removed: Range<usize>, mut new: Option<Parts<'_>>) {
+        assert!(removed.end <= self.len, "an edit stays within its collection");
+        while !removed.is_empty() || new.is_some() {
+            let at_edge = removed.start == 0 || removed.start == self.len;
+            let mut step = Step { removed: removed.len(), new, at_edge, bytes: &mut self.bytes };
+            step.descend(&mut self.root, self.len, removed.start);
+            let added = usize::from(new.take().is_some());
+            self.len = self.len + added - step.removed;
+            removed = removed.start + added..removed.end + added - step.removed;
+            self.fit_root();
+        }
+    }
+
+    #[inline]
+    fn fit_root(&mut self) {
+        if self.root.len() > MAX_CHILDREN {
+            self.root = halves(std::mem::take(&mut self.root)).into();
+        }
+        while let [Child { node: Node::Branch(only), .. }] = &self.root[..] {
+            self.root = only.to_vec();
+        }
+    }
+}
+
+/// The child that holds `rank`, and the rank within it. One past the end is in the last child.
+#[inline]
+fn locate(children: &[Child], len: usize, rank: usize) -> (usize, usize) {
+    // Counting from the nearer end makes both ends of a list cheap.
+    let (mut index, mut start) = (0, 0);
+    if rank < len / 2 {
+        while start + children[index].len <= rank {
+            (index, start) = (index + 1, start + children[index].len);
+        }
+    } else {
+        index = children.len() - 1;
+        start = len - children[index].len;
+        while start > rank {
+            (index, start) = (index - 1, start - children[index - 1].len);
+        }
+    }
+    (index, rank - start)
+}
+
+fn halves(mut children: Vec<Child>) -> [Child; 2] {
+    let second = children.split_off(children.len() / 2);
+    children.shrink_to_fit();
+    [Child::branch(children), Child::branch(second)]
+}
+
+fn replace(
+    children: &mut Vec<Child>,
+    old: Range<usize>,
+    new: impl ExactSizeIterator<Item = Child>,
+) {
+    children.reserve_exact(new.len().saturating_sub(old.len()));
+    children.splice(old, new);
+}
+
+#[inline]
+fn weight(leaf: &Leaf) -> usize {
+    leaf.bytes() + BRANCH_BYTES_PER_LEAF
+}
+
+/// The part of a splice that falls in one leaf.
+struct Step<'a> {
+    /// How many records to remove; afterwards, how many of them the leaf had.
+    removed: usize,
+    new: Option<Parts<'a>>,
+    /// Whether it is at either end of the whole tree.
+    at_edge: bool,
+    /// The tree's total.
+    bytes: &'a mut usize,
+}
+
+impl Step<'_> {
+    fn descend(&mut self, children: &mut Vec<Child>, len: usize, rank: usize) {
+        if let (0, Some(new)) = (len, self.new) {
+            return self.put_leaves(children, 0..0, vec![Leaf::new(&[new])]);
+        }
+        let (index, offset) = locate(children, len, rank);
+        let (child, added) = (&mut children[index], usize::from(self.new.is_some()));
+        match &mut child.node {
+            Node::Branch(below) => {
+                let below = Arc::make_mut(below);
+                self.descend(below, child.len, offset);
+                child.len = child.len + added - self.removed;
+                if below.len() > MAX_CHILDREN {
+                    let halves = halves(std::mem::take(below));
+                    return replace(children, index..index + 1, halves.into_iter());
+                }
+                match below.first() {
+                    Some(first) => child.first_prefix = first.first_prefix,
+                    None => _ = children.remove(index),
+                }
+            }
+            Node::Leaf(leaf) => {
+                self.removed = self.removed.min(child.len - offset);
+                let (removed, old_weight) = (offset..offset + self.removed, weight(leaf));
+                if child.len + added == self.removed {
+                    return self.put_leaves(children, index..index + 1, Vec::new());
+                }
+                if !leaf.splice(removed.clone(), self.new) {
+                    let leaves = self.overflow(leaf, removed);
+                    return self.put_leaves(children, index..index + 1, leaves);
+                }
+                *self.bytes = *self.bytes + weight(leaf) - old_weight;
+                child.len = child.len + added - self.removed;
+                if offset == 0 {
+                    child.first_prefix = prefix_of(leaf.chunk().get(0));
+                }
+            }
+        }
+        if self.removed > added {
+            self.merge(children, index + 1);
+            self.merge(children, index);
+        }
+    }
+
+    /// The leaves to take the place of one that is too full for this step.
+    #[cold]
+    fn overflow(&self, leaf: &Leaf, removed: Range<usize>) -> Vec<Leaf> {
+        let new = self.new.expect("only a new record takes room");
+        // Growth at an edge leaves full leaves behind it, and a lone long record is never copied.
+        if removed.is_empty() && (self.at_edge || leaf.chunk().len() == 1) {
+            let mut leaves = vec![leaf.clone(), Leaf::new(&[new])];
+            leaves.rotate_left(usize::from(removed.start == 0));
+            return leaves;
+        }
+        leaf.split(removed, new)
+    }
+
+    fn put_leaves(&mut self, children: &mut Vec<Child>, old: Range<usize>, leaves: Vec<Leaf>) {
+        for child in &children[old.clone()] {
+            let Node::Leaf(leaf) = &child.node else { unreachable!("leaves are at one depth") };
+            *self.bytes -= weight(leaf);
+        }
+        *self.bytes += leaves.iter().map(weight).sum::<usize>();
+        let (start, end) = (old.start, old.start + leaves.len());
+        replace(children, old, leaves.into_iter().map(Child::leaf));
+        self.merge(children, end);
+        self.merge(children, start);
+    }
+
+    /// Joins the children on either side of `boundary`, if there are two and both are small.
+    #[inline]
+    fn merge(&mut self, children: &mut Vec<Child>, boundary: usize) {
+        let pair = boundary.saturating_sub(1)..boundary + 1;
+        let Some([left, right]) = children.get(pair.clone()) else { return };
+        match (&left.node, &right.node) {
+            (Node::Leaf(first), Node::Leaf(second)) => {
+                if let Some(both) = first.merged(second, left.len + right.len) {
+                    self.put_leaves(children, pair, vec![both]);
+                }
+            }
+            (Node::Branch(first), Node::Branch(second)) => {
+                if first.len() + second.len() <= MAX_CHILDREN / 2 {
+                    let mut both = [&first[..], second].concat();
+                    self.merge(&mut both, first.len());
+                    children.splice(pair, [Child::branch(both)]);
+                }
+            }
+            _ => unreachable!("leaves are at one depth"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
