@@ -69,6 +69,35 @@ impl<'a> Args<'a> {
         self.integer()?.try_into().or(Err(OUT_OF_RANGE))
     }
 
+    /// An integer whose sign only gives a direction, so that it must have a magnitude.
+    pub fn negatable_integer(&mut self) -> Result<i64> {
+        const OUT_OF_RANGE: Error = Error::new(
+            "ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807",
+        );
+        Some(self.integer()?).filter(|&integer| integer != i64::MIN).ok_or(OUT_OF_RANGE)
+    }
+
+    /// An integer of `least` or more. Any other argument gives the error `otherwise`.
+    pub fn at_least(&mut self, least: usize, otherwise: &'static str) -> Result<usize> {
+        let number = parse_i64(self.bytes()?).and_then(|number| usize::try_from(number).ok());
+        number.filter(|&number| number >= least).ok_or(Error::new(otherwise))
+    }
+
+    /// An upper limit, where zero means none. See [`Args::at_least`].
+    pub fn limit(&mut self, otherwise: &'static str) -> Result<usize> {
+        self.at_least(0, otherwise).map(|limit| if limit == 0 { usize::MAX } else { limit })
+    }
+
+    /// The count that may end a pop.
+    #[inline]
+    pub fn optional_count(&mut self) -> Result<Option<usize>> {
+        match self.len() {
+            0 => Ok(None),
+            1 => self.at_least(0, "ERR value is out of range, must be positive").map(Some),
+            _ => Err(Error::SYNTAX),
+        }
+    }
+
     pub fn database(&mut self) -> Result<DbIndex> {
         DbIndex::numbered(self.small_integer()?.into()).ok_or(Error::DB_OUT_OF_RANGE)
     }

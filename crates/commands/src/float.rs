@@ -1,11 +1,11 @@
-//! Floating-point arguments, read as C reads them.
+//! Floating-point arguments, read as Valkey reads them.
 //!
 //! Valkey adds the increments of strings and hash fields in x86's 80-bit `long double`, and
 //! programs see the difference: 0.1 and 0.2 make 0.3. [`Extended`] does the same on any machine.
 
 use std::fmt::{self, Write};
 
-use rustc_apfloat::ieee::X87DoubleExtended;
+use rustc_apfloat::ieee::X87DoubleExtended as X87;
 use rustc_apfloat::{Float, Round, Status};
 
 use crate::{Error, Result};
@@ -14,20 +14,35 @@ use crate::{Error, Result};
 const MAX_TEXT_BYTES: usize = 5 * 1024 - 1;
 const DECIMALS: u32 = 17;
 
-/// Reads what `strtod` reads in full, but no NaN, nor what is too big or too small to hold.
-fn parse<F: Float>(text: &[u8]) -> Option<F> {
+/// A decimal number or an infinity. One out of range becomes an infinity or zero.
+#[inline]
+pub(crate) fn parse_double(text: &[u8]) -> Option<f64> {
+    str::from_utf8(text).ok()?.parse().ok().filter(|number: &f64| !number.is_nan())
+}
+
+/// As [`parse_double`], but a number out of range is refused.
+#[inline]
+pub(crate) fn parse_score(text: &[u8]) -> Option<f64> {
+    let mut significand = text.iter().take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'));
+    let is_extreme = |score: f64| score == 0.0 || score.is_infinite();
+    parse_double(text)
+        .filter(|&score| !is_extreme(score) || !significand.any(|byte| matches!(byte, b'1'..=b'9')))
+}
+
+/// Reads what `strtold` reads in full, but no NaN, nor what is too big or too small to hold.
+fn parse_extended(text: &[u8]) -> Option<X87> {
     let mut text =
         str::from_utf8(text).ok().filter(|text| text.len() <= MAX_TEXT_BYTES)?.to_owned();
     text.make_ascii_lowercase();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
     let magnitude = match unsigned {
-        "inf" | "infinity" => F::INFINITY,
+        "inf" | "infinity" => X87::INFINITY,
         _ => parse_finite(unsigned)?,
     };
     Some(if text.starts_with('-') { -magnitude } else { magnitude })
 }
 
-fn parse_finite<F: Float>(text: &str) -> Option<F> {
+fn parse_finite(text: &str) -> Option<X87> {
     /// Out of range whatever the digits before it, and small enough for the library.
     const MAX_EXPONENT: i32 = 32_000;
     let (prefix, radix, marker) =
@@ -44,18 +59,22 @@ fn parse_finite<F: Float>(text: &str) -> Option<F> {
     let size = exponent_digits.parse().unwrap_or(i32::MAX).min(MAX_EXPONENT);
     let exponent = if exponent.starts_with('-') { -size } else { size };
     let text = format!("{prefix}0{whole}.{fraction}0{marker}{exponent}");
-    let read = F::from_str_r(&text, Round::NearestTiesToEven).ok()?;
+    let read = X87::from_str_r(&text, Round::NearestTiesToEven).ok()?;
     let vanished = read.value.is_zero() && read.status != Status::OK;
     (read.value.is_finite() && !vanished).then_some(read.value)
 }
 
 /// A number with a 64-bit significand.
 #[derive(Clone, Copy)]
-pub(crate) struct Extended(X87DoubleExtended);
+pub(crate) struct Extended(X87);
 
 impl Extended {
     pub fn parse(text: &[u8]) -> Option<Extended> {
-        parse(text).map(Extended)
+        parse_extended(text).map(Extended)
+    }
+
+    pub fn is_finite(self) -> bool {
+        self.0.is_finite()
     }
 
     pub fn checked_add(self, other: Extended) -> Result<Extended> {

@@ -13,17 +13,17 @@ pub(crate) fn cursor(args: &mut Args<'_>) -> Result<u64> {
     text.and_then(|text| text.parse().ok()).ok_or(Error::new("ERR invalid cursor"))
 }
 
-pub(crate) struct ScanOptions<'a> {
-    pub count: usize,
+struct ScanOptions<'a> {
+    count: usize,
     pattern: Option<&'a [u8]>,
     /// The type of keys to give, for `SCAN` itself.
     type_name: Option<&'static str>,
     /// Whether to give only the names, without their values or scores.
-    pub names_only: bool,
+    names_only: bool,
 }
 
 impl<'a> ScanOptions<'a> {
-    pub fn parse(args: &mut Args<'a>) -> Result<ScanOptions<'a>> {
+    fn parse(args: &mut Args<'a>) -> Result<ScanOptions<'a>> {
         let mut options =
             ScanOptions { count: DEFAULT_COUNT, pattern: None, type_name: None, names_only: false };
         while args.has_more() {
@@ -47,14 +47,6 @@ impl<'a> ScanOptions<'a> {
         }
         Ok(options)
     }
-
-    pub fn matches(&self, name: &[u8]) -> bool {
-        self.pattern.is_none_or(|pattern| glob::matches(pattern, name))
-    }
-
-    pub fn wants(&self, kind: Kind) -> bool {
-        self.type_name.is_none_or(|name| name == kind.name())
-    }
 }
 
 fn type_name(word: &[u8]) -> Result<&'static str> {
@@ -63,13 +55,70 @@ fn type_name(word: &[u8]) -> Result<&'static str> {
     known.ok_or_else(|| Error::quoting("ERR unknown type name '", word, "'"))
 }
 
-/// Writes one page. `elements` writes them, and gives the next cursor and their number.
-pub(crate) fn reply(out: &mut Reply<'_>, elements: impl FnOnce(&mut Reply<'_>) -> (u64, usize)) {
-    let start = out.defer();
-    let (cursor, length) = elements(out);
-    out.resolve(start, |out| {
+/// The page of a scan that is being written.
+pub(crate) struct Page<'a, 'r> {
+    options: ScanOptions<'a>,
+    out: &'a mut Reply<'r>,
+    len: usize,
+}
+
+impl Page<'_, '_> {
+    /// About how many elements to look at.
+    pub fn count(&self) -> usize {
+        self.options.count
+    }
+
+    pub fn key(&mut self, key: &[u8], kind: Kind) {
+        if self.options.type_name.is_none_or(|name| name == kind.name()) {
+            self.name(key);
+        }
+    }
+
+    pub fn name(&mut self, name: &[u8]) {
+        self.add(name, None);
+    }
+
+    /// A name with its value or score.
+    pub fn pair(&mut self, name: &[u8], value: &[u8]) {
+        self.add(name, (!self.options.names_only).then_some(value));
+    }
+
+    fn add(&mut self, name: &[u8], value: Option<&[u8]>) {
+        if self.options.pattern.is_none_or(|pattern| glob::matches(pattern, name)) {
+            for word in [name].into_iter().chain(value) {
+                self.out.bulk(word);
+                self.len += 1;
+            }
+        }
+    }
+}
+
+/// Reads the options and writes one page. `fill` offers it elements, and gives the next cursor.
+pub(crate) fn page(
+    args: &mut Args,
+    out: &mut Reply,
+    fill: impl FnOnce(&mut Page) -> u64,
+) -> Result {
+    let (options, header) = (ScanOptions::parse(args)?, out.defer());
+    let mut page = Page { options, out, len: 0 };
+    let (cursor, len) = (fill(&mut page), page.len);
+    out.resolve(header, |out| {
         out.array(2);
         out.bulk_integer(cursor);
-        out.array(length);
+        out.array(len);
     });
+    Ok(())
+}
+
+/// As [`page`], but like Valkey it ignores the options if the collection is `absent`.
+pub(crate) fn collection(
+    absent: bool,
+    args: &mut Args,
+    out: &mut Reply,
+    fill: impl FnOnce(&mut Page) -> u64,
+) -> Result {
+    if absent {
+        args.for_each(drop);
+    }
+    page(args, out, fill)
 }

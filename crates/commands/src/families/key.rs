@@ -3,8 +3,9 @@
 use keyspace::Db;
 use wire::Reply;
 
-use crate::scan::{self, ScanOptions};
-use crate::{Args, Categories, Command, Error, Flags as F, KeySpec, KeyUse as K, Result, glob};
+use crate::{
+    Args, Categories, Command, Error, Flags as F, KeySpec, KeyUse as K, Result, glob, scan,
+};
 
 pub(super) const COMMANDS: &[Command] = &[
     <Command>::new("copy", -3, copy, "Copies a value and its deadline to another key.")
@@ -148,18 +149,10 @@ fn keys(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 
 /// SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]
 fn scan(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let (cursor, options) = (scan::cursor(args)?, ScanOptions::parse(args)?);
-    scan::reply(out, |out| {
-        let mut found = 0;
-        let next = db.scan(cursor, options.count, |entry| {
-            if options.wants(entry.value.kind()) && options.matches(entry.key) {
-                out.bulk(entry.key);
-                found += 1;
-            }
-        });
-        (next, found)
-    });
-    Ok(())
+    let cursor = scan::cursor(args)?;
+    scan::page(args, out, |page| {
+        db.scan(cursor, page.count(), |entry| page.key(entry.key, entry.value.kind()))
+    })
 }
 
 /// RANDOMKEY

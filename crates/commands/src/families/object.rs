@@ -1,6 +1,6 @@
 //! How a value is stored.
 
-use keyspace::{Db, Value};
+use keyspace::{Big, Collection, Db, Kind, Set, Value};
 use wire::{Reply, parse_i64};
 
 use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
@@ -16,10 +16,16 @@ pub(super) const COMMANDS: &[Command] = &[
 
 /// OBJECT ENCODING key
 fn encoding(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let only_integers = |set: Set| set.iter().all(|member| parse_i64(member).is_some());
     out.bulk_or_null(db.get(args.key()?).map(|entry| match entry.value {
-        Value::Packed(_, bytes) if parse_i64(bytes).is_some() => "int",
-        Value::Packed(..) => "embstr",
-        Value::Big(_) => "raw",
+        Value::Packed(Kind::String, bytes) if parse_i64(bytes).is_some() => "int",
+        Value::Packed(Kind::String, _) => "embstr",
+        Value::Packed(..) if Set::of(entry.value).is_some_and(only_integers) => "intset",
+        Value::Packed(..) => "listpack",
+        Value::Big(Big::String(_)) => "raw",
+        Value::Big(Big::List(_)) => "quicklist",
+        Value::Big(Big::Set(_) | Big::Hash(_)) => "hashtable",
+        Value::Big(Big::SortedSet(_)) => "skiplist",
     }));
     Ok(())
 }

@@ -6,6 +6,7 @@ use wire::{MAX_BULK_BYTES, Reply, parse_i64};
 use super::expiry::expire_at;
 use crate::deadline::{DeadlineOption, Timescale};
 use crate::float::Extended;
+use crate::reply_limit::{self, ReplyLimit};
 use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(super) const COMMANDS: &[Command] = &[
@@ -46,6 +47,7 @@ pub(super) const COMMANDS: &[Command] = &[
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
     <Command>::new("mget", -2, mget, "Gives the strings of several keys.")
+        .difference(reply_limit::DIFFERENCE)
         .flags(&[F::READONLY, F::FAST])
         .keys(&[KeySpec::every(1, 1, &[K::RO, K::ACCESS])]),
     <Command>::new("mset", -3, mset, "Stores several strings at once.")
@@ -95,9 +97,12 @@ fn get(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 
 /// MGET key [key ...]
 fn mget(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let limit = ReplyLimit::new(out);
     out.array(args.len());
-    args.keys().for_each(|key| out.bulk_or_null(db.string(key).unwrap_or(None)));
-    Ok(())
+    args.keys().try_for_each(|key| {
+        out.bulk_or_null(db.string(key).unwrap_or(None));
+        limit.check(out)
+    })
 }
 
 /// GETDEL key

@@ -98,6 +98,25 @@ impl Fixture {
     }
 }
 
+/// The same for equal values, whatever their forms.
 fn describe(value: Value) -> String {
-    value.as_string().unwrap().escape_ascii().to_string()
+    let text = |bytes: &[u8]| bytes.escape_ascii().to_string();
+    let mut elements: Vec<_> = match value.kind() {
+        Kind::String => vec![text(value.as_string().unwrap())],
+        Kind::List => List::of(value).unwrap().iter().map(text).collect(),
+        Kind::Set => Set::of(value).unwrap().iter().map(text).collect(),
+        Kind::Hash => {
+            let field = |f: Field| format!("{}={} {:?}", text(f.name), text(f.value), f.deadline);
+            Hash::of(value).unwrap().iter().map(field).collect()
+        }
+        Kind::SortedSet => {
+            let scored = |at: Scored| format!("{}={}", text(at.member), at.score);
+            SortedSet::of(value).unwrap().iter().map(scored).collect()
+        }
+    };
+    assert!(!elements.is_empty(), "an empty collection was kept");
+    if matches!(value.kind(), Kind::Set | Kind::Hash) {
+        elements.sort();
+    }
+    format!("{} {elements:?}", value.kind().name())
 }

@@ -5,23 +5,31 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use holdfast_commands::{Flags, Spec};
-use keyspace::{Cause, Change, DbIndex, Effect, Effects, Mode, StripeSet};
+use keyspace::{Cause, Change, DbIndex, Edit, Effect, Effects, Mode, StripeSet};
 use wire::{Batch, Frame, Protocol};
 
 use crate::fixture::Fixture;
 
-const ROUNDS: usize = 40;
-const CALLS_PER_COMMAND: usize = 60;
+const ROUNDS: usize = 12;
+const CALLS_PER_COMMAND: usize = 100;
 
-const KEYS: &str = "string number big brief absent";
+/// Each family has a small key, a big one and one that soon expires.
+const FAMILIES: [(&str, &[&str]); 5] = [
+    ("string", &["APPEND", "1"]),
+    ("list", &["RPUSH", "a", "b", "a", "1"]),
+    ("set", &["SADD", "a", "b", "1"]),
+    ("hash", &["HSET", "a", "1", "b", "x", "1", "2"]),
+    ("sorted-set", &["ZADD", "-inf", "a", "2", "b", "inf", "1"]),
+];
 const SMALL_NUMBERS: &str = "0 1 1 1 2 2 3 -1 -2 10 500";
 const NUMBERS: &str = "9223372036854775807 -9223372036854775808 -9223372036854775807 \
     9223372036854775808 4611686018427387904 -4611686018427387903 2147483648 -2147483649 \
     4294967296 536870912 1700000000100 1.5 -0 1e308 1e4932 1e-4950 1e99999999999 0x1p-99999 0x. \
     . inf -inf nan";
-const WORDS: &str = "a b c * [ \\ \r\n string";
+const WORDS: &str = "a a b c - + ( (1 [a (b * [ \\ \r\n string";
 const OPTIONS: &str = "NX XX GT LT GET IFEQ EX PX EXAT PXAT KEEPTTL PERSIST LEN IDX MINMATCHLEN \
-    WITHMATCHLEN DB REPLACE MATCH COUNT TYPE ASYNC";
+    WITHMATCHLEN DB REPLACE MATCH COUNT TYPE ASYNC FIELDS FNX FXX NOVALUES NOSCORES WITHVALUES \
+    WITHSCORE WITHSCORES RANK MAXLEN LIMIT CH INCR BYSCORE BYLEX REV WEIGHTS AGGREGATE MAX";
 
 fn pick(words: &str, random: &mut Rng) -> String {
     random.choice(words.split(' ').collect::<Vec<_>>()).unwrap().to_owned()
@@ -29,32 +37,68 @@ fn pick(words: &str, random: &mut Rng) -> String {
 
 fn populate(fixture: &mut Fixture) {
     fixture.call(&["FLUSHALL"]);
-    fixture.call(&["MSET", "string", "a", "number", "10", "big", &"x".repeat(2000)]);
-    fixture.call(&["SET", "brief", "1", "PX", "20"]);
+    let long = "x".repeat(2000);
+    for (family, words) in FAMILIES {
+        for size in ["small", "big", "brief"] {
+            fixture.call(&[&[words[0], &format!("{family}:{size}")], &words[1..]].concat());
+        }
+        let (big, tail) = (format!("{family}:big"), ["3", &long]);
+        fixture.call(&[&[words[0], &big], &tail[usize::from(family == "string")..]].concat());
+        fixture.call(&["PEXPIRE", &format!("{family}:brief"), "30"]);
+    }
+    fixture.call(&["HPEXPIRE", "hash:big", "20", "FIELDS", "2", "a", "b"]);
+}
+
+/// What a command needs after its first key, if chance alone would seldom get it past its parser.
+/// Each `_` is left to chance.
+fn outline(name: &str) -> &'static str {
+    match name {
+        "lmove" => "_ LEFT RIGHT",
+        "linsert" => "AFTER _ _",
+        "zrangebylex" | "zrevrangebylex" | "zlexcount" | "zremrangebylex" => "[a +",
+        "hexpire" | "hpexpire" | "hexpireat" | "hpexpireat" => "_ FIELDS 2 _ _",
+        "hgetex" => "PX _ FIELDS 2 _ _",
+        "hsetex" => "PX _ FIELDS 1 _ _",
+        "lmpop" => "_ RIGHT COUNT _",
+        "zmpop" => "_ MAX COUNT _",
+        "zunion" | "zinter" => "_ WEIGHTS _",
+        "zrange" => "_ _ BYSCORE REV LIMIT _ _",
+        _ => "",
+    }
 }
 
 fn request(spec: &Spec, random: &mut Rng) -> Vec<String> {
     let mut words: Vec<String> = spec.name.split('|').map(str::to_owned).collect();
     let extra = if spec.arity < 0 { random.usize(..3) * random.usize(..4) } else { 0 };
-    while words.len() < spec.arity.unsigned_abs() as usize + extra {
-        words.push(match random.u8(..20) {
-            0 => "y".repeat(random.usize(..2) * 1500),
-            1..9 => pick(SMALL_NUMBERS, random),
-            9..12 => pick(NUMBERS, random),
-            12..15 => pick(WORDS, random),
-            _ => pick(OPTIONS, random),
-        });
-    }
+    let outline = Some(outline(spec.name)).filter(|outline| !outline.is_empty() && random.bool());
+    let blanks = spec.arity.unsigned_abs() as usize + extra - words.len();
+    let rest = outline
+        .map_or(vec!["_"; blanks], |rest| ["_"].into_iter().chain(rest.split(' ')).collect());
+    words.extend(rest.into_iter().map(|word| match random.u8(..20) {
+        _ if word != "_" => word.to_owned(),
+        0 => "y".repeat(random.usize(..2) * 1500),
+        1..9 => pick(SMALL_NUMBERS, random),
+        9..12 => pick(NUMBERS, random),
+        12..16 => pick(WORDS, random),
+        _ => pick(OPTIONS, random),
+    }));
     let mut batch = Batch::default();
     let request = batch.push(&words);
     for position in spec.keys.iter().flat_map(|keys| keys.positions(request)) {
-        words[position] = pick(KEYS, random);
+        let any = random.choice(FAMILIES).unwrap().0;
+        let family = if spec.group == "generic" || random.u8(..5) == 0 { any } else { spec.group };
+        words[position] = format!("{family}:{}", pick("small big brief absent", random));
     }
     words
 }
 
 fn is_expiry(effect: Effect) -> bool {
-    matches!(effect, Effect::Key(_, Change::Delete(Cause::Expiry)))
+    let Effect::Key(_, change) = effect else { return false };
+    matches!(
+        change,
+        Change::Delete(Cause::Expiry)
+            | Change::Edit(Edit::RemoveFields { cause: Cause::Expiry, .. })
+    )
 }
 
 #[test]

@@ -23,7 +23,7 @@ macro_rules! transcripts {
     )+};
 }
 
-transcripts!(strings, keys, expiry);
+transcripts!(strings, keys, expiry, hashes, field_expiry, lists, sets, sorted_sets);
 
 fn run(transcript: &str) {
     let (mut fixture, mut mismatches) = (Fixture::new(), Vec::new());

@@ -1,0 +1,194 @@
+//! Stretches of a sorted set: reading, counting, storing and removing them.
+
+use std::ops::Range;
+
+use keyspace::{Db, Edit, End, ItemBuffer, SortedSet};
+use wire::Reply;
+
+use super::bounds::{Bounds, By, part};
+use super::{Shape, replace};
+use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
+
+pub(in crate::families) const COMMANDS: &[Command] = &[
+    <Command>::new("zcount", 4, with!(count, By::Score), "Counts the members between two scores.")
+        .flags(&[F::READONLY, F::FAST])
+        .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
+    <Command>::new(
+        "zlexcount",
+        4,
+        with!(count, By::Lex),
+        "Counts the members between two strings.",
+    )
+    .flags(&[F::READONLY, F::FAST])
+    .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
+    <Command>::new(
+        "zrange",
+        -4,
+        with!(read, None),
+        "Gives the members between two ranks, scores or strings.",
+    )
+    .flags(&[F::READONLY])
+    .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
+    <Command>::new(
+        "zrangebylex",
+        -4,
+        with!(read, Some((By::Lex, End::Front))),
+        "Gives the members between two strings.",
+    )
+    .flags(&[F::READONLY])
+    .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
+    <Command>::new(
+        "zrangebyscore",
+        -4,
+        with!(read, Some((By::Score, End::Front))),
+        "Gives the members between two scores.",
+    )
+    .flags(&[F::READONLY])
+    .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
+    <Command>::new(
+        "zrangestore",
+        -5,
+        store,
+        "Stores the members between two ranks, scores or strings.",
+    )
+    .flags(&[F::WRITE, F::DENYOOM])
+    .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE]), KeySpec::at(2, &[K::RO, K::ACCESS])]),
+    <Command>::new(
+        "zremrangebylex",
+        4,
+        with!(remove, By::Lex),
+        "Removes the members between two strings.",
+    )
+    .flags(&[F::WRITE])
+    .keys(&[KeySpec::at(1, &[K::RW, K::DELETE])]),
+    <Command>::new(
+        "zremrangebyrank",
+        4,
+        with!(remove, By::Rank),
+        "Removes the members between two ranks.",
+    )
+    .flags(&[F::WRITE])
+    .keys(&[KeySpec::at(1, &[K::RW, K::DELETE])]),
+    <Command>::new(
+        "zremrangebyscore",
+        4,
+        with!(remove, By::Score),
+        "Removes the members between two scores.",
+    )
+    .flags(&[F::WRITE])
+    .keys(&[KeySpec::at(1, &[K::RW, K::DELETE])]),
+    <Command>::new(
+        "zrevrange",
+        -4,
+        with!(read, Some((By::Rank, End::Back))),
+        "Gives the members between two ranks, highest first.",
+    )
+    .flags(&[F::READONLY])
+    .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
+    <Command>::new(
+        "zrevrangebylex",
+        -4,
+        with!(read, Some((By::Lex, End::Back))),
+        "Gives the members between two strings, highest first.",
+    )
+    .flags(&[F::READONLY])
+    .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
+    <Command>::new(
+        "zrevrangebyscore",
+        -4,
+        with!(read, Some((By::Score, End::Back))),
+        "Gives the members between two scores, highest first.",
+    )
+    .flags(&[F::READONLY])
+    .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
+];
+
+struct Query<'a> {
+    bounds: Bounds<'a>,
+    from: End,
+    /// What `LIMIT` leaves of the stretch, counted from that end.
+    offsets: Range<usize>,
+    with_scores: bool,
+}
+
+impl<'a> Query<'a> {
+    /// Reads two bounds and the options. `fixed` is what the command's name settles.
+    fn parse(args: &mut Args<'a>, fixed: Option<(By, End)>, stores: bool) -> Result<Query<'a>> {
+        let mut bounds = args.clone();
+        args.nth(1);
+        let (mut by, mut from) = fixed.unzip();
+        let (mut offset, mut count, mut with_scores) = (0, -1, false);
+        while args.has_more() {
+            match () {
+                _ if !stores && args.keyword("WITHSCORES") => with_scores = true,
+                _ if args.len() > 2 && args.keyword("LIMIT") => {
+                    (offset, count) = (args.integer()?, args.integer()?);
+                }
+                _ if from.is_none() && args.keyword("REV") => from = Some(End::Back),
+                _ if by.is_none() && args.keyword("BYSCORE") => by = Some(By::Score),
+                _ if by.is_none() && args.keyword("BYLEX") => by = Some(By::Lex),
+                _ => return Err(Error::SYNTAX),
+            }
+        }
+        let (by, from) = (by.unwrap_or(By::Rank), from.unwrap_or(End::Front));
+        if by == By::Rank && count != -1 {
+            return Err(Error::new(
+                "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX",
+            ));
+        }
+        if by == By::Lex && with_scores {
+            return Err(Error::new(
+                "ERR syntax error, WITHSCORES not supported in combination with BYLEX",
+            ));
+        }
+        // A negative offset skips everything, and a negative count takes everything.
+        let [offset, count] = [offset, count].map(|n| usize::try_from(n).unwrap_or(usize::MAX));
+        let offsets =
+            if by == By::Rank { 0..usize::MAX } else { offset..offset.saturating_add(count) };
+        Ok(Query { bounds: Bounds::parse(by, from, &mut bounds)?, from, offsets, with_scores })
+    }
+
+    fn ranks(&self, set: SortedSet) -> Range<usize> {
+        part(self.bounds.ranks(set), self.from, self.offsets.clone())
+    }
+}
+
+/// ZRANGE key bound bound [BYSCORE | BYLEX] [REV] [LIMIT offset count] [WITHSCORES], and the older
+/// commands that each have one order
+fn read(fixed: Option<(By, End)>, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (key, query) = (args.key()?, Query::parse(args, fixed, false)?);
+    let (set, shape) = (db.sorted_set(key)?, Shape::of_range(query.with_scores, out));
+    let members = set.range(query.ranks(set));
+    shape.header(members.len(), out);
+    query.from.walk(members).for_each(|scored| shape.write(scored, out));
+    Ok(())
+}
+
+/// ZRANGESTORE destination key bound bound [BYSCORE | BYLEX] [REV] [LIMIT offset count]
+fn store(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (destination, key, query) = (args.key()?, args.key()?, Query::parse(args, None, true)?);
+    let set = db.sorted_set(key)?;
+    let ranks = query.ranks(set);
+    out.count(ranks.len());
+    let members = ItemBuffer::from_iter(set.range(ranks));
+    replace(db, destination, &members);
+    Ok(())
+}
+
+/// ZCOUNT key min max, and ZLEXCOUNT
+fn count(by: By, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (key, bounds) = (args.key()?, Bounds::parse(by, End::Front, args)?);
+    out.count(bounds.ranks(db.sorted_set(key)?).len());
+    Ok(())
+}
+
+/// ZREMRANGEBYRANK key first last, and ZREMRANGEBYSCORE and ZREMRANGEBYLEX
+fn remove(by: By, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (key, bounds) = (args.key()?, Bounds::parse(by, End::Front, args)?);
+    let ranks = bounds.ranks(db.sorted_set(key)?);
+    if !ranks.is_empty() {
+        db.edit(key, Edit::RemoveRanks { first: ranks.start, count: ranks.len() });
+    }
+    out.count(ranks.len());
+    Ok(())
+}

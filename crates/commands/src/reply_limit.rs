@@ -1,0 +1,28 @@
+//! A bound for replies that can repeat a value, and so be far longer than all the data.
+
+use wire::Reply;
+
+use crate::{Error, Result};
+
+const MAX_BYTES: usize = 1 << 30;
+pub(crate) const DIFFERENCE: &str = "A reply over 1 GiB is refused, so that naming a big value \
+    many times cannot fill the server's memory.";
+
+#[derive(Clone, Copy)]
+pub(crate) struct ReplyLimit {
+    end: usize,
+}
+
+impl ReplyLimit {
+    /// For the reply that is about to be written.
+    #[inline]
+    pub fn new(out: &Reply<'_>) -> ReplyLimit {
+        ReplyLimit { end: out.position() + MAX_BYTES }
+    }
+
+    #[inline]
+    pub fn check(self, out: &Reply<'_>) -> Result {
+        let too_long = || Error::new("ERR the reply would exceed 1 GiB; ask for less at a time");
+        if out.position() > self.end { Err(too_long()) } else { Ok(()) }
+    }
+}
