@@ -45,6 +45,10 @@ impl<'a> Reply<'a> {
         self.protocol
     }
 
+    pub fn set_protocol(&mut self, protocol: Protocol) {
+        self.protocol = protocol;
+    }
+
     #[inline]
     pub fn is_resp3(&self) -> bool {
         self.protocol == Protocol::Resp3

@@ -33,6 +33,12 @@ pub struct Access {
     pub committed: Seq,
 }
 
+impl Access {
+    /// For work that records nothing, and shows nothing that must wait for a commit.
+    pub const UPKEEP: Access =
+        Access { db: DbIndex::FIRST, mode: Mode::ReadOnly, committed: Seq(u64::MAX) };
+}
+
 /// Running totals of one [`Scratch`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {

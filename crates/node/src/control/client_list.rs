@@ -1,0 +1,150 @@
+//! `CLIENT INFO`, `LIST` and `KILL`, and the filters that the last two share.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use commands::{Args, Error, Result};
+use consensus::Moment;
+use wire::{Protocol, Reply, parse_i64};
+
+use super::Context;
+use crate::clients::Client;
+use crate::worker::Mail;
+
+/// CLIENT INFO
+pub(super) fn info(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
+    out.text(describe(&context.session.client, context.node.host.now()));
+    Ok(())
+}
+
+/// CLIENT LIST [filter ...]
+pub(super) fn list(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let now = context.node.host.now();
+    out.text(String::from_iter(
+        matching(context, args, false)?.iter().map(|client| describe(client, now)),
+    ));
+    Ok(())
+}
+
+/// CLIENT KILL address | filter [filter ...]
+pub(super) fn kill(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let victims = if args.len() == 1 {
+        let address = args.bytes()?;
+        let found = context
+            .node
+            .clients
+            .all()
+            .into_iter()
+            .find(|c| c.endpoints.remote.as_bytes() == address);
+        out.ok();
+        vec![found.ok_or(Error::new("ERR No such client"))?]
+    } else {
+        let victims = matching(context, args, true)?;
+        out.count(victims.len());
+        victims
+    };
+    for victim in victims {
+        if victim.id == context.session.client.id {
+            context.session.is_closing = true;
+        } else {
+            victim.is_killed.store(true, SeqCst);
+            context.node.posts[victim.worker].mailbox.send(Mail::Kill(victim.connection));
+        }
+    }
+    Ok(())
+}
+
+fn matching(context: &Context, args: &mut Args, mut skips_self: bool) -> Result<Vec<Arc<Client>>> {
+    let (mut clients, now) = (context.node.clients.all(), context.node.host.now());
+    while let Some(filter) = args.next() {
+        let value = args.bytes()?;
+        let is = |word: &str| value.eq_ignore_ascii_case(word.as_bytes());
+        match &filter.to_ascii_lowercase()[..] {
+            b"id" => {
+                let first = parse_i64(value).filter(|&id| id > 0);
+                let mut ids = BTreeSet::from([
+                    first.ok_or(Error::new("ERR client-id should be greater than 0"))?
+                ]);
+                while args.peek().and_then(parse_i64).is_some() {
+                    ids.insert(args.integer()?);
+                }
+                clients.retain(|client| ids.contains(&(client.id as i64)));
+            }
+            b"addr" => clients.retain(|client| client.endpoints.remote.as_bytes() == value),
+            b"laddr" => clients.retain(|client| client.endpoints.local.as_bytes() == value),
+            b"name" => clients.retain(|client| client.labels.lock().name.as_bytes() == value),
+            b"user" if value == b"default" => {}
+            b"user" => return Err(Error::quoting("ERR No such user '", value, "'")),
+            b"type" if is("normal") || is("pubsub") => {
+                clients.retain(|client| (client.activity.lock().channels > 0) == is("pubsub"));
+            }
+            // Peers are not clients.
+            b"type" if is("master") || is("primary") || is("replica") || is("slave") => {
+                clients.clear()
+            }
+            b"type" => return Err(Error::quoting("ERR Unknown client type '", value, "'")),
+            b"maxage" => {
+                let seconds = parse_i64(value)
+                    .ok_or(Error::new("ERR maxage is not an integer or out of range"))?;
+                if seconds <= 0 {
+                    return Err(Error::new("ERR maxage should be greater than 0"));
+                }
+                clients.retain(|client| now.since(client.opened).as_secs() >= seconds as u64);
+            }
+            b"skipme" if is("yes") || is("no") => skips_self = is("yes"),
+            _ => return Err(Error::SYNTAX),
+        }
+    }
+    clients.retain(|client| !(skips_self && client.id == context.session.client.id));
+    Ok(clients)
+}
+
+/// One line, with the fields that tools expect of Valkey's.
+fn describe(client: &Client, now: Moment) -> String {
+    let (labels, activity) = (client.labels.lock().clone(), *client.activity.lock());
+    let flags = [
+        (activity.channels > 0, 'P'),
+        (activity.is_blocked, 'b'),
+        (activity.reads_locally, 'r'),
+        (labels.no_evict, 'e'),
+        (labels.no_touch, 'T'),
+    ];
+    let flags =
+        String::from_iter(flags.iter().filter(|(is_set, _)| *is_set).map(|(_, letter)| letter));
+    let fields: [(&str, &dyn std::fmt::Display); 32] = [
+        ("id", &client.id),
+        ("addr", &client.endpoints.remote),
+        ("laddr", &client.endpoints.local),
+        ("fd", &client.endpoints.descriptor),
+        ("name", &labels.name),
+        ("age", &now.since(client.opened).as_secs()),
+        ("idle", &now.since(activity.last_active).as_secs()),
+        ("flags", &if flags.is_empty() { "N" } else { &flags }),
+        ("capa", &if labels.redirects { "r" } else { "" }),
+        ("db", &activity.db),
+        ("sub", &activity.channels),
+        ("psub", &0),
+        ("ssub", &0),
+        ("multi", &-1),
+        ("watch", &0),
+        ("qbuf", &activity.input_bytes),
+        ("qbuf-free", &0),
+        ("argv-mem", &0),
+        ("obl", &0),
+        ("oll", &0),
+        ("omem", &activity.output_bytes),
+        ("tot-mem", &(activity.input_bytes + activity.output_bytes)),
+        ("events", &"r"),
+        ("cmd", &activity.last_command.unwrap_or("NULL")),
+        ("user", &"default"),
+        ("redir", &-1),
+        ("resp", &if activity.protocol == Protocol::Resp3 { 3 } else { 2 }),
+        ("lib-name", &labels.library),
+        ("lib-ver", &labels.library_version),
+        ("tot-net-in", &activity.received_bytes),
+        ("tot-net-out", &activity.sent_bytes),
+        ("tot-cmds", &activity.commands),
+    ];
+    fields.map(|(name, value)| format!("{name}={value}")).join(" ") + "\n"
+}

@@ -1,0 +1,101 @@
+//! `CONFIG`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use commands::{Args, Error, Flags as F, Result, glob};
+use wire::Reply;
+
+use super::{Context, ControlCommand as C, help};
+use crate::settings::{Change, SETTINGS, Setting};
+use crate::{Durability, Settings};
+
+const ADMIN: &[F] = &[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE];
+
+pub(super) const COMMANDS: &[C] = &[
+    C::container("config", "Commands about this node's settings."),
+    C::new("config|get", -3, get, "Gives the settings whose names match.").flags(ADMIN),
+    C::new("config|help", 2, help, "Lists the subcommands.").flags(&[F::LOADING, F::STALE]),
+    C::new("config|resetstat", 2, resetstat, "Sets the counts in INFO back to zero.").flags(ADMIN),
+    C::new("config|set", -4, set, "Changes settings on this node, all or none.").flags(ADMIN),
+];
+
+/// Valkey's settings that tools ask for, with the values that describe this server.
+fn facts(settings: &Settings) -> [(&'static str, String); 5] {
+    let (appendonly, appendfsync) = match settings.durability {
+        Durability::Sync => ("yes", "always"),
+        Durability::Async => ("yes", "everysec"),
+        Durability::Off => ("no", "no"),
+    };
+    [
+        ("appendonly", appendonly.to_owned()),
+        ("appendfsync", appendfsync.to_owned()),
+        ("databases", keyspace::DATABASES.to_string()),
+        ("proto-max-bulk-len", wire::MAX_BULK_BYTES.to_string()),
+        ("save", String::new()),
+    ]
+}
+
+/// CONFIG GET pattern [pattern ...]
+fn get(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let (settings, patterns) =
+        (context.node.settings(), Vec::from_iter(args.map(<[u8]>::to_ascii_lowercase)));
+    let all = SETTINGS
+        .iter()
+        .map(|setting| (setting.name, (setting.show)(&settings)))
+        .chain(facts(&settings));
+    let found = Vec::from_iter(
+        all.filter(|(name, _)| patterns.iter().any(|p| glob::matches(p, name.as_bytes()))),
+    );
+    out.map(found.len());
+    for (name, value) in found {
+        out.bulk(name);
+        out.bulk(value);
+    }
+    Ok(())
+}
+
+/// CONFIG SET name value [name value ...]
+fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    if !args.len().is_multiple_of(2) {
+        return Err(Error::SYNTAX);
+    }
+    let mut current = context.node.settings.lock();
+    let (mut next, mut seen) = (Settings::clone(&current), BTreeSet::new());
+    while let (Some(word), Some(value)) = (args.next(), args.next()) {
+        let name = String::from_utf8_lossy(word).to_lowercase();
+        let result = match Setting::named(&name) {
+            None if facts(&next).iter().all(|(fact, _)| *fact != name) => {
+                return Err(Error::quoting(
+                    "ERR Unknown option or number of arguments for CONFIG SET - '",
+                    word,
+                    "'",
+                ));
+            }
+            Some(setting) if !seen.insert(setting.name) => Err("duplicate parameter".to_owned()),
+            Some(setting) if setting.change == Change::Live => {
+                (setting.set)(&mut next, &String::from_utf8_lossy(value))
+            }
+            _ => Err("can't set immutable config".to_owned()),
+        };
+        let failure = |why| {
+            Error::quoting(
+                "ERR CONFIG SET failed (possibly related to argument '",
+                word,
+                &format!("') - {why}"),
+            )
+        };
+        result.map_err(failure)?;
+    }
+    *current = Arc::new(next);
+    context.changed_node = true;
+    out.ok();
+    Ok(())
+}
+
+/// CONFIG RESETSTAT
+fn resetstat(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
+    context.node.posts.iter().for_each(|post| *post.stats.lock() = Default::default());
+    out.ok();
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! The handshake, and other commands about one's own connection.
+
+use commands::{Args, Error, Flags as F, Result};
+use consensus::Role;
+use keyspace::DbIndex;
+use wire::{Protocol, Reply, parse_i64};
+
+use super::{Context, ControlCommand as C, REDIS_VERSION, client};
+use crate::worker::Replying;
+
+const ANYTIME: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE, F::FAST, F::NO_AUTH, F::ALLOW_BUSY];
+
+pub(super) const COMMANDS: &[C] = &[
+    C::new("auth", -2, auth, "Logs in. Only the default user exists, and it takes any password.")
+        .flags(ANYTIME),
+    C::new("echo", 2, echo, "Gives its argument back.").flags(&[F::LOADING, F::STALE, F::FAST]),
+    C::new("hello", -1, hello, "Chooses the protocol's version, and describes the server.")
+        .flags(ANYTIME),
+    C::new("ping", -1, ping, "Answers once the data is loaded.").flags(&[F::FAST]),
+    C::new("quit", -1, quit, "Closes the connection after the replies so far.").flags(ANYTIME),
+    C::new("readonly", 1, readonly, "Lets a follower answer this connection's reads itself.")
+        .flags(&[F::LOADING, F::STALE, F::FAST])
+        .difference("Such reads are still linearizable, and writes still go to the leader."),
+    C::new("readwrite", 1, readwrite, "Sends this connection's reads to the leader again.")
+        .flags(&[F::LOADING, F::STALE, F::FAST]),
+    C::new("reset", 1, reset, "Makes the connection as good as new.").flags(ANYTIME),
+    C::new("select", 2, select, "Chooses the database.").flags(&[
+        F::LOADING,
+        F::STALE,
+        F::FAST,
+        F::ALLOW_BUSY,
+    ]),
+];
+
+/// AUTH [username] password
+fn auth(_: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    match args.len() {
+        1 => Err(Error::new(
+            "ERR AUTH <password> called without any password configured for the default user. \
+             Are you sure your configuration is correct?",
+        )),
+        2 => log_in(args.bytes()?).map(|()| out.ok()),
+        _ => Err(Error::SYNTAX),
+    }
+}
+
+fn log_in(user: &[u8]) -> Result {
+    const WRONG: Error =
+        Error::new("WRONGPASS invalid username-password pair or user is disabled.");
+    if user == b"default" { Ok(()) } else { Err(WRONG) }
+}
+
+/// ECHO message
+fn echo(_: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    out.bulk(args.bytes()?);
+    Ok(())
+}
+
+/// HELLO [version [AUTH username password] [SETNAME name]]
+fn hello(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let protocol = match args.next().map(parse_i64) {
+        None => context.session.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err(Error::new("NOPROTO unsupported protocol version")),
+        Some(None) => {
+            return Err(Error::new("ERR Protocol version is not an integer or out of range"));
+        }
+    };
+    let (mut user, mut name) = (None, None);
+    while let Some(option) = args.peek() {
+        if args.len() >= 3 && args.keyword("auth") {
+            user = args.next();
+            args.next();
+        } else if args.len() >= 2 && args.keyword("setname") {
+            name = Some(client::label(args.bytes()?).ok_or(client::BAD_NAME)?);
+        } else {
+            return Err(Error::quoting("ERR Syntax error in HELLO option '", option, "'"));
+        }
+    }
+    user.map_or(Ok(()), log_in)?;
+    if let Some(name) = name {
+        context.session.client.labels.lock().name = name;
+    }
+    context.session.protocol = protocol;
+    out.set_protocol(protocol);
+    out.map(7);
+    ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| out.bulk(word));
+    out.integer(if out.is_resp3() { 3 } else { 2 });
+    out.bulk("id");
+    out.integer(context.session.client.id as i64);
+    let role = if context.node.view().role == Role::Leader { "master" } else { "replica" };
+    ["mode", "standalone", "role", role, "modules"].iter().for_each(|word| out.bulk(word));
+    out.array(0);
+    Ok(())
+}
+
+/// PING [message]
+fn ping(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    if args.len() > 1 {
+        return Err(args.wrong_arity());
+    }
+    match args.next() {
+        message if !context.session.channels.is_empty() && !out.is_resp3() => {
+            out.bulks([b"pong", message.unwrap_or_default()]);
+        }
+        Some(message) => out.bulk(message),
+        None => out.status("PONG"),
+    }
+    Ok(())
+}
+
+/// QUIT
+fn quit(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
+    context.session.is_closing = true;
+    out.ok();
+    Ok(())
+}
+
+/// READONLY
+fn readonly(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
+    context.session.reads_locally = true;
+    out.ok();
+    Ok(())
+}
+
+/// READWRITE
+fn readwrite(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
+    context.session.reads_locally = false;
+    out.ok();
+    Ok(())
+}
+
+/// RESET
+fn reset(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
+    let session = &mut *context.session;
+    (session.db, session.protocol, session.replying) =
+        (DbIndex::FIRST, Protocol::Resp2, Replying::On);
+    session.reads_locally = false;
+    session.channels.clear();
+    let mut labels = session.client.labels.lock();
+    (labels.name, labels.no_evict, labels.no_touch) = Default::default();
+    out.status("RESET");
+    Ok(())
+}
+
+/// SELECT index
+fn select(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    context.session.db = args.database()?;
+    out.ok();
+    Ok(())
+}

@@ -1,0 +1,224 @@
+//! `INFO`. Fields that Valkey has keep its names and meanings.
+
+use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering::Relaxed;
+
+use commands::{Args, Result};
+use consensus::Role;
+use keyspace::{Access, DbIndex, Scratch, StripeSet};
+use wire::Reply;
+
+use super::{Context, REDIS_VERSION, host_and_port};
+use crate::worker::Stats;
+use crate::{Durability, VERSION};
+
+type Section = fn(&mut Context, &mut Lines);
+
+const SECTIONS: &[(&str, Section)] = &[
+    ("Server", server),
+    ("Clients", clients),
+    ("Memory", memory),
+    ("Persistence", persistence),
+    ("Stats", stats),
+    ("Replication", replication),
+    ("Consensus", consensus),
+    ("CPU", cpu),
+    ("Cluster", cluster),
+    ("Keyspace", keyspace),
+];
+
+struct Lines(String);
+
+impl Lines {
+    fn add(&mut self, name: impl Display, value: impl Display) {
+        let value = value.to_string().replace(['\r', '\n'], " ");
+        let _ = write!(self.0, "{name}:{value}\r\n");
+    }
+}
+
+/// INFO [section ...]
+pub(super) fn info(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let is_named = |name: &str| args.clone().any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
+    let wants_all = !args.has_more() || ["default", "all", "everything"].into_iter().any(is_named);
+    let sections =
+        SECTIONS.iter().filter(|(title, _)| wants_all || is_named(title)).map(|(title, fill)| {
+            let mut lines = Lines(format!("# {title}\r\n"));
+            fill(context, &mut lines);
+            lines.0
+        });
+    out.text(Vec::from_iter(sections).join("\r\n"));
+    Ok(())
+}
+
+fn server(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    let (process, uptime) = (node.host.process_stats(), node.uptime().as_secs());
+    lines.add("redis_version", REDIS_VERSION);
+    lines.add("server_name", "holdfast");
+    lines.add("holdfast_version", VERSION);
+    lines.add("redis_mode", "standalone");
+    lines.add("os", format_args!("{} {}", std::env::consts::OS, std::env::consts::ARCH));
+    lines.add("arch_bits", usize::BITS);
+    lines.add("multiplexing_api", process.io_backend);
+    lines.add("process_id", process.process_id);
+    lines.add("run_id", format_args!("{}{:024x}", node.id(), node.placement.identity.starts));
+    lines.add("tcp_port", node.settings().port);
+    lines.add("server_time_usec", node.host.wall_clock().as_micros());
+    lines.add("uptime_in_seconds", uptime);
+    lines.add("uptime_in_days", uptime / 86_400);
+    lines.add("threads", node.workers());
+}
+
+fn clients(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    let activities =
+        Vec::from_iter(node.clients.all().iter().map(|client| *client.activity.lock()));
+    lines.add("connected_clients", activities.len());
+    lines.add("maxclients", node.settings().maxclients);
+    lines.add("blocked_clients", activities.iter().filter(|activity| activity.is_blocked).count());
+    lines.add("pubsub_clients", activities.iter().filter(|activity| activity.channels > 0).count());
+}
+
+fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    let (data, settings) = (node.group.keyspace.bytes() as u64, node.settings());
+    for (name, bytes) in [
+        ("used_memory", data),
+        ("used_memory_rss", node.host.process_stats().resident_bytes),
+        ("maxmemory", settings.maxmemory.0),
+    ] {
+        let power = (bytes.max(1).ilog2() / 10).min(4) as usize;
+        let scaled = bytes as f64 / (1u64 << (10 * power)) as f64;
+        lines.add(name, bytes);
+        lines.add(
+            format_args!("{name}_human"),
+            format_args!("{scaled:.*}{}", 2.min(2 * power), &"BKMGT"[power..=power]),
+        );
+    }
+    lines.add("maxmemory_policy", &settings.maxmemory_policy);
+}
+
+fn persistence(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    let (group, status) = (&node.group, |is_ok: bool| if is_ok { "ok" } else { "err" });
+    let report = group.checkpoints.report();
+    lines.add("loading", u8::from(!node.is_loaded()));
+    lines.add("durability", node.durability.name());
+    lines.add("rdb_bgsave_in_progress", u8::from(group.checkpoints.is_under_way()));
+    lines.add("rdb_last_save_time", report.last_success.0 / 1000);
+    lines.add("rdb_last_bgsave_status", status(report.failure.is_none()));
+    lines.add("rdb_saves", report.successes);
+    lines.add("aof_enabled", u8::from(node.durability != Durability::Off));
+    lines.add("aof_rewrite_in_progress", u8::from(group.checkpoints.is_under_way()));
+    lines.add("aof_last_write_status", status(!group.is_disk_full()));
+    lines.add("aof_current_size", group.disk_use.log_bytes.load(Relaxed));
+    lines.add("log_syncs", group.disk_use.syncs.load(Relaxed));
+}
+
+fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    let mut total = Stats::default();
+    node.posts.iter().for_each(|post| total.add(&post.stats.lock()));
+    lines.add("total_connections_received", total.connections);
+    lines.add("total_commands_processed", total.commands);
+    lines.add("total_commands_forwarded", total.forwarded_commands);
+    lines.add("total_net_input_bytes", total.received_bytes);
+    lines.add("total_net_output_bytes", total.sent_bytes);
+    lines.add("rejected_connections", total.rejected_connections);
+    lines.add("expired_keys", total.keyspace.expired_keys);
+    lines.add("keyspace_hits", total.keyspace.hits);
+    lines.add("keyspace_misses", total.keyspace.misses);
+    lines.add("total_changes", total.keyspace.changes);
+    lines.add("total_error_replies", total.errors);
+    lines.add("client_query_buffer_limit_disconnections", total.input_limit_closures);
+    lines.add("client_output_buffer_limit_disconnections", total.output_limit_closures);
+}
+
+fn replication(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    let view = node.view();
+    if view.role == Role::Leader {
+        let followers = super::replication::followers(&view);
+        lines.add("role", "master");
+        lines.add("connected_slaves", followers.len());
+        for (number, (host, port, synced)) in followers.into_iter().enumerate() {
+            let value = format_args!("ip={host},port={port},state=online,offset={synced},lag=0");
+            lines.add(format_args!("slave{number}"), value);
+        }
+    } else {
+        let (host, port) =
+            host_and_port(view.leader_member().map_or("", |leader| &leader.client_address));
+        lines.add("role", "slave");
+        lines.add("master_host", host);
+        lines.add("master_port", port);
+        lines.add("master_link_status", if view.leader.is_some() { "up" } else { "down" });
+        lines.add("slave_repl_offset", node.group.applied.load(Relaxed));
+        // Writes are taken, and go to the leader.
+        lines.add("slave_read_only", 0);
+        lines.add("connected_slaves", 0);
+    }
+    lines.add("master_repl_offset", view.committed);
+}
+
+fn consensus(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    let view = node.view();
+    let state = match view.role {
+        Role::Leader => "leader",
+        Role::Follower => "follower",
+        Role::Candidate => "candidate",
+        Role::Learner => "learner",
+    };
+    lines.add("state", state);
+    lines.add("voters", view.membership.voters().count());
+    lines.add("leader", view.leader_member().map_or("", |leader| &leader.client_address));
+    lines.add("commit_index", view.committed);
+    lines.add("applied_index", node.group.applied.load(Relaxed));
+    lines.add("term", view.term);
+    lines.add("node_id", node.id());
+    lines.add("cluster_id", node.placement.identity.cluster);
+    lines.add("peer_address", &node.placement.peer_address);
+    lines.add("removed", u8::from(view.is_removed));
+    for (number, member) in view.membership.members.iter().enumerate() {
+        let role = match () {
+            _ if view.leader == Some(member.id) => "leader",
+            _ if member.votes => "follower",
+            _ => "learner",
+        };
+        let mut value = format!("id={},address={},role={role}", member.id, member.client_address);
+        if let Some(progress) = view.progress_of(member.id) {
+            let _ = write!(
+                value,
+                ",reachable={},synced_index={}",
+                u8::from(progress.reachable),
+                progress.synced
+            );
+        }
+        lines.add(format_args!("member{number}"), value);
+    }
+}
+
+fn cpu(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    let process = node.host.process_stats();
+    lines.add("used_cpu_sys", format_args!("{:.6}", process.system_cpu.as_secs_f64()));
+    lines.add("used_cpu_user", format_args!("{:.6}", process.user_cpu.as_secs_f64()));
+}
+
+fn cluster(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    lines.add("cluster_enabled", u8::from(node.settings().cluster_enabled));
+}
+
+/// This node's own copy. Its counts show writes, so the reply waits for those like any read.
+fn keyspace(context: &mut Context, lines: &mut Lines) {
+    let (group, mut scratch) = (&context.node.group, Scratch::new(0));
+    if !context.node.is_loaded() {
+        return;
+    }
+    let access = Access { committed: group.gate.passage().committed, ..Access::UPKEEP };
+    let mut db = group.keyspace.lock(StripeSet::ALL, access, &mut scratch);
+    for (number, index) in DbIndex::selectable().enumerate() {
+        let census = db.census(index);
+        let mean_ttl = census.mean_deadline().map_or(0, |mean| mean.0.saturating_sub(db.now().0));
+        if census.keys > 0 {
+            let value = format_args!(
+                "keys={},expires={},avg_ttl={mean_ttl}",
+                census.keys, census.with_deadline
+            );
+            lines.add(format_args!("db{number}"), value);
+        }
+    }
+    context.depends_on = db.finish(|_, _| unreachable!("a read-only Db has no effects")).depends_on;
+}

@@ -1,0 +1,111 @@
+//! The commands that concern a connection or the server. They always run on the client's own node.
+
+mod client;
+mod client_list;
+mod config;
+mod connection;
+mod describe;
+mod info;
+mod replication;
+mod sentinel;
+mod server;
+mod subscribe;
+
+use commands::{Args, Categories, Command, Handler, Result, Table};
+use keyspace::Seq;
+use wire::Reply;
+
+pub(crate) use self::sentinel::switch_master;
+use crate::Node;
+use crate::worker::{Pending, State};
+
+/// The version of Redis whose clients work here, which some of them ask for.
+const REDIS_VERSION: &str = "7.2.4";
+
+pub(crate) type Control = fn(&mut Context<'_>, &mut Args<'_>, &mut Reply<'_>) -> Result;
+type ControlCommand = Command<Control>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Action {
+    Data(Handler),
+    Control(Control),
+}
+
+pub(crate) type CommandTable = Table<Action>;
+
+pub(crate) fn command_table() -> CommandTable {
+    let families = [
+        ("connection", Categories::CONNECTION, connection::COMMANDS),
+        ("connection", Categories::CONNECTION, client::COMMANDS),
+        ("server", Categories::CONNECTION, describe::COMMANDS),
+        ("server", Categories::empty(), config::COMMANDS),
+        ("server", Categories::empty(), server::COMMANDS),
+        ("server", Categories::empty(), replication::COMMANDS),
+        ("sentinel", Categories::empty(), sentinel::COMMANDS),
+        ("pubsub", Categories::empty(), subscribe::COMMANDS),
+    ];
+    let control = families
+        .into_iter()
+        .flat_map(|(group, category, list)| Command::family(group, category, list));
+    let data = commands::data_commands().map(|command| command.map(Action::Data));
+    Table::new(data.chain(control.map(|command| command.map(Action::Control))))
+}
+
+/// What a control command works on, and what it asks of its worker.
+pub(crate) struct Context<'a> {
+    node: &'a Node,
+    session: &'a mut State,
+    /// Set instead of replying, to finish the command later.
+    pub pending: Option<Pending>,
+    /// The reply waits for this record.
+    pub depends_on: Seq,
+    /// Whether it changed a setting or a pause, which the next command must already see.
+    pub changed_node: bool,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(node: &'a Node, session: &'a mut State) -> Self {
+        Context { node, session, pending: None, depends_on: Seq::NONE, changed_node: false }
+    }
+
+    /// Calls `finish` now, and again whenever something may have changed, until it has replied.
+    fn finish_later(
+        &mut self,
+        out: &mut Reply<'_>,
+        mut finish: impl FnMut(&Node, &mut Reply<'_>) -> bool + Send + 'static,
+    ) -> Result {
+        if !finish(self.node, out) {
+            self.pending = Some(Box::new(finish));
+        }
+        Ok(())
+    }
+}
+
+/// Every container's `HELP`, from its subcommands' summaries.
+fn help(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let table = &context.node.commands;
+    let container = args.command().split('|').next().unwrap_or_default();
+    let numbers = table
+        .named(container.as_bytes())
+        .map(|number| table.subcommands(number))
+        .unwrap_or_default();
+    let specs = numbers
+        .iter()
+        .map(|&number| &table.command(number).spec)
+        .filter(|spec| spec.name != args.command());
+    let names = Vec::from_iter(
+        specs.map(|spec| (spec.name[container.len() + 1..].to_uppercase(), spec.summary)),
+    );
+    commands::help(
+        out,
+        container,
+        &Vec::from_iter(names.iter().map(|(name, about)| (name.as_str(), *about))),
+    );
+    Ok(())
+}
+
+/// The host and the port of an advertised address.
+fn host_and_port(address: &str) -> (&str, &str) {
+    let (host, port) = address.rsplit_once(':').unwrap_or((address, "0"));
+    (host.trim_matches(['[', ']']), port)
+}

@@ -1,0 +1,176 @@
+//! Brings the keyspace up to the committed log: at a start, on a follower, and after a leader's
+//! records were lost.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use consensus::{Bell, Checkpoint, Entries, Error, Position, Result};
+use keyspace::codec::Malformed;
+use keyspace::{Access, Db, Keyspace, STRIPES, Scratch, StripeSet};
+use tracing::info;
+
+use super::records::{self, Assembler};
+use crate::Node;
+
+/// About how much is applied under one taking of the locks.
+const STEP_BYTES: usize = 512 << 10;
+
+pub struct Applier {
+    node: Arc<Node>,
+    entries: Arc<Entries>,
+    assembler: Assembler,
+    scratch: Scratch,
+    /// While reloading: the index at which the keyspace is again as far as it was.
+    reload_through: u64,
+}
+
+impl Applier {
+    pub(crate) fn new(node: Arc<Node>, entries: Arc<Entries>) -> Applier {
+        Applier {
+            node,
+            entries,
+            assembler: Assembler::default(),
+            scratch: Scratch::new(0),
+            reload_through: 0,
+        }
+    }
+
+    pub fn bell(&self) -> &Bell {
+        &self.node.group.applier_bell
+    }
+
+    /// Applies some entries, and says whether there were any. After an error the node must stop.
+    pub fn step(&mut self) -> Result<bool> {
+        let node = self.node.clone();
+        let group = &node.group;
+        group.applier_bell.reset();
+        // In this order: the sequencer moves `applied` past its own entries before it asks for more.
+        let (through, applied) = (group.apply_through.load(SeqCst), group.applied.load(SeqCst));
+        if applied >= through {
+            return Ok(false);
+        }
+        if self.has_lost_records() || !self.apply(applied + 1, through)? {
+            self.reload(through)?;
+        }
+        // A follower's sequencer ticks often enough, unless someone waits for this.
+        let is_awaited = group.read_ticket.load(SeqCst) != group.readable_ticket.load(SeqCst);
+        if is_awaited || !node.is_loaded() || group.view.lock().leader == Some(node.id()) {
+            group.inputs.bell.ring();
+        }
+        Ok(true)
+    }
+
+    /// Loads the current checkpoint, if any, into an empty keyspace.
+    pub(crate) fn load_checkpoint(&mut self) -> Result {
+        let (group, mut position) = (&self.node.group, Position::default());
+        if let Some(checkpoint) = self.entries.checkpoint() {
+            load(&group.keyspace, &checkpoint, self.node.workers())?;
+            group.keyspace.advance_clock(checkpoint.time);
+            position = checkpoint.position();
+        }
+        self.arrive(Some(position), position.index, |_| Ok(()))
+    }
+
+    /// Whether this node ran records as leader that did not commit before the next leader's entry.
+    fn has_lost_records(&mut self) -> bool {
+        let group = &self.node.group;
+        if group.exact_position.lock().is_some() {
+            return false;
+        }
+        // With all locks held, no command of the ended term is still running.
+        let _all = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
+        group.journal.last() > group.gate.passage().committed
+    }
+
+    /// False if the log no longer has the entry at `first`.
+    fn apply(&mut self, first: u64, through: u64) -> Result<bool> {
+        let (mut whole, mut bytes, mut last, mut exact) = (Vec::new(), 0, first - 1, None);
+        let unreadable = |index| Error::Unreadable(format!("the log near entry {index}"));
+        while last < through && bytes < STEP_BYTES {
+            let Some((term, entry)) = self.entries.records(last + 1)? else { return Ok(false) };
+            (last, bytes) = (last + 1, bytes + entry.len().max(64));
+            whole.extend(self.assembler.add(term, entry).or(Err(unreadable(last)))?);
+            if !self.assembler.is_within_record() {
+                exact = Some(Position { index: last, term });
+            }
+        }
+        let mut effects = Vec::new();
+        for entry in &whole {
+            let time = records::split(entry, &mut effects).or(Err(unreadable(last)))?;
+            self.node.group.keyspace.advance_clock(time);
+        }
+        let threads = self.node.workers();
+        self.arrive(exact, last, |db| {
+            db.replay(effects.into_iter(), threads).or(Err(unreadable(last)))
+        })?;
+        Ok(true)
+    }
+
+    /// Does `work` and moves to the index `applied`, as one step for whoever takes the locks.
+    fn arrive(
+        &mut self,
+        exact: Option<Position>,
+        applied: u64,
+        work: impl FnOnce(&mut Db<'_>) -> Result,
+    ) -> Result {
+        let group = &self.node.group;
+        let mut db = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
+        work(&mut db)?;
+        if exact.is_some() {
+            *group.exact_position.lock() = exact;
+        }
+        group.is_reloading.store(applied < self.reload_through, SeqCst);
+        group.applied.store(applied, SeqCst);
+        Ok(())
+    }
+
+    fn reload(&mut self, through: u64) -> Result {
+        let group = &self.node.group;
+        info!("loading the committed state anew");
+        let mut db = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
+        db.reset();
+        group.is_reloading.store(true, SeqCst);
+        *group.exact_position.lock() = None;
+        group.journal.discard();
+        if group.journal.last() > group.gate.passage().committed {
+            group.gate.give_up(group.journal.last());
+        }
+        drop(db);
+        self.node.notify();
+        // Freeing first keeps the peak at one copy of the data.
+        (0..STRIPES).for_each(|stripe| while group.keyspace.reclaim_step(stripe) {});
+        (self.assembler, self.reload_through) = (Assembler::default(), through);
+        self.load_checkpoint()
+    }
+}
+
+/// Each lane of a checkpoint is one stripe, so threads load lanes without meeting.
+fn load(keyspace: &Keyspace, checkpoint: &Checkpoint, threads: usize) -> Result {
+    let (lanes, next) = (checkpoint.file.lanes(), AtomicUsize::new(0));
+    let work = || {
+        let mut block = Vec::new();
+        while let Some(&lane) = lanes.get(next.fetch_add(1, SeqCst)) {
+            let mut blocks = checkpoint.file.lane(lane);
+            while blocks.read_next(&mut block)? {
+                keyspace.load(lane.into(), &block).map_err(|Malformed| {
+                    Error::Unreadable(format!(
+                        "the checkpoint at index {}",
+                        checkpoint.position().index
+                    ))
+                })?;
+            }
+        }
+        Ok(())
+    };
+    // A small checkpoint loads faster than a thread starts.
+    let helpers = (threads - 1).min((checkpoint.file.bytes() >> 20) as usize);
+    std::thread::scope(|scope| {
+        let helpers = Vec::from_iter((0..helpers).map(|_| scope.spawn(work)));
+        let own = work();
+        helpers
+            .into_iter()
+            .try_for_each(|helper| helper.join().expect("a panic ends the process"))?;
+        own
+    })
+}

@@ -1,0 +1,277 @@
+//! Writes checkpoints while the node serves, and watches the disk's free space.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use consensus::{Bell, Checkpoint, Entries, Error, Moment, Position, Result};
+use keyspace::{Access, STRIPES, Scratch, Seq, SnapshotSlice, StripeSet, UnixMillis};
+use parking_lot::Mutex;
+use storage::{CheckpointId, CheckpointWriter, Disk};
+use tracing::{debug, warn};
+
+use super::Input;
+use crate::Node;
+
+const IDLE_PERIOD: Duration = Duration::from_millis(100);
+const WAITING_PERIOD: Duration = Duration::from_millis(2);
+const RETRY_PERIOD: Duration = Duration::from_secs(5);
+/// Left free beyond a checkpoint's size, for the log of deletions and of the writes under way.
+const SPARE_BYTES: u64 = 8 << 20;
+
+/// What became of the last checkpoint.
+#[derive(Clone, Default)]
+pub(crate) struct Report {
+    /// It was begun after the request with this ticket.
+    pub ticket: u64,
+    pub failure: Option<String>,
+    pub last_success: UnixMillis,
+    pub successes: u64,
+}
+
+/// The checkpointer, as other parts see it.
+#[derive(Default)]
+pub(crate) struct Checkpoints {
+    bell: Bell,
+    last_ticket: AtomicU64,
+    report: Mutex<Report>,
+    cut: Mutex<Option<(Seq, Position)>>,
+    is_space_short: AtomicBool,
+}
+
+impl Checkpoints {
+    /// Asks for a checkpoint of the data as it is now or later. [`Report::ticket`] reaches the
+    /// ticket once there is one.
+    pub fn request(&self) -> u64 {
+        let ticket = self.last_ticket.fetch_add(1, SeqCst) + 1;
+        self.bell.ring();
+        ticket
+    }
+
+    pub fn request_unless_under_way(&self) {
+        if !self.is_under_way() {
+            self.request();
+        }
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.report.lock().ticket < self.last_ticket.load(SeqCst)
+    }
+
+    pub fn report(&self) -> Report {
+        self.report.lock().clone()
+    }
+
+    pub(super) fn is_space_short(&self) -> bool {
+        self.is_space_short.load(SeqCst)
+    }
+
+    pub(super) fn cut_committed(&self, seq: Seq, position: Position) {
+        *self.cut.lock() = Some((seq, position));
+        self.bell.ring();
+    }
+}
+
+enum Stage {
+    Idle,
+    /// A leader's snapshot includes records that have no position until they commit.
+    Positioning(Seq),
+    Writing {
+        position: Position,
+        file: CheckpointWriter,
+        stripes_left: Vec<usize>,
+    },
+    /// Waiting for the log to make it current.
+    Adopting(CheckpointId),
+}
+
+pub struct Checkpointer {
+    node: Arc<Node>,
+    disk: Arc<dyn Disk>,
+    entries: Arc<Entries>,
+    random: fastrand::Rng,
+    scratch: Scratch,
+    stage: Stage,
+    /// Of the checkpoint under way, as they were when it began.
+    ticket: u64,
+    time: UnixMillis,
+    written_bytes_at_start: u64,
+    /// How much log had been written when the current checkpoint began, and at the last look.
+    written_bytes_at_checkpoint: u64,
+    written_bytes_at_look: u64,
+    next_look: Moment,
+    retry_at: Moment,
+}
+
+impl Checkpointer {
+    pub(crate) fn new(node: Arc<Node>, disk: Arc<dyn Disk>, entries: Arc<Entries>) -> Checkpointer {
+        node.group.checkpoints.report.lock().last_success = node.wall_clock();
+        Checkpointer {
+            random: fastrand::Rng::with_seed(!node.placement.run_seed),
+            node,
+            disk,
+            entries,
+            scratch: Scratch::new(0),
+            stage: Stage::Idle,
+            ticket: 0,
+            time: UnixMillis(0),
+            written_bytes_at_start: 0,
+            written_bytes_at_checkpoint: 0,
+            written_bytes_at_look: u64::MAX,
+            next_look: Moment::PAST,
+            retry_at: Moment::PAST,
+        }
+    }
+
+    pub fn bell(&self) -> &Bell {
+        &self.node.group.checkpoints.bell
+    }
+
+    /// Gives the time to wait for the bell before the next step. After an error the node must stop.
+    pub fn step(&mut self) -> Result<Duration> {
+        self.bell().reset();
+        let now = self.node.host.now();
+        if now >= self.next_look {
+            self.next_look = now + IDLE_PERIOD;
+            self.look_at_disk(now);
+        }
+        let stage = std::mem::replace(&mut self.stage, Stage::Idle);
+        match self.advance(stage) {
+            Ok(stage) => self.stage = stage,
+            // The log still has everything, so only a failed sync, which may have lost other
+            // files' data too, is worth stopping for.
+            Err(Error::Storage(error)) if !matches!(error, storage::Error::Sync { .. }) => {
+                warn!("a checkpoint failed: {error}");
+                self.node.group.keyspace.cancel_snapshot();
+                self.retry_at = now + RETRY_PERIOD;
+                self.conclude(Some(error.to_string()));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(match self.stage {
+            Stage::Writing { .. } => Duration::ZERO,
+            Stage::Adopting(_) => WAITING_PERIOD,
+            Stage::Idle | Stage::Positioning(_) => self.next_look.since(now),
+        })
+    }
+
+    fn advance(&mut self, stage: Stage) -> Result<Stage> {
+        let node = self.node.clone();
+        let group = &node.group;
+        match stage {
+            Stage::Idle if group.checkpoints.is_under_way() && node.is_loaded() => self.begin(),
+            Stage::Positioning(seq) => {
+                let cut = group.checkpoints.cut.lock().take_if(|(committed, _)| *committed == seq);
+                match cut {
+                    Some((_, position)) => self.create_file(position),
+                    None if group.gate.passage().is_lost(seq) => {
+                        group.keyspace.cancel_snapshot();
+                        Ok(Stage::Idle)
+                    }
+                    None => Ok(stage),
+                }
+            }
+            Stage::Writing { position, file, stripes_left } if stripes_left.is_empty() => {
+                let summary =
+                    Checkpoint::summary(&self.entries.membership_at(position.index)?, self.time);
+                let checkpoint = Checkpoint::open(self.disk.clone(), file.finish(&summary)?)?;
+                let id = checkpoint.file.id();
+                debug!(
+                    "wrote a checkpoint of {} bytes at index {}",
+                    checkpoint.file.bytes(),
+                    id.index
+                );
+                group.inputs.send(Input::Checkpoint(Arc::new(checkpoint)));
+                Ok(Stage::Adopting(id))
+            }
+            Stage::Writing { position, mut file, stripes_left } => {
+                let (mut slice, mut unfinished) = (SnapshotSlice::default(), Vec::new());
+                for stripe in stripes_left {
+                    if !group.keyspace.snapshot_step(stripe, &mut slice) {
+                        unfinished.push(stripe);
+                    }
+                    slice.drain(|block| file.block(stripe as u16, block))?;
+                }
+                Ok(Stage::Writing { position, file, stripes_left: unfinished })
+            }
+            Stage::Adopting(id) => {
+                let current = self.entries.checkpoint().map(|current| current.file.id());
+                if !current.is_some_and(|current| current == id || current.index > id.index) {
+                    return Ok(stage);
+                }
+                self.written_bytes_at_checkpoint = self.written_bytes_at_start;
+                self.conclude(None);
+                Ok(Stage::Idle)
+            }
+            Stage::Idle => Ok(stage),
+        }
+    }
+
+    /// Stays idle if the keyspace is at no position just now.
+    fn begin(&mut self) -> Result<Stage> {
+        let group = &self.node.group;
+        self.ticket = group.checkpoints.last_ticket.load(SeqCst);
+        self.written_bytes_at_start = group.disk_use.written_bytes.load(SeqCst);
+        let mut db = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
+        self.time = db.now();
+        if group.is_serving() {
+            db.begin_snapshot();
+            let seq = group.journal.cut(self.time);
+            group.inputs.bell.ring();
+            return Ok(Stage::Positioning(seq));
+        }
+        let exact = *group.exact_position.lock();
+        let Some(position) = exact.filter(|_| !group.is_reloading.load(SeqCst)) else {
+            return Ok(Stage::Idle);
+        };
+        db.begin_snapshot();
+        drop(db);
+        self.create_file(position)
+    }
+
+    fn create_file(&mut self, position: Position) -> Result<Stage> {
+        let id =
+            CheckpointId { index: position.index, term: position.term, nonce: self.random.u64(..) };
+        let file = CheckpointWriter::create(self.disk.clone(), id)?;
+        Ok(Stage::Writing { position, file, stripes_left: (0..STRIPES).collect() })
+    }
+
+    fn conclude(&self, failure: Option<String>) {
+        let mut report = self.node.group.checkpoints.report.lock();
+        if failure.is_none() {
+            report.last_success = self.node.wall_clock();
+            report.successes += 1;
+        }
+        (report.ticket, report.failure) = (self.ticket, failure);
+        drop(report);
+        self.node.notify();
+    }
+
+    /// Keeps room for one checkpoint free, and asks for one when the log has grown enough.
+    fn look_at_disk(&mut self, now: Moment) {
+        let group = &self.node.group;
+        let written = group.disk_use.written_bytes.load(SeqCst);
+        let recent_bytes =
+            written.saturating_sub(std::mem::replace(&mut self.written_bytes_at_look, written));
+        let in_hand = if let Stage::Writing { file, .. } = &self.stage { file.bytes() } else { 0 };
+        let data_bytes = group.keyspace.bytes() as u64;
+        let needed = data_bytes.saturating_sub(in_hand) + SPARE_BYTES + 2 * recent_bytes;
+        // If the space cannot be read, a write that finds none is still refused.
+        let free = self.disk.free_bytes().unwrap_or(u64::MAX);
+        let is_short = free < needed;
+        match (group.checkpoints.is_space_short.swap(is_short, SeqCst), is_short) {
+            (false, true) => {
+                warn!("refusing writes: {free} bytes of disk are free, and {needed} are needed")
+            }
+            (true, false) => warn!("taking writes again: {free} bytes of disk are free"),
+            _ => {}
+        }
+        let last_bytes = self.entries.checkpoint().map_or(0, |last| last.file.bytes());
+        let usual = self.node.settings().checkpoint_log_size.0.max(2 * last_bytes);
+        let grown = written - self.written_bytes_at_checkpoint;
+        let would_free = grown + last_bytes > data_bytes.min(last_bytes) + SPARE_BYTES / 8;
+        if now >= self.retry_at && (grown >= usual || (group.is_disk_full() && would_free)) {
+            group.checkpoints.request_unless_under_way();
+        }
+    }
+}

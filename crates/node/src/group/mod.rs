@@ -1,0 +1,148 @@
+//! One group's data, and the way from a change to its commit.
+//!
+//! A leader runs commands first and logs their effects after, so while it serves, its keyspace is
+//! ahead of the committed log. When it stops leading, either all that it ran commits after all, or
+//! the applier finds out before it applies the next leader's first entry, and loads anew.
+
+mod applier;
+mod checkpointer;
+mod gate;
+mod journal;
+mod records;
+mod sequencer;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use consensus::{
+    Bell, DiskUse, Identity, Mailbox, Member, Membership, Moment, NodeId, Position, Progress, Role,
+};
+use keyspace::Keyspace;
+use parking_lot::Mutex;
+
+pub use self::applier::Applier;
+pub use self::checkpointer::Checkpointer;
+pub(crate) use self::checkpointer::Checkpoints;
+pub(crate) use self::gate::{Gate, Passage};
+use self::journal::Journal;
+pub use self::sequencer::Sequencer;
+pub(crate) use self::sequencer::{Input, Operation};
+use crate::Durability;
+
+/// A group as one of its members sees it.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub role: Role,
+    pub term: u64,
+    pub leader: Option<NodeId>,
+    /// When this node last knew of a leader, or started.
+    pub leader_seen: Moment,
+    pub membership: Arc<Membership>,
+    pub committed: u64,
+    /// As the leader reports it; empty without one.
+    pub progress: Vec<Progress>,
+    pub is_removed: bool,
+}
+
+impl View {
+    pub fn leader_member(&self) -> Option<&Member> {
+        self.membership.get(self.leader?)
+    }
+
+    pub fn progress_of(&self, id: NodeId) -> Option<&Progress> {
+        self.progress.iter().find(|progress| progress.id == id)
+    }
+}
+
+pub(crate) struct Group {
+    pub keyspace: Keyspace,
+    pub journal: Journal,
+    pub gate: Gate,
+    pub view: Mutex<View>,
+    /// Whether this node may run commands on data. It counts only if read under a stripe's lock.
+    pub is_serving: AtomicBool,
+    /// The [`Moment`] until which no other node can be leader.
+    pub lease: AtomicU64,
+    /// Whether the data that the node had at its start, or was given on joining, is in memory.
+    pub is_loaded: AtomicBool,
+    /// Whether the keyspace has been set back, to be loaded anew. It changes under all locks.
+    pub is_reloading: AtomicBool,
+    /// The last ticket taken for reads on a follower, and the last whose reads may run.
+    pub read_ticket: AtomicU64,
+    pub readable_ticket: AtomicU64,
+    /// The keyspace holds every entry up to here.
+    pub applied: AtomicU64,
+    pub checkpoints: Checkpoints,
+    pub disk_use: Arc<DiskUse>,
+    pub inputs: Arc<Mailbox<Input>>,
+    /// How far the applier may go.
+    apply_through: AtomicU64,
+    applier_bell: Bell,
+    /// The position that the keyspace is exactly at; none from when this node begins to serve
+    /// until it has applied an entry again.
+    exact_position: Mutex<Option<Position>>,
+}
+
+impl Group {
+    pub fn new(
+        identity: &Identity,
+        me: Member,
+        durability: Durability,
+        workers: usize,
+        now: Moment,
+    ) -> Group {
+        // Without a log there is nothing to load, and nobody else who could lead.
+        let is_alone = durability == Durability::Off;
+        let members = Vec::from_iter(is_alone.then_some(Member { votes: true, ..me }));
+        let view = View {
+            role: if is_alone { Role::Leader } else { Role::Learner },
+            term: 0,
+            leader: is_alone.then_some(identity.node),
+            leader_seen: now,
+            membership: Arc::new(Membership { members, removed: Vec::new() }),
+            committed: 0,
+            progress: Vec::new(),
+            is_removed: false,
+        };
+        Group {
+            keyspace: Keyspace::new(identity.seed),
+            journal: Journal::new(workers),
+            gate: Gate::default(),
+            view: Mutex::new(view),
+            is_serving: AtomicBool::new(is_alone),
+            lease: AtomicU64::new(if is_alone { Moment::NEVER.0 } else { Moment::PAST.0 }),
+            is_loaded: AtomicBool::new(is_alone),
+            is_reloading: AtomicBool::new(false),
+            read_ticket: AtomicU64::new(first_serial(identity)),
+            readable_ticket: AtomicU64::new(first_serial(identity)),
+            applied: AtomicU64::new(0),
+            checkpoints: Checkpoints::default(),
+            disk_use: Arc::default(),
+            inputs: Arc::default(),
+            apply_through: AtomicU64::new(0),
+            applier_bell: Bell::default(),
+            exact_position: Mutex::new(Some(Position::default())),
+        }
+    }
+
+    #[inline]
+    pub fn is_serving(&self) -> bool {
+        self.is_serving.load(Ordering::SeqCst)
+    }
+
+    /// Whether this node was the only leader at `now`.
+    pub fn has_lease(&self, now: Moment) -> bool {
+        now < Moment(self.lease.load(Ordering::SeqCst))
+    }
+
+    /// Whether writes that need room must be refused.
+    pub fn is_disk_full(&self) -> bool {
+        self.checkpoints.is_space_short() || self.disk_use.is_full.load(Ordering::Relaxed)
+    }
+}
+
+/// Where this run's counts begin, for numbers that must be above those of every earlier run.
+pub(crate) fn first_serial(identity: &Identity) -> u64 {
+    // Room for a million runs of 17 trillion numbers each.
+    identity.starts << 44
+}

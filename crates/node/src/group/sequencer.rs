@@ -1,0 +1,312 @@
+//! Drives the replica: proposes the workers' records, opens the gate as they commit, and decides
+//! when this node serves. It never waits for a stripe's lock or for the disk.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use consensus::{
+    Bell, Checkpoint, DiskEvent, Message, Moment, NodeId, Position, Refusal, Replica, Result, TICK,
+};
+use keyspace::Seq;
+
+use super::View;
+use super::journal::Merger;
+use crate::peer::Content;
+use crate::{Durability, Node};
+
+/// The most that is proposed and not yet both committed and on this node's disk.
+const MAX_PENDING_BYTES: usize = 16 << 20;
+/// How many batches may be on their way to followers. Fewer make each one bigger and cheaper; a
+/// node that is alone sends one at a time, since its disk takes no more.
+const BATCHES_IN_FLIGHT: usize = 2;
+/// The tick of a node that is alone. With asynchronous durability it is also the pace of syncs.
+const LONE_TICK: Duration = Duration::from_millis(100);
+/// With asynchronous durability, replies wait once a batch has taken this long.
+const MAX_ASYNC_LAG: Duration = Duration::from_millis(500);
+/// A leader that cannot get its records committed in this time hands over regardless.
+const MAX_DRAIN: Duration = Duration::from_secs(1);
+
+pub(crate) enum Operation {
+    Remove(NodeId),
+    Transfer(Option<NodeId>),
+}
+
+pub(crate) enum Input {
+    Peer(NodeId, Message),
+    Disk(DiskEvent),
+    Checkpoint(Arc<Checkpoint>),
+    /// The cell is told whether it was begun.
+    Operation(Operation, Arc<OnceLock<std::result::Result<(), Refusal>>>),
+    Resign,
+    Seal,
+}
+
+/// An entry that this node proposed and has not seen committed.
+struct Proposed {
+    position: Position,
+    through: Seq,
+    bytes: usize,
+    at: Moment,
+    ends_batch: bool,
+    is_cut: bool,
+}
+
+pub struct Sequencer {
+    node: Arc<Node>,
+    replica: Replica,
+    merger: Merger,
+    proposed: VecDeque<Proposed>,
+    /// The term in which this node ran commands, until an entry of a later one commits. Entries of
+    /// that term are in the keyspace already.
+    own_term: Option<u64>,
+    /// Whom leadership goes to, once what was run has committed or the moment has come.
+    handover: Option<(NodeId, Moment)>,
+    /// What was committed when this node first found itself a member.
+    load_through: Option<u64>,
+    next_tick: Moment,
+    is_sealing: bool,
+    is_finished: bool,
+}
+
+impl Sequencer {
+    pub(crate) fn new(node: Arc<Node>, replica: Replica) -> Sequencer {
+        Sequencer {
+            node,
+            replica,
+            merger: Merger::default(),
+            proposed: VecDeque::new(),
+            own_term: None,
+            handover: None,
+            load_through: None,
+            next_tick: Moment::PAST,
+            is_sealing: false,
+            is_finished: false,
+        }
+    }
+
+    pub fn bell(&self) -> &Bell {
+        &self.node.group.inputs.bell
+    }
+
+    /// After [`Node::seal_log`]: whether everything is on disk.
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    /// Gives the time to wait for the bell before the next step. After an error the node must stop.
+    pub fn step(&mut self) -> Result<Duration> {
+        let inputs = self.node.group.inputs.take();
+        let now = self.node.host.now();
+        for input in inputs {
+            self.handle(input, now)?;
+        }
+        let is_tick = now >= self.next_tick;
+        if is_tick {
+            self.replica.advance(now)?;
+            self.replica.handle_tick();
+        }
+        self.replica.want_reads(self.node.group.read_ticket.load(SeqCst));
+        self.replica.handle_applied(self.node.group.applied.load(SeqCst));
+        self.replica.advance(now)?;
+
+        let mut is_news = self.publish_view(now);
+        is_news |= self.settle(now);
+        is_news |= self.update_service(now);
+        is_news |= self.propose(now, is_tick);
+        self.replica.advance(now)?;
+        // The lease is withdrawn before any message goes out that lets another node lead.
+        self.node.group.lease.store(self.replica.lease().0, SeqCst);
+        for (to, message) in self.replica.poll_messages() {
+            self.node.send(to, Content::Consensus(message));
+        }
+        if is_news {
+            self.node.notify();
+        }
+        if self.replica.poll_wants_checkpoint() {
+            self.node.group.checkpoints.request_unless_under_way();
+        }
+        if self.is_sealing && (self.is_drained() || !self.replica.takes_proposals()) {
+            self.is_finished = self.replica.seal();
+        }
+        let period = if self.replica.needs_ticks() { TICK } else { LONE_TICK };
+        self.next_tick = if is_tick { now + period } else { self.next_tick.min(now + period) };
+        Ok(self.next_tick.since(now))
+    }
+
+    fn handle(&mut self, input: Input, now: Moment) -> Result {
+        match input {
+            Input::Peer(from, message) => self.replica.handle_message(from, message, now)?,
+            Input::Disk(event) => self.replica.handle_disk(event, now),
+            Input::Checkpoint(checkpoint) => self.replica.adopt(checkpoint),
+            Input::Operation(operation, outcome) => {
+                outcome.get_or_init(|| self.operate(operation, now));
+                self.node.notify();
+            }
+            // With nobody to hand over to, there is nothing to do.
+            Input::Resign => drop(self.operate(Operation::Transfer(None), now)),
+            Input::Seal => self.is_sealing = true,
+        }
+        Ok(())
+    }
+
+    fn operate(&mut self, operation: Operation, now: Moment) -> std::result::Result<(), Refusal> {
+        match operation {
+            _ if self.handover.is_some() => Err(Refusal::Busy),
+            Operation::Remove(id) => self.replica.remove_member(id),
+            Operation::Transfer(wanted) => {
+                self.handover = Some((self.replica.successor(wanted)?, now + MAX_DRAIN));
+                Ok(())
+            }
+        }
+    }
+
+    /// Says whether a waiting session could care.
+    fn publish_view(&mut self, now: Moment) -> bool {
+        let (replica, mut view) = (&self.replica, self.node.group.view.lock());
+        let leader = replica.leader();
+        let new = View {
+            role: replica.role(),
+            term: replica.term(),
+            leader,
+            leader_seen: if leader.is_some() { now } else { view.leader_seen },
+            membership: replica.membership().clone(),
+            committed: replica.committed(),
+            progress: replica.progress(),
+            is_removed: replica.is_removed(),
+        };
+        if !Arc::ptr_eq(&new.membership, &view.membership) {
+            self.node.host.membership_changed(&new.membership);
+        }
+        let is_news = (new.leader, new.term) != (view.leader, view.term);
+        *view = new;
+        is_news
+    }
+
+    /// Passes on what has committed: own records to the gate, others' entries to the applier.
+    fn settle(&mut self, now: Moment) -> bool {
+        let (group, replica) = (&self.node.group, &mut self.replica);
+        let has_committed = |entry: &mut Proposed| {
+            let Position { index, term } = entry.position;
+            index <= replica.committed() && replica.term_at(index) == Some(term)
+        };
+        let mut is_news = false;
+        while let Some(entry) = self.proposed.pop_front_if(has_committed) {
+            if entry.is_cut {
+                group.checkpoints.cut_committed(entry.through, entry.position);
+            }
+            group.gate.commit(entry.through);
+            is_news = true;
+        }
+        let lag = self.proposed.front().map_or(Duration::ZERO, |oldest| now.since(oldest.at));
+        group.gate.is_behind.store(lag > MAX_ASYNC_LAG, SeqCst);
+
+        let mut applied = group.applied.load(SeqCst);
+        if self.own_term.is_some() {
+            while applied < replica.applicable() && replica.term_at(applied + 1) == self.own_term {
+                applied += 1;
+            }
+            group.applied.store(applied, SeqCst);
+        }
+        if applied < replica.applicable() {
+            if self.own_term.take().is_some() {
+                // Serving must end before the applier looks at what was run.
+                group.is_serving.store(false, SeqCst);
+                self.proposed.clear();
+                self.merger.discard();
+            }
+            if group.apply_through.swap(replica.applicable(), SeqCst) != replica.applicable() {
+                group.applier_bell.ring();
+            }
+        }
+        if let Some(ticket) = replica.poll_readable(applied) {
+            group.readable_ticket.store(ticket, SeqCst);
+            is_news = true;
+        }
+        is_news
+    }
+
+    /// Starts or stops serving. Says whether anything changed.
+    fn update_service(&mut self, now: Moment) -> bool {
+        let (group, term) = (&self.node.group, self.replica.term());
+        let applied = group.applied.load(SeqCst);
+        self.handover.take_if(|_| !self.replica.takes_proposals());
+        // Having applied an entry of its own term, a leader has every committed write.
+        let may_serve = self.replica.takes_proposals()
+            && self.handover.is_none()
+            && (self.own_term == Some(term)
+                || (self.replica.term_at(applied) == Some(term)
+                    && applied >= group.apply_through.load(SeqCst)));
+        if may_serve && self.own_term.replace(term).is_none() {
+            *group.exact_position.lock() = None;
+        }
+        let mut is_news = group.is_serving.swap(may_serve, SeqCst) != may_serve;
+
+        // Once every lock has been free, no command that saw this node serving is still running.
+        let is_due = |&(_, by): &(NodeId, Moment)| {
+            now >= by || (group.keyspace.is_quiet() && self.is_drained())
+        };
+        if let Some((successor, _)) = self.handover.filter(is_due) {
+            self.replica.transfer_to(successor);
+        }
+
+        if !self.node.is_loaded() {
+            let (membership, me) = (self.replica.membership(), self.node.id());
+            if membership.get(me).is_some() || self.replica.is_removed() {
+                let load_through = *self.load_through.get_or_insert(self.replica.committed());
+                let is_loaded =
+                    applied >= load_through && (may_serve || !membership.voters().eq([me]));
+                group.is_loaded.store(is_loaded, SeqCst);
+                is_news |= is_loaded;
+            }
+        }
+        is_news
+    }
+
+    fn is_drained(&self) -> bool {
+        self.node.group.journal.last() == self.node.group.gate.passage().committed
+    }
+
+    /// Says whether it made room for workers that had none.
+    fn propose(&mut self, now: Moment, is_tick: bool) -> bool {
+        let journal = &self.node.group.journal;
+        let most_batches = if self.replica.needs_ticks() { BATCHES_IN_FLIGHT } else { 1 };
+        let was_full = journal.is_any_full();
+        let is_paced =
+            self.node.durability == Durability::Async && !(is_tick || was_full || self.is_sealing);
+        let is_open = self.own_term == Some(self.replica.term()) && self.replica.takes_proposals();
+        let mut pending_bytes = self.proposed.iter().map(|entry| entry.bytes).sum::<usize>();
+        pending_bytes = pending_bytes.max(self.replica.unsynced_bytes());
+        let mut batches = self.proposed.iter().filter(|entry| entry.ends_batch).count();
+
+        let may_take = is_open && !is_paced && batches < most_batches && !self.merger.has_records();
+        // Set before looking: a record that this step misses is one whose worker rings.
+        journal.is_awaited.store(may_take && self.node.durability == Durability::Sync, SeqCst);
+        if may_take {
+            self.merger.take_from(journal);
+        }
+        while is_open
+            && pending_bytes < MAX_PENDING_BYTES
+            && let Some(entry) = self.merger.next_entry()
+        {
+            let (through, is_cut, bytes) = (entry.through, entry.is_cut, entry.records.len());
+            let position = self.replica.propose(entry.records);
+            let ends_batch = !self.merger.has_records();
+            self.proposed.push_back(Proposed {
+                position,
+                through,
+                bytes,
+                at: now,
+                ends_batch,
+                is_cut,
+            });
+            pending_bytes += bytes;
+            batches += usize::from(ends_batch);
+        }
+        if batches >= most_batches {
+            journal.is_awaited.store(false, SeqCst);
+        }
+        may_take && was_full
+    }
+}

@@ -1,0 +1,35 @@
+//! What a node needs of the machine that it runs on.
+
+use std::time::Duration;
+
+use consensus::{Membership, Moment, NodeId};
+
+use crate::PeerMessage;
+
+/// For `INFO`.
+#[derive(Clone, Debug, Default)]
+pub struct ProcessStats {
+    pub process_id: u32,
+    pub io_backend: &'static str,
+    pub resident_bytes: u64,
+    pub user_cpu: Duration,
+    pub system_cpu: Duration,
+}
+
+pub trait Host: Send + Sync {
+    /// Time since the Unix epoch. It may jump either way.
+    fn wall_clock(&self) -> Duration;
+
+    fn now(&self) -> Moment;
+
+    /// Never waits. The message may be lost, but is not doubled or overtaken within its lane.
+    fn send(&self, to: NodeId, message: PeerMessage);
+
+    /// Called with each new membership, which says where its members are reached.
+    fn membership_changed(&self, membership: &Membership);
+
+    /// A client asked for a clean stop.
+    fn request_stop(&self);
+
+    fn process_stats(&self) -> ProcessStats;
+}

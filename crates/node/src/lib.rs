@@ -1,0 +1,31 @@
+//! A whole server without sockets, threads or clocks: bytes in, bytes out.
+//!
+//! - [`Node`] is what all parts share. It reaches the world only through a [`Host`] and a disk.
+//! - A [`Worker`] owns connections. It runs their commands, or forwards them to the leader, and
+//!   holds each reply until what it depends on has committed.
+//! - [`Node::start`] gives the [`Crew`] behind the workers: the [`Sequencer`] turns their records
+//!   into log entries and drives consensus, the [`Applier`] applies what other leaders logged, and
+//!   the [`Checkpointer`] lets the log be trimmed.
+//!
+//! Every part has a bell and a `step`. The server gives each a thread; the simulator steps them in
+//! a seeded order.
+
+mod clients;
+mod control;
+mod group;
+mod host;
+mod node;
+mod peer;
+pub mod settings;
+mod worker;
+
+pub use clients::Endpoints;
+pub use group::{Applier, Checkpointer, Sequencer, View};
+pub use host::{Host, ProcessStats};
+pub use node::{Crew, Node, Placement};
+pub use peer::PeerMessage;
+pub use settings::{Durability, Settings};
+pub use worker::{ConnectionId, Interest, Worker};
+
+/// Holdfast's own version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

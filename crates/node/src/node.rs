@@ -1,0 +1,192 @@
+//! What all parts of a node share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use consensus::{Courier, Identity, LogWriter, Member, Moment, NodeId, Result, Started, Stored};
+use keyspace::UnixMillis;
+use parking_lot::Mutex;
+use storage::{Disk, Options};
+
+use crate::clients::Clients;
+use crate::control::{self, CommandTable};
+use crate::group::{Group, Input};
+use crate::peer::Content;
+use crate::worker::{Mail, Post};
+use crate::{Applier, Checkpointer, Durability, Host, PeerMessage, Sequencer, Settings, View};
+
+/// Who and where a node is.
+pub struct Placement {
+    pub identity: Identity,
+    /// `HOST:PORT`, as advertised.
+    pub client_address: String,
+    pub peer_address: String,
+    /// Tells this run from others, and seeds its chance.
+    pub run_seed: u64,
+}
+
+/// Until when `CLIENT PAUSE` holds commands back, as [`Moment`]s.
+#[derive(Default)]
+pub(crate) struct Pause {
+    pub writes_until: AtomicU64,
+    pub all_until: AtomicU64,
+}
+
+pub struct Node {
+    pub(crate) host: Arc<dyn Host>,
+    pub(crate) placement: Placement,
+    pub(crate) durability: Durability,
+    pub(crate) settings: Mutex<Arc<Settings>>,
+    pub(crate) commands: CommandTable,
+    pub(crate) group: Group,
+    pub(crate) clients: Clients,
+    pub(crate) pause: Pause,
+    pub(crate) posts: Box<[Post]>,
+    pub(crate) started: Moment,
+    pub(crate) is_closing: AtomicBool,
+    /// Counts the changes that a waiting session may care about.
+    pub(crate) events: AtomicU64,
+}
+
+/// The parts behind the workers of a node that stores its data.
+pub struct Crew {
+    pub sequencer: Sequencer,
+    pub applier: Applier,
+    pub checkpointer: Checkpointer,
+    pub writer: LogWriter,
+    pub courier: Courier,
+}
+
+impl Node {
+    /// With durability off, the node serves at once. Otherwise it is loading until its
+    /// [`Crew`] has caught up. `settings.threads` is the number of workers.
+    pub fn new(settings: Settings, placement: Placement, host: Arc<dyn Host>) -> Arc<Node> {
+        let (workers, started) = (settings.threads.max(1) as usize, host.now());
+        let me = member(&placement, &settings);
+        Arc::new(Node {
+            group: Group::new(&placement.identity, me, settings.durability, workers, started),
+            host,
+            placement,
+            durability: settings.durability,
+            settings: Mutex::new(Arc::new(settings)),
+            commands: control::command_table(),
+            clients: Clients::default(),
+            pause: Pause::default(),
+            posts: (0..workers).map(|_| Post::default()).collect(),
+            started,
+            is_closing: AtomicBool::new(false),
+            events: AtomicU64::new(0),
+        })
+    }
+
+    /// Loads the checkpoint, and only if that is sound opens the log for writing.
+    pub fn start(
+        self: &Arc<Self>,
+        disk: Arc<dyn Disk>,
+        stored: Stored,
+        options: Options,
+    ) -> Result<Crew> {
+        let mut applier = Applier::new(self.clone(), stored.entries.clone());
+        applier.load_checkpoint()?;
+        let checkpointer = Checkpointer::new(self.clone(), disk, stored.entries.clone());
+        let inputs = self.group.inputs.clone();
+        let Started { replica, writer, courier } = stored.start(
+            member(&self.placement, &self.settings()),
+            options,
+            self.group.disk_use.clone(),
+            move |event| inputs.send(Input::Disk(event)),
+        )?;
+        let sequencer = Sequencer::new(self.clone(), replica);
+        Ok(Crew { sequencer, applier, checkpointer, writer, courier })
+    }
+
+    /// Takes a message from an authenticated peer. It never waits.
+    pub fn deliver(&self, from: NodeId, PeerMessage(content): PeerMessage) {
+        match content {
+            Content::Consensus(message) => self.group.inputs.send(Input::Peer(from, message)),
+            Content::Forward(forward) => {
+                let worker =
+                    (forward.id.worker as usize + forward.id.slot as usize) % self.workers();
+                self.posts[worker].mailbox.send(Mail::Forward(from, forward));
+            }
+            Content::Answer(answer) => {
+                if let Some(post) = self.posts.get(answer.id.worker as usize) {
+                    post.mailbox.send(Mail::Answer(answer));
+                }
+            }
+        }
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.placement.identity.node
+    }
+
+    pub fn workers(&self) -> usize {
+        self.posts.len()
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.lock().clone()
+    }
+
+    /// The group as this node last saw it.
+    pub fn view(&self) -> View {
+        self.group.view.lock().clone()
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.group.is_loaded.load(Ordering::SeqCst)
+    }
+
+    /// The first step of a clean stop: a leader hands over, if it has someone to hand over to.
+    /// [`View::leader`] shows when that is done.
+    pub fn resign(&self) {
+        self.group.inputs.send(Input::Resign);
+    }
+
+    /// The second step: workers take no more requests, and close each connection once its replies
+    /// are out. [`crate::Worker::is_finished`] shows when that is done.
+    pub fn close_connections(&self) {
+        self.is_closing.store(true, Ordering::SeqCst);
+        self.posts.iter().for_each(|post| post.mailbox.bell.ring());
+    }
+
+    /// The last step: everything that was run goes to disk. [`Sequencer::is_finished`] shows when
+    /// that is done.
+    pub fn seal_log(&self) {
+        self.group.inputs.send(Input::Seal);
+    }
+
+    pub(crate) fn send(&self, to: NodeId, content: Content) {
+        match to == self.id() {
+            true => self.deliver(to, PeerMessage(content)),
+            false => self.host.send(to, PeerMessage(content)),
+        }
+    }
+
+    pub(crate) fn wall_clock(&self) -> UnixMillis {
+        UnixMillis(self.host.wall_clock().as_millis() as u64)
+    }
+
+    pub(crate) fn uptime(&self) -> Duration {
+        self.host.now().since(self.started)
+    }
+
+    /// Wakes the workers that have sessions waiting for something that just changed.
+    pub(crate) fn notify(&self) {
+        self.events.fetch_add(1, Ordering::SeqCst);
+        let waiting = self.posts.iter().filter(|post| post.is_waiting.load(Ordering::SeqCst));
+        waiting.for_each(|post| post.mailbox.bell.ring());
+    }
+}
+
+fn member(placement: &Placement, settings: &Settings) -> Member {
+    Member {
+        id: placement.identity.node,
+        client_address: placement.client_address.clone(),
+        peer_address: placement.peer_address.clone(),
+        wants_vote: !settings.learner,
+        votes: false,
+    }
+}

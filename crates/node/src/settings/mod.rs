@@ -1,0 +1,184 @@
+//! The settings. One declaration gives each its flag, directive, variable, `CONFIG` name and doc.
+
+mod value;
+
+use std::path::PathBuf;
+
+pub use self::value::{Secret, Size};
+use self::value::{Value, choice};
+
+choice! {
+    Durability {
+        /// A write is answered once it is on disk on a majority.
+        Sync = "sync",
+        /// A write is answered first, and is on disk within a second.
+        Async = "async",
+        /// Nothing is stored.
+        Off = "off",
+    }
+}
+
+choice! {
+    IoBackend {
+        Auto = "auto",
+        IoUring = "io_uring",
+        Poll = "poll",
+    }
+}
+
+choice! {
+    LogLevel {
+        Debug = "debug",
+        Verbose = "verbose",
+        Notice = "notice",
+        Warning = "warning",
+        Nothing = "nothing",
+    }
+}
+
+/// When a setting can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    AtStart,
+    /// Also by `CONFIG SET`, on that node alone.
+    Live,
+}
+
+/// One setting's declaration.
+pub struct Setting {
+    pub name: &'static str,
+    /// What its value looks like, for `--help`.
+    pub value_name: &'static str,
+    pub default: &'static str,
+    pub change: Change,
+    doc: &'static str,
+    /// The error says what is wrong with the text, without repeating it.
+    pub set: fn(&mut Settings, &str) -> Result<(), String>,
+    pub show: fn(&Settings) -> String,
+}
+
+impl Setting {
+    /// In any letter case.
+    pub fn named(name: &str) -> Option<&'static Setting> {
+        SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name))
+    }
+
+    pub fn doc(&self) -> &'static str {
+        self.doc.trim()
+    }
+}
+
+macro_rules! settings {
+    ($(
+        $(#[doc = $doc:literal])+
+        $field:ident: $type:ty = $name:literal $value_name:literal, $default:literal, $change:ident
+        $(, $check:expr)?;
+    )*) => {
+        #[derive(Clone)]
+        pub struct Settings { $($(#[doc = $doc])+ pub $field: $type,)* }
+
+        impl Default for Settings {
+            fn default() -> Settings {
+                Settings { $($field: Value::parse($default).expect("a default is valid"),)* }
+            }
+        }
+
+        pub const SETTINGS: &[Setting] = &[$(Setting {
+            name: $name,
+            value_name: $value_name,
+            default: $default,
+            change: Change::$change,
+            doc: concat!($($doc),+),
+            set: |settings, text| {
+                let value: $type = Value::parse(text)?;
+                $($check(&value)?;)?
+                settings.$field = value;
+                Ok(())
+            },
+            show: |settings| settings.$field.show(),
+        },)*];
+    };
+}
+
+/// For a setting whose feature this version lacks: only the value that turns it off is accepted.
+fn only<T: Value + PartialEq>(off: T, feature: &str) -> impl Fn(&T) -> Result<(), String> {
+    move |value| match *value == off {
+        true => Ok(()),
+        false => Err(format!("this version has no {feature}, so only {} is accepted", off.show())),
+    }
+}
+
+fn within<T: Value + PartialOrd>(least: T, most: T) -> impl Fn(&T) -> Result<(), String> {
+    move |value| match least <= *value && *value <= most {
+        true => Ok(()),
+        false => Err(format!("expected from {} to {}", least.show(), most.show())),
+    }
+}
+
+/// Such text goes into `INFO` lines and addresses.
+fn plain(text: &str) -> Result<(), String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:[]%".contains(c);
+    match (1..=255).contains(&text.len()) && text.chars().all(is_plain) {
+        true => Ok(()),
+        false => Err("expected up to 255 letters, digits, dots, colons and dashes".to_owned()),
+    }
+}
+
+settings! {
+    /// The addresses to listen on. `*` is every IPv4 address; one that starts with `-` may be missing.
+    bind: Vec<String> = "bind" "ADDRESS...", "127.0.0.1", AtStart;
+    /// The port for clients.
+    port: u16 = "port" "PORT", "6379", AtStart, within(1, u16::MAX);
+    /// The directory that holds all state. It is locked while in use.
+    dir: PathBuf = "dir" "PATH", "./holdfast-data", AtStart;
+    /// How many workers serve clients. 0 means one for each usable core.
+    threads: u32 = "threads" "COUNT", "0", AtStart, within(0, 256);
+    /// `sync` answers a write once it is on disk on a majority. `async` answers first and can lose a
+    /// second. `off` stores nothing. The last two are for a single node.
+    durability: Durability = "durability" "MODE", "sync", AtStart;
+    /// The client address of any member of the group to join. Ignored once this node is a member.
+    join: Option<String> = "join" "HOST:PORT", "", AtStart;
+    /// Join as a copy that never votes or leads.
+    learner: bool = "learner" "yes|no", "no", AtStart;
+    /// The host name or address by which peers and clients reach this node. By default, the first
+    /// address of `bind`.
+    advertise: Option<String> = "advertise" "HOST", "", AtStart,
+        |host: &Option<String>| host.as_deref().map_or(Ok(()), plain);
+    /// The port for traffic between nodes. By default, `port` + 10000, or a free one if that is taken.
+    peer_port: Option<u16> = "peer-port" "PORT", "", AtStart;
+    /// A secret that all members share. Without it, peers are accepted only on loopback.
+    peer_secret: Option<Secret> = "peer-secret" "TEXT", "", AtStart;
+    /// The master name by which Sentinel clients ask for this group.
+    sentinel_master_name: String = "sentinel-master-name" "NAME", "holdfast", AtStart,
+        |name: &String| plain(name);
+    /// The port for `/healthz`; 0 turns it off. By default 9479, with a warning if that is taken.
+    admin_port: Option<u16> = "admin-port" "PORT", "", AtStart;
+    /// The most client connections. It is lowered at start to fit the limit on open files.
+    maxclients: u32 = "maxclients" "COUNT", "10000", Live, within(1, u32::MAX);
+    /// A connection is closed if its unanswered requests take more than this.
+    client_query_buffer_limit: Size = "client-query-buffer-limit" "SIZE", "1gb", Live,
+        within(Size(1 << 20), Size(3 << 30));
+    /// A connection is closed if its unread replies take more than this.
+    client_reply_buffer_limit: Size = "client-reply-buffer-limit" "SIZE", "1gb", Live,
+        within(Size(4 << 20), Size(3 << 30));
+    /// How many milliseconds requests wait for a leader before they fail.
+    leader_wait_millis: u32 = "leader-wait" "MILLIS", "5000", Live;
+    /// A checkpoint is taken once the log has grown by this much, or by twice the last checkpoint's
+    /// size if that is more.
+    checkpoint_log_size: Size = "checkpoint-log-size" "SIZE", "64mb", Live, within(Size(4096), Size(1 << 40));
+    /// How sockets are driven: `io_uring`, `poll`, or `auto` for the first where the kernel allows it.
+    io_backend: IoBackend = "io-backend" "BACKEND", "auto", AtStart;
+    /// How much goes to standard error: `debug`, `verbose`, `notice`, `warning` or `nothing`.
+    loglevel: LogLevel = "loglevel" "LEVEL", "notice", AtStart;
+    /// Not available in this version; only 0 is accepted.
+    maxmemory: Size = "maxmemory" "SIZE", "0", Live, only(Size(0), "memory limit");
+    /// Not available in this version; only `noeviction` is accepted.
+    maxmemory_policy: String = "maxmemory-policy" "POLICY", "noeviction", Live,
+        only("noeviction".to_owned(), "eviction");
+    /// Not available in this version; only 0 is accepted.
+    flash_size: Size = "flash-size" "SIZE", "0", AtStart, only(Size(0), "flash tier");
+    /// Not available in this version; only `no` is accepted.
+    cluster_enabled: bool = "cluster-enabled" "yes|no", "no", AtStart, only(false, "cluster mode");
+    /// Not available in this version; only 0 is accepted.
+    memcached_port: u16 = "memcached-port" "PORT", "0", AtStart, only(0, "memcached protocol");
+}

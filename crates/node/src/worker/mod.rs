@@ -1,0 +1,432 @@
+//! A worker: the connections of one thread. It never waits; its sessions do.
+
+mod forward;
+mod output;
+mod runner;
+mod serve;
+mod session;
+mod stats;
+mod turn;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use consensus::{Bell, Mailbox, Moment, NodeId};
+use parking_lot::Mutex;
+use slab::Slab;
+use tracing::warn;
+use wire::Batch;
+
+use self::forward::Forwarder;
+use self::runner::{Conditions, Plan, Runner};
+use self::serve::HeldAnswer;
+use self::session::{BACKLOG_BYTES, Session, Wait};
+pub(crate) use self::session::{Pending, Replying, State};
+pub(crate) use self::stats::Stats;
+use crate::peer::{Answer, Forward};
+use crate::{Endpoints, Node, View, control, group};
+
+/// How often keys are expired and memory is tidied.
+const TICK: Duration = Duration::from_millis(100);
+/// How often a session that waits for time to pass is looked at.
+const WAITING_TICK: Duration = Duration::from_millis(10);
+/// A follower's read that gets no read index in this time goes to the leader instead.
+const READ_INDEX_PATIENCE: Duration = Duration::from_millis(500);
+
+/// A connection's number within its worker. It is used again after [`Worker::handle_close`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub usize);
+
+/// What a connection needs from its socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    /// Read from it, and send what [`Worker::poll_output`] gives.
+    Read,
+    /// Only send: enough input is waiting.
+    Pause,
+    /// Close it, once [`Worker::poll_output`] has nothing more and that has been sent.
+    Finish,
+    /// Close it at once.
+    Kill,
+}
+
+pub(crate) enum Mail {
+    Forward(NodeId, Forward),
+    Answer(Answer),
+    /// A client has been marked as killed.
+    Kill(ConnectionId),
+}
+
+/// A worker, as other threads see it.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Post {
+    pub mailbox: Mailbox<Mail>,
+    /// Whether it has anything that [`Node::notify`] could move on.
+    pub is_waiting: AtomicBool,
+    pub stats: Mutex<Stats>,
+}
+
+/// Feed it with `handle_*`, call [`Worker::step`], then serve each connection that
+/// [`Worker::poll_changed`] names.
+pub struct Worker {
+    node: Arc<Node>,
+    runner: Runner,
+    view: View,
+    /// The leader that subscribers last heard of.
+    announced_leader: Option<String>,
+    sessions: Slab<Session>,
+    runnable: Vec<ConnectionId>,
+    /// Sessions that wait for the gate, or for something else that the node may bring.
+    watched: Vec<ConnectionId>,
+    changed: Vec<ConnectionId>,
+    forwarder: Forwarder,
+    held_answers: Vec<HeldAnswer>,
+    seen_events: u64,
+    next_tick: Moment,
+    next_look: Moment,
+    batch: Batch,
+    plans: Vec<Plan>,
+}
+
+impl Worker {
+    /// `index` is below [`Node::workers`].
+    pub fn new(node: Arc<Node>, index: usize) -> Worker {
+        Worker {
+            runner: Runner::new(node.clone(), index),
+            view: node.view(),
+            announced_leader: None,
+            forwarder: Forwarder::new(group::first_serial(&node.placement.identity)),
+            node,
+            sessions: Slab::new(),
+            runnable: Vec::new(),
+            watched: Vec::new(),
+            changed: Vec::new(),
+            held_answers: Vec::new(),
+            seen_events: u64::MAX,
+            next_tick: Moment::PAST,
+            next_look: Moment::PAST,
+            batch: Batch::default(),
+            plans: Vec::new(),
+        }
+    }
+
+    pub fn bell(&self) -> &Bell {
+        &self.post().mailbox.bell
+    }
+
+    pub fn handle_open(&mut self, endpoints: Endpoints) -> ConnectionId {
+        let id = ConnectionId(self.sessions.vacant_key());
+        let (now, most) = (self.node.host.now(), self.node.settings().maxclients as usize);
+        let (client, has_room) =
+            self.node.clients.admit((self.runner.worker, id), endpoints, now, most);
+        let mut session = Session::new(client);
+        if has_room {
+            self.runner.stats.connections += 1;
+        } else {
+            self.runner.stats.rejected_connections += 1;
+            session.reply().error("ERR max number of clients reached");
+            session.state.is_closing = true;
+        }
+        self.sessions.insert(session);
+        self.mark_changed(id);
+        id
+    }
+
+    #[inline]
+    pub fn handle_input(&mut self, id: ConnectionId, bytes: &[u8]) {
+        let session = &mut self.sessions[id.0];
+        self.runner.stats.received_bytes += bytes.len() as u64;
+        session.activity.received_bytes += bytes.len() as u64;
+        if session.state.is_closing {
+            return;
+        }
+        let limit = self.runner.conditions.settings.client_query_buffer_limit;
+        if (session.input.unread().len() + bytes.len()) as u64 > limit.0 {
+            warn!(
+                "closing client {}: its requests exceed client-query-buffer-limit",
+                session.state.client.id
+            );
+            self.runner.stats.input_limit_closures += 1;
+            session.state.client.is_killed.store(true, SeqCst);
+            return self.abort(id);
+        }
+        session.input.push(bytes);
+        session.wait.take_if(|wait| matches!(wait, Wait::Reader));
+        self.make_runnable(id);
+    }
+
+    /// The client will send no more. What it has sent is still run and answered.
+    pub fn handle_end_of_input(&mut self, id: ConnectionId) {
+        self.sessions[id.0].is_input_ended = true;
+        // Nobody may be left to wait for, and such a wait can be endless.
+        if matches!(self.sessions[id.0].wait, Some(Wait::Pending(_))) {
+            self.sessions[id.0].state.is_closing = true;
+            self.sessions[id.0].wait = None;
+        }
+        self.make_runnable(id);
+    }
+
+    /// The connection is gone.
+    pub fn handle_close(&mut self, id: ConnectionId) {
+        let session = self.sessions.remove(id.0);
+        self.node.clients.remove(session.state.client.id);
+        if matches!(session.wait, Some(Wait::Leader)) {
+            self.forwarder.forget(id);
+        }
+        let lists = [
+            (session.is_runnable, &mut self.runnable),
+            (session.is_watched, &mut self.watched),
+            (session.is_changed, &mut self.changed),
+        ];
+        for (_, list) in lists.into_iter().filter(|(is_listed, _)| *is_listed) {
+            list.retain(|&other| other != id);
+        }
+    }
+
+    /// Does what can be done now. Gives the time to wait for input or the bell before the next step.
+    pub fn step(&mut self) -> Duration {
+        // The order matters: a lease vouches only for requests that arrived before the clock was read.
+        let mail = self.post().mailbox.take();
+        let events = self.node.events.load(SeqCst);
+        self.runner.conditions = Conditions::of(&self.node);
+        self.node.group.keyspace.advance_clock(self.node.wall_clock());
+        let now = self.runner.conditions.now;
+        let is_tick = now >= self.next_tick;
+        let is_news = std::mem::replace(&mut self.seen_events, events) != events;
+        let is_look = is_news || now >= self.next_look;
+        if is_tick {
+            self.next_tick = now + TICK;
+            self.runner.begin_tidying();
+        }
+        let is_new_leader = (is_look || is_tick) && self.refresh_view();
+
+        for mail in mail {
+            match mail {
+                Mail::Forward(origin, forward) => self.handle_forward(origin, forward),
+                Mail::Answer(answer) => self.handle_answer(answer),
+                Mail::Kill(id) => self.handle_kill(id),
+            }
+        }
+        if is_look {
+            self.next_look = now + WAITING_TICK;
+            self.look_at_watched();
+        }
+        self.release_answers();
+        self.run_sessions();
+        self.check_forwards(is_new_leader);
+        let is_tidying = self.runner.tidy();
+        self.runner.publish_stats();
+
+        let group = &self.node.group;
+        if std::mem::take(&mut self.runner.has_submitted)
+            && (group.journal.is_awaited.load(SeqCst) || self.runner.is_backlogged())
+        {
+            group.inputs.bell.ring();
+        }
+        let is_waiting =
+            !(self.watched.is_empty() && self.held_answers.is_empty() && self.forwarder.is_idle());
+        self.post().is_waiting.store(is_waiting, SeqCst);
+        // What happened before the flag was set rang no bell.
+        let has_missed = is_waiting && self.node.events.load(SeqCst) != events;
+        match () {
+            _ if has_missed || is_tidying || !self.runnable.is_empty() => Duration::ZERO,
+            _ if is_waiting => self.next_look.min(self.next_tick).since(now),
+            _ => self.next_tick.since(now),
+        }
+    }
+
+    /// A connection that may have output, or another [`Interest`], since it was last named.
+    #[inline]
+    pub fn poll_changed(&mut self) -> Option<ConnectionId> {
+        self.changed.pop().inspect(|id| self.sessions[id.0].is_changed = false)
+    }
+
+    /// Moves the bytes that may be sent into `into`, which must be empty. Call it again once they
+    /// have been sent: until then, the session's output counts as unread.
+    #[inline]
+    pub fn poll_output(&mut self, id: ConnectionId, into: &mut Vec<u8>) {
+        let session = &mut self.sessions[id.0];
+        session.output.take(into);
+        session.activity.sent_bytes += into.len() as u64;
+        self.runner.stats.sent_bytes += into.len() as u64;
+        if !into.is_empty() && session.wait.take_if(|wait| matches!(wait, Wait::Reader)).is_some() {
+            self.make_runnable(id);
+            self.bell().ring();
+        }
+    }
+
+    #[inline]
+    pub fn interest(&self, id: ConnectionId) -> Interest {
+        let session = &self.sessions[id.0];
+        let is_stalled = session.is_runnable
+            || session.wait.as_ref().is_some_and(|w| !matches!(w, Wait::Reader));
+        match session.state.is_closing {
+            true if session.state.client.is_killed.load(SeqCst) => Interest::Kill,
+            true if session.output.bytes.is_empty() && session.wait.is_none() => Interest::Finish,
+            true => Interest::Pause,
+            false if session.is_input_ended => Interest::Pause,
+            false if is_stalled && session.input.unread().len() > BACKLOG_BYTES / 2 => {
+                Interest::Pause
+            }
+            false => Interest::Read,
+        }
+    }
+
+    /// After [`Node::close_connections`]: whether all of them are gone.
+    pub fn is_finished(&self) -> bool {
+        self.node.is_closing.load(SeqCst)
+            && self.sessions.is_empty()
+            && self.held_answers.is_empty()
+    }
+
+    fn post(&self) -> &Post {
+        &self.node.posts[self.runner.worker]
+    }
+
+    fn run_sessions(&mut self) {
+        if self.node.is_closing.load(SeqCst) {
+            let open = self.sessions.iter_mut().filter(|(_, session)| !session.state.is_closing);
+            for id in Vec::from_iter(open.map(|(id, _)| ConnectionId(id))) {
+                let session = &mut self.sessions[id.0];
+                session.state.is_closing = true;
+                session.wait.take_if(|wait| !matches!(wait, Wait::Leader));
+                self.mark_changed(id);
+            }
+        }
+        // A session that is cut short goes to the end of the list, and runs in the next step.
+        let count = self.runnable.len();
+        for at in 0..count {
+            let id = self.runnable[at];
+            self.sessions[id.0].is_runnable = false;
+            self.take_turn(id);
+            let session = &mut self.sessions[id.0];
+            session.publish_activity();
+            if session.needs_watching() && !std::mem::replace(&mut session.is_watched, true) {
+                self.watched.push(id);
+            }
+            self.mark_changed(id);
+        }
+        self.runnable.drain(..count);
+    }
+
+    /// Lets go of replies that have committed, and ends the waits that are over.
+    fn look_at_watched(&mut self) {
+        let Conditions { now, passage, .. } = self.runner.conditions;
+        let is_cut_off = self.is_leader_overdue();
+        let mut watched = std::mem::take(&mut self.watched);
+        watched.retain(|&id| {
+            let session = &mut self.sessions[id.0];
+            let ready_bytes = session.output.ready_bytes();
+            if !session.output.release(passage) || (is_cut_off && session.output.is_held()) {
+                self.abort(id);
+            }
+            let session = &mut self.sessions[id.0];
+            let is_over = match &mut session.wait {
+                None | Some(Wait::Reader | Wait::Leader) => false,
+                Some(Wait::Node) => true,
+                Some(Wait::Pending(finish)) => {
+                    let start = session.output.bytes.len();
+                    let is_over = finish(
+                        &self.node,
+                        &mut wire::Reply::new(&mut session.output.bytes, session.state.protocol),
+                    );
+                    if is_over && !session.state.end_command() {
+                        session.output.bytes.truncate(start);
+                    }
+                    is_over
+                }
+                Some(Wait::ReadIndex { ticket, input_bytes }) => {
+                    let is_readable = *ticket <= self.node.group.readable_ticket.load(SeqCst);
+                    if self.node.group.is_serving() {
+                        session.read_waiting_since = None;
+                    }
+                    if is_readable {
+                        (session.readable_bytes, session.read_waiting_since) = (*input_bytes, None);
+                    }
+                    session
+                        .read_waiting_since
+                        .is_none_or(|since| now.since(since) > READ_INDEX_PATIENCE)
+                }
+            };
+            session.wait.take_if(|_| is_over);
+            let needs_watching = session.needs_watching();
+            session.is_watched = needs_watching;
+            if is_over {
+                self.make_runnable(id);
+            } else if !needs_watching || session.output.ready_bytes() != ready_bytes {
+                self.mark_changed(id);
+            }
+            needs_watching
+        });
+        self.watched = watched;
+    }
+
+    /// Says whether there is another leader, or none, since the last look.
+    fn refresh_view(&mut self) -> bool {
+        let before = std::mem::replace(&mut self.view, self.node.view());
+        let leader = self.view.leader_member().map(|member| &member.client_address);
+        if let Some(new) =
+            leader.filter(|&new| Some(new) != self.announced_leader.as_ref()).cloned()
+            && let Some(old) = self.announced_leader.replace(new.clone())
+        {
+            let (channel, message) =
+                control::switch_master(&self.runner.conditions.settings, &old, &new);
+            self.publish(channel, &message);
+        }
+        (before.leader, before.term) != (self.view.leader, self.view.term)
+    }
+
+    /// Sends a message to this worker's subscribers of `channel`.
+    fn publish(&mut self, channel: &str, message: &str) {
+        let subscribers =
+            self.sessions.iter().filter(|(_, s)| s.state.channels.contains(channel.as_bytes()));
+        for id in Vec::from_iter(subscribers.map(|(id, _)| ConnectionId(id))) {
+            let mut out = self.sessions[id.0].reply();
+            out.push(3);
+            ["message", channel, message].iter().for_each(|word| out.bulk(word));
+            self.mark_changed(id);
+        }
+    }
+
+    /// Whether this node has been without a leader for longer than requests wait.
+    fn is_leader_overdue(&self) -> bool {
+        let Conditions { now, settings, .. } = &self.runner.conditions;
+        let patience = Duration::from_millis(settings.leader_wait_millis.into());
+        self.view.leader.is_none() && now.since(self.view.leader_seen) > patience
+    }
+
+    fn handle_kill(&mut self, id: ConnectionId) {
+        // The number may belong to another connection by now.
+        if self
+            .sessions
+            .get(id.0)
+            .is_some_and(|session| session.state.client.is_killed.load(SeqCst))
+        {
+            self.abort(id);
+        }
+    }
+
+    fn abort(&mut self, id: ConnectionId) {
+        if matches!(self.sessions[id.0].wait, Some(Wait::Leader)) {
+            self.forwarder.forget(id);
+        }
+        self.sessions[id.0].abort();
+        self.mark_changed(id);
+    }
+
+    #[inline]
+    fn make_runnable(&mut self, id: ConnectionId) {
+        if !std::mem::replace(&mut self.sessions[id.0].is_runnable, true) {
+            self.runnable.push(id);
+        }
+    }
+
+    #[inline]
+    fn mark_changed(&mut self, id: ConnectionId) {
+        if !std::mem::replace(&mut self.sessions[id.0].is_changed, true) {
+            self.changed.push(id);
+        }
+    }
+}

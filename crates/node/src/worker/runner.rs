@@ -1,0 +1,247 @@
+//! Runs commands against the keyspace, for a worker's own sessions and for other nodes'.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use commands::{Call, Error, Flags, Spec};
+use consensus::Moment;
+use keyspace::{Access, Db, DbIndex, Mode, Prefetch, STRIPES, Scratch, Seq, StripeSet};
+use wire::{Batch, Reply};
+
+use super::Stats;
+use crate::control::Action;
+use crate::group::Passage;
+use crate::{Durability, Node, Settings};
+
+const DISK_FULL: Error = Error::new(
+    "MISCONF The disk is full, so commands that may need more room are refused. Reads and deletes still work.",
+);
+
+/// A parsed request's command, and what it needs.
+pub(super) struct Plan {
+    pub command: Result<usize, Error>,
+    pub call: Call,
+}
+
+/// The node as it was when a step began, which is after the step's requests arrived.
+pub(super) struct Conditions {
+    pub now: Moment,
+    pub passage: Passage,
+    pub settings: Arc<Settings>,
+    has_lease: bool,
+    pub is_loaded: bool,
+    is_disk_full: bool,
+    /// Whether replies wait for commits. With asynchronous durability they seldom do.
+    is_gated: bool,
+    are_writes_paused: bool,
+    is_all_paused: bool,
+}
+
+impl Conditions {
+    pub fn of(node: &Node) -> Conditions {
+        let (group, now) = (&node.group, node.host.now());
+        Conditions {
+            now,
+            passage: group.gate.passage(),
+            settings: node.settings(),
+            has_lease: group.has_lease(now),
+            is_loaded: node.is_loaded(),
+            is_disk_full: group.is_disk_full(),
+            is_gated: node.durability == Durability::Sync || group.gate.is_behind.load(Relaxed),
+            are_writes_paused: now.0 < node.pause.writes_until.load(Relaxed),
+            is_all_paused: now.0 < node.pause.all_until.load(Relaxed),
+        }
+    }
+
+    #[inline]
+    pub fn is_paused(&self, spec: &Spec) -> bool {
+        self.is_all_paused || (self.are_writes_paused && spec.flags.contains(Flags::WRITE))
+    }
+
+    /// Whether a reply that depends on `seq` has to wait.
+    #[inline]
+    pub fn must_hold(&self, seq: Seq) -> bool {
+        self.is_gated && seq != Seq::NONE
+    }
+
+    /// Checked before a command runs, so that a refusal means that nothing happened.
+    #[inline]
+    pub fn admit(&self, spec: &Spec) -> Result<(), Error> {
+        if self.is_disk_full && spec.flags.contains(Flags::DENYOOM) {
+            Err(DISK_FULL)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn reply_limit_bytes(&self) -> usize {
+        self.settings.client_reply_buffer_limit.0 as usize
+    }
+}
+
+pub(super) struct Runner {
+    pub node: Arc<Node>,
+    pub worker: usize,
+    pub conditions: Conditions,
+    pub stats: Stats,
+    /// Whether a record was submitted during this step.
+    pub has_submitted: bool,
+    scratch: Scratch,
+    hashes: Vec<keyspace::KeyHash>,
+    /// The next of this worker's stripes to tidy, while a round is under way.
+    tidying: Option<usize>,
+}
+
+impl Runner {
+    pub fn new(node: Arc<Node>, worker: usize) -> Runner {
+        Runner {
+            conditions: Conditions::of(&node),
+            scratch: Scratch::new(node.placement.run_seed.wrapping_add(worker as u64)),
+            node,
+            worker,
+            stats: Stats::default(),
+            has_submitted: false,
+            hashes: Vec::new(),
+            tidying: None,
+        }
+    }
+
+    /// Finds each request's command and stripes, and starts fetching their keys into the cache:
+    /// first all the buckets, then all the entries, so that the misses of a pipeline overlap.
+    #[inline]
+    pub fn plan(&mut self, batch: &Batch, input: &[u8], db: DbIndex, plans: &mut Vec<Plan>) {
+        const MOST_PREFETCHED: usize = 128;
+        let (table, keyspace) = (&self.node.commands, &self.node.group.keyspace);
+        plans.clear();
+        self.hashes.clear();
+        for request in (0..batch.len()).map(|index| batch.request(index, input)) {
+            let command = table.resolve(request);
+            let plan_call = |&number: &usize| {
+                Call::plan(table.command(number), request, keyspace.seed(), |hash| {
+                    if self.hashes.len() < MOST_PREFETCHED {
+                        self.hashes.push(hash);
+                    }
+                })
+            };
+            plans.push(Plan { call: command.as_ref().map(plan_call).unwrap_or_default(), command });
+        }
+        if self.hashes.len() > 1 {
+            for what in [Prefetch::Bucket, Prefetch::Entry] {
+                self.hashes.iter().for_each(|&hash| keyspace.prefetch(db, hash, what));
+            }
+        }
+    }
+
+    /// Whether writes have to wait until the log has caught up.
+    #[inline]
+    pub fn is_backlogged(&self) -> bool {
+        self.node.group.journal.is_full(self.worker)
+    }
+
+    /// Does `work` as one record, if this node leads. Gives what its results depend on.
+    #[inline(always)]
+    pub fn lead<T>(
+        &mut self,
+        stripes: StripeSet,
+        db: DbIndex,
+        work: impl FnOnce(&mut Db<'_>, &Conditions) -> T,
+    ) -> Option<(T, Seq)> {
+        let group = &self.node.group;
+        let mode =
+            if self.node.durability == Durability::Off { Mode::Unlogged } else { Mode::Logged };
+        let access = Access { db, mode, committed: self.conditions.passage.committed };
+        // Leadership only counts under a lock, so even a request without keys takes one.
+        let stripes = if stripes == StripeSet::NONE { StripeSet::single(0) } else { stripes };
+        let mut db = group.keyspace.lock(stripes, access, &mut self.scratch);
+        if !group.is_serving() {
+            return None;
+        }
+        let result = work(&mut db, &self.conditions);
+        let mut submit = |time, effects: &[u8]| {
+            self.has_submitted = true;
+            group.journal.submit(self.worker, time, effects)
+        };
+        // Without a lease, an empty record proves by committing that this node still led.
+        let needs_proof = !self.conditions.has_lease && !db.has_effects();
+        let proof = if needs_proof { submit(db.now(), &[]) } else { Seq::NONE };
+        Some((result, db.finish(submit).depends_on.max(proof)))
+    }
+
+    /// Does `work`, which only reads, on a follower. None if it has to go to the leader after all.
+    pub fn follow<T>(
+        &mut self,
+        stripes: StripeSet,
+        db: DbIndex,
+        work: impl FnOnce(&mut Db<'_>, &Conditions) -> T,
+    ) -> Option<(T, Seq)> {
+        let group = &self.node.group;
+        let access =
+            Access { db, mode: Mode::ReadOnly, committed: self.conditions.passage.committed };
+        let mut db = group.keyspace.lock(stripes, access, &mut self.scratch);
+        if group.is_reloading.load(SeqCst) {
+            return None;
+        }
+        let result = work(&mut db, &self.conditions);
+        let outcome = db.finish(|_, _| unreachable!("a read-only Db has no effects"));
+        (!outcome.needs_leader).then_some((result, outcome.depends_on))
+    }
+
+    pub fn begin_tidying(&mut self) {
+        self.tidying.get_or_insert(self.worker);
+    }
+
+    /// Expires keys and frees memory in this worker's share of the stripes, for a moment. Says
+    /// whether there is more to do.
+    pub fn tidy(&mut self) -> bool {
+        const PAGES: usize = 8;
+        let mut pages = 0;
+        while let Some(stripe) = self.tidying.filter(|_| pages < PAGES) {
+            if stripe >= STRIPES {
+                self.tidying = None;
+            } else if self.expire_page(stripe) || self.node.group.keyspace.reclaim_step(stripe) {
+                pages += 1;
+            } else {
+                self.tidying = Some(stripe + self.node.workers());
+            }
+        }
+        self.tidying.is_some()
+    }
+
+    fn expire_page(&mut self, stripe: usize) -> bool {
+        let Conditions { has_lease, are_writes_paused, is_all_paused, .. } = self.conditions;
+        // Without a lease, each look would log an empty record.
+        let may_expire = has_lease && !are_writes_paused && !is_all_paused && !self.is_backlogged();
+        let expire = |db: &mut Db<'_>, _: &Conditions| db.expire_step();
+        may_expire
+            && self
+                .lead(StripeSet::single(stripe), DbIndex::FIRST, expire)
+                .is_some_and(|(due, _)| due)
+    }
+
+    /// Adds this step's figures to the worker's totals.
+    pub fn publish_stats(&mut self) {
+        self.stats.keyspace = std::mem::take(&mut self.scratch.counters);
+        self.node.posts[self.worker].stats.lock().add(&std::mem::take(&mut self.stats));
+    }
+}
+
+/// Runs a request on data, or writes why it cannot run. Says whether the reply is not an error.
+#[inline(always)]
+pub(super) fn run_data(
+    node: &Node,
+    conditions: &Conditions,
+    (number, call): (usize, &Call),
+    request: wire::Request<'_>,
+    db: &mut Db<'_>,
+    out: &mut Reply<'_>,
+) -> bool {
+    let command = node.commands.command(number);
+    let Some(Action::Data(handler)) = command.handler else { unreachable!("the caller checked") };
+    match conditions.admit(&command.spec) {
+        Ok(()) => call.run(command, handler, request, db, out),
+        Err(refusal) => {
+            out.error(refusal.text());
+            false
+        }
+    }
+}

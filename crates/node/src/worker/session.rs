@@ -1,0 +1,201 @@
+//! One connection: its buffers, what it has chosen, and what it waits for.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use consensus::Moment;
+use keyspace::{DbIndex, Seq};
+use wire::{Protocol, Reply, RequestParser};
+
+use super::output::{IDLE_BUFFER_BYTES, Output};
+use crate::Node;
+use crate::clients::{Activity, Client};
+
+/// A session stops running requests when this much output is unsent, and stops reading when this
+/// much input waits for something other than its client.
+pub(super) const BACKLOG_BYTES: usize = 1 << 20;
+
+/// Finishes a command that could not answer at once: it writes the reply and gives true.
+pub(crate) type Pending = Box<dyn FnMut(&Node, &mut Reply<'_>) -> bool + Send>;
+
+/// Why a session's next request is not being run.
+pub(super) enum Wait {
+    /// Something about the node keeps it from running; it is tried again when anything changes.
+    Node,
+    /// Its client has to read first.
+    Reader,
+    Pending(Pending),
+    /// A batch of its requests is at the leader.
+    Leader,
+    /// The reads in the first `input_bytes` may run here once `ticket` is readable.
+    ReadIndex {
+        ticket: u64,
+        input_bytes: usize,
+    },
+}
+
+/// `CLIENT REPLY`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Replying {
+    #[default]
+    On,
+    Off,
+    /// Set by the command itself; it becomes `Skip` as that command ends.
+    SkipNext,
+    Skip,
+}
+
+/// What commands can see and change of a session.
+pub(crate) struct State {
+    pub client: Arc<Client>,
+    pub db: DbIndex,
+    pub protocol: Protocol,
+    pub replying: Replying,
+    /// `READONLY`: a follower answers this session's reads itself.
+    pub reads_locally: bool,
+    pub channels: BTreeSet<Vec<u8>>,
+    /// No more requests are run, and the connection closes once its replies are out.
+    pub is_closing: bool,
+    /// The last record that its replies depended on, here or, as a log index, at the leader.
+    pub last_dependency: Seq,
+    pub last_forwarded_index: u64,
+}
+
+impl State {
+    /// Says whether the reply of the command that just ran is wanted.
+    #[inline]
+    pub(super) fn end_command(&mut self) -> bool {
+        let mode = self.replying;
+        self.replying = match mode {
+            Replying::SkipNext => Replying::Skip,
+            Replying::Skip => Replying::On,
+            other => other,
+        };
+        mode == Replying::On
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Input {
+    bytes: Vec<u8>,
+    consumed: usize,
+}
+
+impl Input {
+    #[inline]
+    pub fn unread(&self) -> &[u8] {
+        &self.bytes[self.consumed..]
+    }
+
+    /// How much output may be unsent before requests wait.
+    ///
+    /// A client that sends a whole pipeline before it reads must not be stopped, or both would wait
+    /// for ever. So output may grow as big as the input behind it, which keeps memory in proportion
+    /// to what the client has sent.
+    #[inline]
+    pub fn most_output_bytes(&self) -> usize {
+        BACKLOG_BYTES.max(self.unread().len())
+    }
+
+    #[inline]
+    pub fn push(&mut self, bytes: &[u8]) {
+        if self.consumed > self.bytes.len() / 2 {
+            self.bytes.drain(..std::mem::take(&mut self.consumed));
+        }
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    pub fn consume(&mut self, bytes: usize) {
+        self.consumed += bytes;
+        if self.consumed == self.bytes.len() {
+            self.consumed = 0;
+            self.bytes.clear();
+            self.bytes.shrink_to(IDLE_BUFFER_BYTES);
+        }
+    }
+}
+
+pub(super) struct Session {
+    pub state: State,
+    pub input: Input,
+    pub parser: RequestParser,
+    pub output: Output,
+    pub wait: Option<Wait>,
+    /// Since when a read has waited for a follower to be allowed to answer it.
+    pub read_waiting_since: Option<Moment>,
+    /// How much of the input arrived before a read index that has been reached.
+    pub readable_bytes: usize,
+    /// The client will send nothing more.
+    pub is_input_ended: bool,
+    pub activity: Activity,
+    /// Which of the worker's lists it is on.
+    pub is_runnable: bool,
+    pub is_watched: bool,
+    pub is_changed: bool,
+}
+
+impl Session {
+    pub fn new(client: Arc<Client>) -> Session {
+        let activity = *client.activity.lock();
+        Session {
+            state: State {
+                client,
+                db: DbIndex::FIRST,
+                protocol: Protocol::Resp2,
+                replying: Replying::On,
+                reads_locally: false,
+                channels: BTreeSet::new(),
+                is_closing: false,
+                last_dependency: Seq::NONE,
+                last_forwarded_index: 0,
+            },
+            input: Input::default(),
+            parser: RequestParser::default(),
+            output: Output::default(),
+            wait: None,
+            read_waiting_since: None,
+            readable_bytes: 0,
+            is_input_ended: false,
+            activity,
+            is_runnable: false,
+            is_watched: false,
+            is_changed: false,
+        }
+    }
+
+    pub fn reply(&mut self) -> Reply<'_> {
+        Reply::new(&mut self.output.bytes, self.state.protocol)
+    }
+
+    pub fn consume(&mut self, bytes: usize) {
+        self.input.consume(bytes);
+        self.readable_bytes = self.readable_bytes.saturating_sub(bytes);
+    }
+
+    /// Closes the connection after what may be sent. Its client learns nothing about the rest.
+    pub fn abort(&mut self) {
+        self.output.abandon();
+        self.state.is_closing = true;
+        self.wait = None;
+        self.input = Input::default();
+    }
+
+    /// Whether it waits for something that only a look at the node will show.
+    #[inline]
+    pub fn needs_watching(&self) -> bool {
+        self.output.is_held() || !matches!(self.wait, None | Some(Wait::Reader | Wait::Leader))
+    }
+
+    pub fn publish_activity(&mut self) {
+        let activity = &mut self.activity;
+        activity.db = self.state.db.number().unwrap_or_default();
+        activity.protocol = self.state.protocol;
+        activity.reads_locally = self.state.reads_locally;
+        activity.channels = self.state.channels.len();
+        activity.is_blocked = matches!(self.wait, Some(Wait::Pending(_)));
+        activity.input_bytes = self.input.unread().len();
+        activity.output_bytes = self.output.bytes.len();
+        *self.state.client.activity.lock() = *activity;
+    }
+}
