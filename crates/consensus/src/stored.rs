@@ -52,8 +52,10 @@ impl Stored {
         window.membership_at(window.last_index())
     }
 
-    pub fn last_index(&self) -> u64 {
-        self.entries.window().last_index()
+    pub fn last_position(&self) -> crate::Position {
+        let window = self.entries.window();
+        let index = window.last_index();
+        crate::Position { index, term: window.term(index).expect("the last entry has a term") }
     }
 
     /// Opens the log for writing. `me` is this node as it now advertises itself, and `report`

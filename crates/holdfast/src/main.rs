@@ -1,1 +1,31 @@
-fn main() {}
+//! The Holdfast binary: everything that touches the real world.
+//!
+//! - `cli` and `config` turn flags, variables and a file into settings.
+//! - `serve` starts a node, gives each of its parts a thread, and stops it.
+//! - `sockets` drives clients' connections, `peers` the links between nodes, `admin` HTTP.
+//! - `operator` has the subcommands that ask a running node, `offline` those that read a directory.
+
+mod admin;
+mod cli;
+mod config;
+mod machine;
+mod offline;
+mod operator;
+mod peers;
+mod serve;
+mod sockets;
+
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    match cli::run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("holdfast: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

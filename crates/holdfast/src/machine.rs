@@ -1,0 +1,96 @@
+//! The real clocks, randomness and process, as a node's [`Host`].
+
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, SystemTime};
+
+use consensus::{Membership, Moment, NodeId};
+use node::{Host, PeerMessage, ProcessStats};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::peers::Links;
+use crate::serve::Event;
+
+/// A lease must run out while the machine sleeps, and Linux's monotonic clock stands still then.
+#[cfg(target_os = "linux")]
+const CLOCK: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const CLOCK: ClockId = ClockId::Monotonic;
+
+pub struct Machine {
+    pub links: Arc<Links>,
+    pub events: Sender<Event>,
+    pub io_backend: &'static str,
+}
+
+impl Host for Machine {
+    fn wall_clock(&self) -> Duration {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    }
+
+    fn now(&self) -> Moment {
+        let time = clock_gettime(CLOCK);
+        Moment(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
+    fn send(&self, to: NodeId, message: PeerMessage) {
+        self.links.send(to, message);
+    }
+
+    fn membership_changed(&self, membership: &Membership) {
+        self.links
+            .record(membership.members.iter().map(|member| (member.id, &member.peer_address)));
+    }
+
+    fn request_stop(&self) {
+        // With no receiver, the node is stopping already.
+        let _ = self.events.send(Event::Stop("SHUTDOWN"));
+    }
+
+    fn process_stats(&self) -> ProcessStats {
+        // Without /proc these stay zero. Fields are counted from after the command's name.
+        let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+        let fields = Vec::from_iter(stat.rsplit(") ").next().unwrap_or_default().split(' '));
+        let field = |number: usize| {
+            fields.get(number - 3).and_then(|text| text.parse::<u64>().ok()).unwrap_or(0)
+        };
+        let time = |ticks: u64| {
+            Duration::from_micros(ticks * 1_000_000 / rustix::param::clock_ticks_per_second())
+        };
+        ProcessStats {
+            process_id: std::process::id(),
+            io_backend: self.io_backend,
+            resident_bytes: field(24) * rustix::param::page_size() as u64,
+            user_cpu: time(field(14)),
+            system_cpu: time(field(15)),
+        }
+    }
+}
+
+/// Unguessable bytes.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}
+
+/// An unguessable number that is not zero.
+pub fn random_id() -> u64 {
+    u64::from_le_bytes(random_bytes()).max(1)
+}
+
+/// `HOST:PORT`, with brackets around an IPv6 address.
+pub fn address(host: &str, port: u16) -> String {
+    match host.trim_matches(['[', ']']) {
+        host if host.contains(':') => format!("[{host}]:{port}"),
+        host => format!("{host}:{port}"),
+    }
+}
+
+/// Starts a named thread.
+pub fn spawn(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<()>> {
+    std::thread::Builder::new().name(name.to_owned()).spawn(work)
+}

@@ -1,0 +1,77 @@
+//! Subcommands that work on a stopped node's directory.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use consensus::{ClusterId, Stored};
+use storage::{Options, OsDisk};
+
+use crate::machine::random_id;
+
+pub fn check(dir: &Path) -> Result<()> {
+    let report = storage::check(Arc::new(OsDisk::open_read_only(dir)?))?;
+    if report.identity.is_none() {
+        bail!("{dir:?} holds no Holdfast data");
+    }
+    report.warnings.iter().for_each(|warning| println!("warning: {warning}"));
+    match report.checkpoint {
+        Some(id) => {
+            println!("checkpoint: at entry {}, {} bytes", id.index, report.checkpoint_bytes)
+        }
+        None => println!("checkpoint: none"),
+    }
+    match report.entries {
+        Some(range) => println!(
+            "log: entries {} to {}, {} bytes",
+            range.start(),
+            range.end(),
+            report.log_bytes
+        ),
+        None => println!("log: no entries"),
+    }
+    println!("ok: every checksum holds");
+    Ok(())
+}
+
+pub fn rebuild(dir: &Path, accept_data_loss: bool) -> Result<()> {
+    // Read-only first, so that a mistyped path is not created.
+    let found = storage::check(Arc::new(OsDisk::open_read_only(dir)?))?;
+    found.identity.with_context(|| format!("{dir:?} holds no Holdfast data"))?;
+    let stored = Stored::read(Arc::new(OsDisk::open(dir)?))?
+        .context("the directory has just been emptied")?;
+    let (membership, me) = (stored.membership()?, stored.identity.node);
+    if membership.get(me).is_none() {
+        bail!("this node is not a member of a group, so it has no current data to rebuild from");
+    }
+    let others = Vec::from_iter(membership.members.iter().filter(|member| member.id != me));
+    if others.is_empty() {
+        bail!("this node is already the only member of its group; just start it");
+    }
+    let addresses = Vec::from_iter(others.iter().map(|member| member.client_address.as_str()));
+    for address in &addresses {
+        let Ok(fields) = crate::operator::consensus_info(address) else { continue };
+        if fields.get("cluster_id") == Some(&stored.identity.cluster.to_string()) {
+            bail!(
+                "the member at {address} is running; stop every member first, or the group would split in two"
+            );
+        }
+    }
+    println!(
+        "This member's log ends at entry {}, in term {}.",
+        stored.last_position().index,
+        stored.last_position().term
+    );
+    println!("Rebuilding drops these members for good: {}.", addresses.join(", "));
+    if !accept_data_loss {
+        bail!(
+            "nothing was changed; acknowledged writes that this member never received would be lost, \
+             so choose the survivor with the highest term and then entry, and pass --accept-data-loss"
+        );
+    }
+    stored.secede(ClusterId(random_id()), Options::new(random_id()))?;
+    println!(
+        "It is now the only member of a new group. Start it, then join new nodes with empty directories."
+    );
+    Ok(())
+}

@@ -1,0 +1,190 @@
+//! Opens the data directory: as it is, as a new group's, as a joiner's, or healed from its peers.
+
+use std::io::ErrorKind;
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use consensus::{ClusterId, Identity, NodeId, Stored};
+use keyspace::HashSeed;
+use node::{Durability, Settings};
+use storage::{Disk, Options, OsDisk};
+use tracing::{info, warn};
+
+use super::{RESTART_PATIENCE, retry};
+use crate::machine::{random_bytes, random_id};
+use crate::operator::consensus_info;
+use crate::peers::{Credentials, Welcome, introduce};
+
+/// Nodes are often started together, so the one to join may take a while to appear.
+const JOIN_PATIENCE: Duration = Duration::from_secs(30);
+/// Long enough for the others to elect a leader.
+const HEAL_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The identity of a node that founds its group.
+pub(super) fn founder() -> Identity {
+    let (cluster, node) = (ClusterId(random_id()), NodeId(random_id()));
+    Identity { cluster, node, seed: HashSeed(random_bytes()), starts: 0, contacts: Vec::new() }
+}
+
+/// Whether only another member's copy can help.
+pub(super) fn needs_healing(error: &consensus::Error) -> bool {
+    match error {
+        consensus::Error::Storage(error) => error.is_damage(),
+        consensus::Error::Forgetful => true,
+        consensus::Error::Unreadable(_) => false,
+    }
+}
+
+/// `known_damage` is what an earlier run of this process found wrong with the directory.
+pub(super) fn open(
+    settings: &Settings,
+    credentials: &Credentials,
+    known_damage: Option<String>,
+) -> Result<(Arc<dyn Disk>, Stored)> {
+    let is_locked = |error: &storage::Error| matches!(error, storage::Error::Locked { .. });
+    let disk: Arc<dyn Disk> =
+        Arc::new(retry(RESTART_PATIENCE, || OsDisk::open(&settings.dir), is_locked)?);
+    let found = match known_damage {
+        Some(damage) => Err(damage),
+        None => match Stored::read(disk.clone()) {
+            Err(error) if needs_healing(&error) => Err(error.to_string()),
+            other => Ok(other?),
+        },
+    };
+    let identity = match (found, &settings.join) {
+        (Ok(Some(stored)), _)
+            if settings.durability == Durability::Sync || stored.identity.contacts.is_empty() =>
+        {
+            return Ok((disk, stored));
+        }
+        (Ok(Some(_)), _) => bail!(
+            "durability async is for a single node, and {:?} belongs to a group",
+            settings.dir
+        ),
+        (Ok(None), _) if settings.dir.join("dump.rdb").exists() => {
+            bail!(
+                "{:?} holds a dump.rdb, which this version cannot import; move it, or use another directory",
+                settings.dir
+            )
+        }
+        (Ok(None), None) if settings.learner => {
+            bail!("a learner needs a group: add --join HOST:PORT")
+        }
+        (Ok(None), None) => founder(),
+        (Ok(None), Some(member)) => {
+            let mut is_first = true;
+            let is_passing = |error: &Unjoinable| {
+                let is_passing = matches!(error, Unjoinable::Yet(_));
+                if is_passing && std::mem::take(&mut is_first) {
+                    info!("waiting for {member}");
+                }
+                is_passing
+            };
+            let (Unjoinable::Yet(error) | Unjoinable::Ever(error)) =
+                match retry(JOIN_PATIENCE, || ask(member, credentials), is_passing) {
+                    Ok((address, welcome)) => return create(disk, &joiner(address, &welcome)?),
+                    Err(error) => error,
+                };
+            return Err(error.context(format!("cannot join {member}")));
+        }
+        (Err(damage), _) => heal(&disk, settings, credentials, &damage)?,
+    };
+    create(disk, &identity)
+}
+
+fn create(disk: Arc<dyn Disk>, identity: &Identity) -> Result<(Arc<dyn Disk>, Stored)> {
+    Ok((disk.clone(), Stored::create(disk, identity, Options::new(random_id()))?))
+}
+
+enum Unjoinable {
+    Yet(anyhow::Error),
+    Ever(anyhow::Error),
+}
+
+/// Finds a member's peer address from its client address, and asks there about its group.
+fn ask(member: &str, credentials: &Credentials) -> Result<(String, Welcome), Unjoinable> {
+    let is_loopback = |address: &str| {
+        address.to_socket_addrs().map(|mut all| all.all(|one| one.ip().is_loopback()))
+    };
+    let is_local = is_loopback(member).map_err(|error| match error.kind() {
+        ErrorKind::InvalidInput => Unjoinable::Ever(anyhow!("expected HOST:PORT")),
+        _ => Unjoinable::Yet(error.into()),
+    })?;
+    let never = |why: &str| Err(Unjoinable::Ever(anyhow!("{why}")));
+    if !is_local && credentials.0.is_empty() {
+        return never("peers that are not on loopback need the same --peer-secret on every node");
+    }
+    let Some(address) = consensus_info(member).map_err(Unjoinable::Yet)?.remove("peer_address")
+    else {
+        return never("it is not a Holdfast node");
+    };
+    if address.is_empty() {
+        return never(
+            "it runs with a durability that is for a single node; restart it with --durability sync",
+        );
+    }
+    if !is_local && is_loopback(&address).unwrap_or(false) {
+        return never(
+            "it takes peers only on loopback; restart it with --peer-secret and a reachable --advertise",
+        );
+    }
+    match introduce(&address, credentials) {
+        Ok(welcome) => Ok((address, welcome)),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => never(&error.to_string()),
+        Err(error) => Err(Unjoinable::Yet(anyhow!("its peer address {address}: {error}"))),
+    }
+}
+
+fn joiner(address: String, welcome: &Welcome) -> Result<Identity> {
+    let seed = welcome.seed.context("the member did not describe its group")?;
+    Ok(Identity {
+        cluster: welcome.cluster,
+        seed,
+        contacts: vec![(welcome.node, address)],
+        ..founder()
+    })
+}
+
+/// Sets a damaged member's files aside, to join again under a new id. It does so only if the group
+/// has a leader without it, for only then is every acknowledged write known to be elsewhere.
+fn heal(
+    disk: &Arc<dyn Disk>,
+    settings: &Settings,
+    credentials: &Credentials,
+    damage: &str,
+) -> Result<Identity> {
+    let old = storage::read_identity(disk.clone())
+        .ok()
+        .flatten()
+        .and_then(|bytes| Identity::decode(&bytes).ok());
+    let contacts = old.as_ref().map_or(&[][..], |old| &old.contacts);
+    // A node that was alone has the only copy, whatever it is told to join.
+    let may_join = settings.join.as_ref().filter(|_| old.is_none() || !contacts.is_empty());
+    if contacts.is_empty() && may_join.is_none() {
+        bail!("{damage}");
+    }
+    let can_heal = |(_, welcome): &(String, Welcome)| match (&old, welcome.leader) {
+        (Some(old), Some(leader)) => welcome.cluster == old.cluster && leader != old.node,
+        (_, leader) => leader.is_some(),
+    };
+    let find = || {
+        let known = contacts.iter().filter_map(|(_, address)| {
+            Some((address.clone(), introduce(address, credentials).ok()?))
+        });
+        known
+            .chain(may_join.into_iter().filter_map(|member| ask(member, credentials).ok()))
+            .find(can_heal)
+            .ok_or(())
+    };
+    let Ok((address, welcome)) = retry(HEAL_PATIENCE, find, |()| true) else {
+        bail!("{damage} (its group has no leader that could heal it)");
+    };
+    let prefix = storage::set_aside(disk.clone())?;
+    warn!("{damage}");
+    warn!(
+        "joining the group anew; the old files now start with {prefix:?}, and can be deleted once it has"
+    );
+    joiner(address, &welcome)
+}

@@ -1,0 +1,245 @@
+//! A server's life: start, wait for a reason to stop, stop.
+
+mod directory;
+mod ports;
+mod threads;
+
+use std::os::unix::process::CommandExt;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use node::settings::LogLevel;
+use node::{Durability, Node, Placement, Settings, Worker};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use storage::Options;
+use tracing::level_filters::LevelFilter;
+use tracing::{info, warn};
+
+use self::ports::Ports;
+use crate::machine::{Machine, random_id, spawn};
+use crate::peers::{Credentials, Links};
+use crate::sockets::{self, Arrivals, Backend};
+use crate::{admin, peers};
+
+/// A killed process keeps its ports and its lock for a moment.
+const RESTART_PATIENCE: Duration = Duration::from_secs(2);
+/// The most that each step of a clean stop may take.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(3);
+const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+const SEAL_PATIENCE: Duration = Duration::from_secs(30);
+/// Descriptors kept for files and peers.
+const RESERVED_FILES: u64 = 256;
+/// Set by a process that found its data damaged, for the one that replaces it.
+const DAMAGE_VARIABLE: &str = "HOLDFAST_INTERNAL_DAMAGE";
+
+pub enum Event {
+    Stop(&'static str),
+    Failed(anyhow::Error),
+    Sealed,
+}
+
+pub fn run(mut settings: Settings) -> Result<()> {
+    start_logging(settings.loglevel);
+    let backend = Backend::choose(settings.io_backend)?;
+    let mut ports = Ports::bind(&settings)?;
+    fit_to_machine(&mut settings, &mut ports.warnings);
+    let credentials =
+        Credentials(settings.peer_secret.clone().map(|secret| secret.0).unwrap_or_default());
+    let data = (settings.durability != Durability::Off)
+        .then(|| directory::open(&settings, &credentials, std::env::var(DAMAGE_VARIABLE).ok()))
+        .transpose()?;
+    let identity =
+        data.as_ref().map_or_else(directory::founder, |(_, stored)| stored.identity.clone());
+    if settings.join.is_some() && identity.contacts.is_empty() {
+        ports
+            .warnings
+            .push("join is ignored: this directory already holds a group of its own".to_owned());
+    }
+
+    let (events, inbox) = mpsc::channel();
+    let links = Links::new(identity.clone(), ports.peer_address.clone(), credentials);
+    let machine =
+        Machine { links: links.clone(), events: events.clone(), io_backend: backend.name() };
+    let Ports { clients, peers, admin, client_address, peer_address, warnings } = ports;
+    let placement = Placement {
+        identity: identity.clone(),
+        client_address: client_address.clone(),
+        peer_address,
+        run_seed: random_id(),
+    };
+    let node = Node::new(settings, placement, Arc::new(machine));
+
+    // Clients and health checks are answered while the data loads.
+    let arrivals = Vec::from_iter((0..node.workers()).map(|_| Arrivals::default()));
+    let workers = arrivals.iter().enumerate().map(|(index, arrivals)| {
+        let (worker, arrivals, events) =
+            (Worker::new(node.clone(), index), arrivals.clone(), events.clone());
+        spawn("worker", move || {
+            if let Err(error) =
+                backend.drive(worker, &arrivals).context("a worker's sockets failed")
+            {
+                let _ = events.send(Event::Failed(error));
+            }
+        })
+    });
+    let workers = workers.collect::<Result<Vec<_>, _>>()?;
+    clients
+        .into_iter()
+        .try_for_each(|listener| sockets::accept_clients(listener, arrivals.clone()))?;
+    admin.into_iter().try_for_each(admin::serve)?;
+    forward_signals(events.clone())?;
+    let is_in_group = !identity.contacts.is_empty();
+    if let Some((disk, stored)) = data {
+        let crew = node
+            .start(disk, stored, Options::new(random_id()))
+            .map_err(|e| fail(e.into(), is_in_group))?;
+        threads::start(crew, &events)?;
+    }
+    peers.map(|listener| peers::listen(listener, node.clone(), identity, links)).transpose()?;
+
+    warnings.iter().for_each(|warning| warn!("{warning}"));
+    let (durability, count) = (node.settings().durability, workers.len());
+    info!(
+        "Holdfast {} serves on {client_address}: durability {}, threads {count}, {}",
+        node::VERSION,
+        durability.name(),
+        backend.name()
+    );
+    match inbox.recv()? {
+        Event::Failed(error) => return Err(fail(error, node.view().membership.members.len() > 1)),
+        Event::Stop(reason) => info!("stopping on {reason}"),
+        Event::Sealed => unreachable!("the log is sealed only on request"),
+    }
+    hand_over(&node);
+    node.close_connections();
+    wait_until(CLOSE_PATIENCE, || workers.iter().all(|worker| worker.is_finished()));
+    if durability != Durability::Off {
+        seal(&node, &inbox)?;
+    }
+    info!("stopped");
+    Ok(())
+}
+
+/// A damaged member starts over as a new process, which heals from its group: threads that may
+/// still be writing to the directory can be stopped in no other way. Any other error is returned.
+fn fail(error: anyhow::Error, is_in_group: bool) -> anyhow::Error {
+    if !is_in_group || !error.downcast_ref().is_some_and(directory::needs_healing) {
+        return error;
+    }
+    let restart = |program| {
+        std::process::Command::new(program)
+            .args(std::env::args_os().skip(1))
+            .env(DAMAGE_VARIABLE, error.to_string())
+            .exec()
+    };
+    let (Ok(failure) | Err(failure)) = std::env::current_exe().map(restart);
+    error.context(format!("cannot restart in order to heal ({failure})"))
+}
+
+fn hand_over(node: &Node) {
+    let view = node.view();
+    let has_successor = view
+        .membership
+        .voters()
+        .any(|id| id != node.id() && view.progress_of(id).is_some_and(|p| p.reachable));
+    if view.leader == Some(node.id()) && has_successor {
+        wait_until(HANDOVER_PATIENCE, || {
+            // It is refused while members are changing, so it is asked for until it has happened.
+            node.resign();
+            node.view().leader.is_some_and(|leader| leader != node.id())
+        });
+    }
+}
+
+fn seal(node: &Node, inbox: &Receiver<Event>) -> Result<()> {
+    node.seal_log();
+    let deadline = Instant::now() + SEAL_PATIENCE;
+    loop {
+        match inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Ok(Event::Sealed) => return Ok(()),
+            Ok(Event::Stop(_)) => {}
+            Ok(Event::Failed(error)) => return Err(error),
+            Err(_) => {
+                bail!("the log could not be written to its end; check the disk and its free space")
+            }
+        }
+    }
+}
+
+fn forward_signals(events: Sender<Event>) -> std::io::Result<()> {
+    // SIGXFSZ is caught so that a limit on file sizes gives an error that names the file.
+    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGXFSZ])?;
+    let forward = move || {
+        for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+            let _ = events.send(Event::Stop(if signal == SIGTERM { "SIGTERM" } else { "SIGINT" }));
+        }
+    };
+    spawn("signals", forward).map(drop)
+}
+
+/// Fills in the number of workers, and makes room for `maxclients` or lowers it.
+fn fit_to_machine(settings: &mut Settings, warnings: &mut Vec<String>) {
+    if settings.threads == 0 {
+        settings.threads =
+            std::thread::available_parallelism().map_or(1, |cores| cores.get().min(256) as u32);
+    }
+    let (limit, wanted) =
+        (getrlimit(Resource::Nofile), u64::from(settings.maxclients) + RESERVED_FILES);
+    // As high as allowed, so that CONFIG SET can raise `maxclients`. macOS refuses "unlimited".
+    for current in [limit.maximum, Some(wanted)] {
+        if setrlimit(Resource::Nofile, Rlimit { current, ..limit }).is_ok() {
+            break;
+        }
+    }
+    if let Some(files) = getrlimit(Resource::Nofile).current.filter(|&files| files < wanted) {
+        settings.maxclients = (files - RESERVED_FILES.min(files / 2)) as u32;
+        warnings.push(format!(
+            "maxclients is lowered to {} to fit the limit of {files} open files",
+            settings.maxclients
+        ));
+    }
+}
+
+fn start_logging(level: LogLevel) {
+    let most = match level {
+        LogLevel::Debug | LogLevel::Verbose => LevelFilter::DEBUG,
+        LogLevel::Notice => LevelFilter::INFO,
+        LogLevel::Warning => LevelFilter::WARN,
+        LogLevel::Nothing => LevelFilter::OFF,
+    };
+    // A closed standard error must not stop the node.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .with_max_level(most)
+        .init();
+}
+
+fn wait_until(patience: Duration, mut is_done: impl FnMut() -> bool) {
+    let _ = retry(patience, || is_done().then_some(()).ok_or(()), |()| true);
+}
+
+/// Repeats `attempt` while it fails in a way that may pass, for up to `patience`.
+fn retry<T, E>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> Result<T, E>,
+    mut may_pass: impl FnMut(&E) -> bool,
+) -> Result<T, E> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            // The pause grows with the wait, so a short one ends promptly and a long one is cheap.
+            Err(error) if started.elapsed() < patience && may_pass(&error) => {
+                std::thread::sleep(
+                    (started.elapsed() / 8)
+                        .clamp(Duration::from_millis(2), Duration::from_millis(200)),
+                );
+            }
+            result => return result,
+        }
+    }
+}

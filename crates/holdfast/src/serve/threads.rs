@@ -1,0 +1,91 @@
+//! A thread for each part of the crew.
+
+use std::io;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use consensus::Bell;
+use node::Crew;
+
+use super::Event;
+use crate::machine::spawn;
+
+/// How often a write that found no space is tried again.
+const FULL_DISK_PERIOD: Duration = Duration::from_millis(100);
+
+pub(super) fn start(crew: Crew, events: &Sender<Event>) -> io::Result<()> {
+    let Crew { sequencer, applier, checkpointer, writer, courier } = crew;
+    let sealed = events.clone();
+    run(
+        "sequencer",
+        sequencer,
+        |part| part.bell(),
+        events,
+        move |sequencer| {
+            let wait = sequencer.step()?;
+            if sequencer.is_finished() {
+                let _ = sealed.send(Event::Sealed);
+            }
+            Ok(wait)
+        },
+    )?;
+    run(
+        "log",
+        writer,
+        |part| part.bell(),
+        events,
+        |writer| {
+            Ok(match writer.step()? {
+                true => Duration::ZERO,
+                false if writer.is_stalled() => FULL_DISK_PERIOD,
+                false => Duration::MAX,
+            })
+        },
+    )?;
+    run(
+        "applier",
+        applier,
+        |part| part.bell(),
+        events,
+        |applier| Ok(if applier.step()? { Duration::ZERO } else { Duration::MAX }),
+    )?;
+    run(
+        "checkpointer",
+        checkpointer,
+        |part| part.bell(),
+        events,
+        |checkpointer| checkpointer.step(),
+    )?;
+    run(
+        "courier",
+        courier,
+        |part| part.bell(),
+        events,
+        |courier| courier.step().map(|()| Duration::MAX),
+    )
+}
+
+/// Steps `part` until it fails. Each step gives the time to wait for its bell.
+fn run<P: Send + 'static>(
+    name: &str,
+    mut part: P,
+    bell: fn(&P) -> &Bell,
+    events: &Sender<Event>,
+    mut step: impl FnMut(&mut P) -> consensus::Result<Duration> + Send + 'static,
+) -> io::Result<()> {
+    let events = events.clone();
+    let work = move || {
+        let thread = std::thread::current();
+        bell(&part).connect(move || thread.unpark());
+        let error = loop {
+            match step(&mut part) {
+                Ok(wait) if wait.is_zero() || bell(&part).is_rung() => {}
+                Ok(Duration::MAX) => std::thread::park(),
+                Ok(wait) => std::thread::park_timeout(wait),
+                Err(error) => break error,
+            }
+        };
+        let _ = events.send(Event::Failed(error.into()));
+    };
+    spawn(name, work).map(drop)
+}

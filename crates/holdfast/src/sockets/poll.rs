@@ -1,0 +1,152 @@
+//! Drives a worker's sockets by readiness, which every system has.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use mio::net::TcpStream;
+use mio::{Events, Poll, Token, Waker};
+use node::{ConnectionId, Interest, Worker};
+
+use super::{Arrivals, Purger, endpoints};
+
+const BELL: Token = Token(usize::MAX);
+/// The most read from one connection before the others have their turns.
+const READ_BYTES: usize = 64 << 10;
+
+struct Connection {
+    stream: TcpStream,
+    /// Readiness is reported once, so it is remembered until a read finds nothing more.
+    may_read: bool,
+    /// The end of input raises no further event, so even a short read does not mean "dry".
+    is_hung_up: bool,
+    is_queued: bool,
+    sending: Vec<u8>,
+    sent: usize,
+}
+
+struct Driver {
+    worker: Worker,
+    connections: Vec<Option<Connection>>,
+    to_read: Vec<ConnectionId>,
+}
+
+pub(super) fn drive(worker: Worker, arrivals: &Arrivals) -> io::Result<()> {
+    let (mut poll, mut events, mut purger) =
+        (Poll::new()?, Events::with_capacity(1024), Purger::new());
+    let waker = Arc::new(Waker::new(poll.registry(), BELL)?);
+    for bell in [worker.bell(), &arrivals.bell] {
+        let waker = waker.clone();
+        bell.connect(move || waker.wake().expect("the poller outlives its bell"));
+    }
+    let mut driver = Driver { worker, connections: Vec::new(), to_read: Vec::new() };
+    let mut buffer = vec![0; READ_BYTES];
+    while !driver.worker.is_finished() {
+        if arrivals.bell.is_rung() {
+            arrivals.take().into_iter().for_each(|stream| driver.open(stream, &poll));
+        }
+        std::mem::take(&mut driver.to_read).into_iter().for_each(|id| driver.read(id, &mut buffer));
+        let wait = driver.worker.step();
+        while let Some(id) = driver.worker.poll_changed() {
+            driver.serve(id);
+        }
+        let wait = if driver.to_read.is_empty() { wait } else { Duration::ZERO };
+        match poll.poll(&mut events, Some(wait)) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            other => other?,
+        }
+        if events.is_empty() && !wait.is_zero() {
+            purger.purge_if_due();
+        }
+        for event in events.iter().filter(|event| event.token() != BELL) {
+            let id = ConnectionId(event.token().0);
+            if let Some(connection) = &mut driver.connections[id.0] {
+                connection.is_hung_up |= event.is_read_closed() || event.is_error();
+                connection.may_read |= event.is_readable() || connection.is_hung_up;
+                driver.serve(id);
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Driver {
+    fn open(&mut self, stream: std::net::TcpStream, poll: &Poll) {
+        let id = self.worker.handle_open(endpoints(&stream));
+        let mut stream = TcpStream::from_std(stream);
+        if poll
+            .registry()
+            .register(&mut stream, Token(id.0), mio::Interest::READABLE | mio::Interest::WRITABLE)
+            .is_err()
+        {
+            return self.worker.handle_close(id);
+        }
+        self.connections.resize_with(self.connections.len().max(id.0 + 1), || None);
+        self.connections[id.0] = Some(Connection {
+            stream,
+            may_read: false,
+            is_hung_up: false,
+            is_queued: false,
+            sending: Vec::new(),
+            sent: 0,
+        });
+    }
+
+    fn read(&mut self, id: ConnectionId, buffer: &mut [u8]) {
+        let Some(connection) = &mut self.connections[id.0] else { return };
+        connection.is_queued = false;
+        match connection.stream.read(buffer) {
+            Ok(0) => self.worker.handle_end_of_input(id),
+            Ok(count) => {
+                connection.may_read = count == buffer.len() || connection.is_hung_up;
+                self.worker.handle_input(id, &buffer[..count]);
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => connection.may_read = false,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(_) => return self.close(id),
+        }
+        self.queue_if_readable(id);
+    }
+
+    /// Sends what can be sent, and acts on the connection's interest.
+    fn serve(&mut self, id: ConnectionId) {
+        let Some(connection) = &mut self.connections[id.0] else { return };
+        loop {
+            if connection.sent == connection.sending.len() {
+                connection.sent = 0;
+                connection.sending.clear();
+                self.worker.poll_output(id, &mut connection.sending);
+                if connection.sending.is_empty() {
+                    break;
+                }
+            }
+            match connection.stream.write(&connection.sending[connection.sent..]) {
+                Ok(count) => connection.sent += count,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(_) => return self.close(id),
+            }
+        }
+        match self.worker.interest(id) {
+            Interest::Kill => self.close(id),
+            Interest::Finish if connection.sending.is_empty() => self.close(id),
+            _ => self.queue_if_readable(id),
+        }
+    }
+
+    fn queue_if_readable(&mut self, id: ConnectionId) {
+        let Some(connection) = &mut self.connections[id.0] else { return };
+        if connection.may_read
+            && !connection.is_queued
+            && self.worker.interest(id) == Interest::Read
+        {
+            connection.is_queued = true;
+            self.to_read.push(id);
+        }
+    }
+
+    fn close(&mut self, id: ConnectionId) {
+        self.connections[id.0] = None;
+        self.worker.handle_close(id);
+    }
+}
