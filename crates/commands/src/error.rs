@@ -28,7 +28,10 @@ impl Error {
     pub fn quoting(before: &str, word: &[u8], after: &str) -> Error {
         const QUOTED_BYTES: usize = 128;
         let word = &word[..word.len().min(QUOTED_BYTES)];
-        Error(Cow::Owned([before.as_bytes(), word, after.as_bytes()].concat()))
+        let mut text = [before.as_bytes(), word, after.as_bytes()].concat();
+        // Valkey drops line ends that would end a message, and makes spaces only of the others.
+        while text.pop_if(|byte| matches!(byte, b'\r' | b'\n')).is_some() {}
+        text.into()
     }
 
     pub fn arity(command: &str) -> Error {

@@ -1,7 +1,7 @@
-//! Floating-point arguments, read as Valkey reads them.
+//! The arithmetic of `INCRBYFLOAT` and `HINCRBYFLOAT`.
 //!
-//! Valkey adds the increments of strings and hash fields in x86's 80-bit `long double`, and
-//! programs see the difference: 0.1 and 0.2 make 0.3. [`Extended`] does the same on any machine.
+//! Valkey adds in x86's 80-bit `long double`, and programs see the difference: 0.1 and 0.2 make
+//! 0.3. [`Extended`] does the same on any machine.
 
 use std::fmt::{self, Write};
 
@@ -13,21 +13,6 @@ use crate::{Error, Result};
 /// Longer texts are refused, which also bounds the work of reading one.
 const MAX_TEXT_BYTES: usize = 5 * 1024 - 1;
 const DECIMALS: u32 = 17;
-
-/// A decimal number or an infinity. One out of range becomes an infinity or zero.
-#[inline]
-pub(crate) fn parse_double(text: &[u8]) -> Option<f64> {
-    str::from_utf8(text).ok()?.parse().ok().filter(|number: &f64| !number.is_nan())
-}
-
-/// As [`parse_double`], but a number out of range is refused.
-#[inline]
-pub(crate) fn parse_score(text: &[u8]) -> Option<f64> {
-    let mut significand = text.iter().take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'));
-    let is_extreme = |score: f64| score == 0.0 || score.is_infinite();
-    parse_double(text)
-        .filter(|&score| !is_extreme(score) || !significand.any(|byte| matches!(byte, b'1'..=b'9')))
-}
 
 /// Reads what `strtold` reads in full, but no NaN, nor what is too big or too small to hold.
 fn parse_extended(text: &[u8]) -> Option<X87> {

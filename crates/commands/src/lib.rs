@@ -22,6 +22,7 @@ mod ranks;
 mod reply_limit;
 mod sample;
 mod scan;
+mod score;
 mod spec;
 mod table;
 

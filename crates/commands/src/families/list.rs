@@ -62,6 +62,7 @@ pub(super) const COMMANDS: &[Command] = &[
         .flags(&[F::WRITE])
         .keys(&[KeySpec::at(1, &[K::RW, K::DELETE])]),
     <Command>::new("lset", 4, lset, "Replaces the element at an index.")
+        .difference("An index beyond 32 bits is out of range, where Valkey drops its high bits.")
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(1, &[K::RW, K::UPDATE])]),
     <Command>::new("ltrim", 4, ltrim, "Keeps only the elements between two indexes.")

@@ -7,8 +7,7 @@ use wire::Reply;
 
 use super::{Shape, replace};
 use crate::families::set::algebra::{Operation, lookups_are_cheaper};
-use crate::float::parse_score;
-use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
+use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result, score};
 
 pub(in crate::families) const COMMANDS: &[Command] = &[
     <Command>::new(
@@ -143,7 +142,7 @@ fn evaluate<'a>(
         if mixes_scores && args.len() > sources.len() && args.keyword("WEIGHTS") {
             for (source, word) in sources.iter_mut().zip(args.by_ref()) {
                 source.weight =
-                    parse_score(word).ok_or(Error::new("ERR weight value is not a float"))?;
+                    score::parse(word).ok_or(Error::new("ERR weight value is not a float"))?;
             }
         } else if mixes_scores && args.keyword("AGGREGATE") {
             aggregate = args.choice(AGGREGATES).ok_or(Error::SYNTAX)?;

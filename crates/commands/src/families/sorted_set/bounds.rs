@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use keyspace::{Collection, End, SortedSet};
 
-use crate::float::parse_double;
 use crate::ranks::RankRange;
-use crate::{Args, Error, Result};
+use crate::{Args, Error, Result, score};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum By {
@@ -37,7 +36,7 @@ impl<'a> Cut<'a> {
         let after = upper != word.starts_with(b"(");
         if by == By::Score {
             let text = word.strip_prefix(b"(").unwrap_or(word);
-            let score = if text.is_empty() { Some(0.0) } else { parse_double(text) };
+            let score = if text.is_empty() { Some(0.0) } else { score::parse_bound(text) };
             let score = score.ok_or(Error::new("ERR min or max is not a float"))?;
             return Ok(Cut::Score { score, after });
         }

@@ -8,12 +8,11 @@ use std::collections::BTreeMap;
 
 use keyspace::{Collection, Db, Edit, End, ItemBuffer, Key, Scored, SortedSet};
 use smallvec::SmallVec;
-use wire::{Reply, format_f64};
+use wire::Reply;
 
-use crate::float::parse_score;
 use crate::multi_pop::MultiPop;
 use crate::sample::{self, Sample};
-use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result, scan};
+use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result, scan, score};
 
 pub(super) const COMMANDS: &[Command] = &[
     <Command>::new(
@@ -92,7 +91,7 @@ pub(super) const COMMANDS: &[Command] = &[
         .flags(&[F::READONLY, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])])
         .difference(
-            "A score of -0 is kept as 0 in a set of any size, as Valkey does in small ones.",
+            "Every command writes a score with the fewest digits that read back exactly, where Valkey at times has one more or another last one. A score of -0 is kept as 0, which Valkey does only in small sets.",
         ),
 ];
 
@@ -129,7 +128,7 @@ impl Shape {
         }
         out.bulk(member);
         if self != Shape::Members {
-            out.double(score);
+            score::write(score, out);
         }
     }
 }
@@ -197,7 +196,7 @@ fn zadd(mut options: AddOptions, db: &mut Db, args: &mut Args, out: &mut Reply) 
     let (key, mut given) = (args.key()?, SmallVec::<[Scored; 8]>::new());
     options.take(args)?;
     while args.has_more() {
-        let score = parse_score(args.bytes()?).ok_or(Error::NOT_A_FLOAT)?;
+        let score = score::parse(args.bytes()?).ok_or(Error::NOT_A_FLOAT)?;
         given.push(Scored { member: args.bytes()?, score });
     }
     let set = db.sorted_set(key)?;
@@ -228,7 +227,7 @@ fn zadd(mut options: AddOptions, db: &mut Db, args: &mut Args, out: &mut Reply) 
 
 fn score_or_null(score: Option<f64>, out: &mut Reply) {
     match score {
-        Some(score) => out.double(score),
+        Some(score) => score::write(score, out),
         None => out.null(),
     }
 }
@@ -340,7 +339,7 @@ fn zrank(from: End, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         (Some((rank, score)), true) => {
             out.array(2);
             out.count(turned(rank));
-            out.double(score);
+            score::write(score, out);
         }
     }
     Ok(())
@@ -362,7 +361,7 @@ fn zscan(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let set = db.sorted_set(key)?;
     scan::collection(set.is_empty(), args, out, |page| {
         set.scan(cursor, page.count(), |at| {
-            format_f64(at.score, |score| page.pair(at.member, score))
+            score::format(at.score, |score| page.pair(at.member, score))
         })
     })
 }
