@@ -3,8 +3,8 @@
 //! - [`Keyspace`] owns the stripes. [`Keyspace::lock`] takes some of them and gives a [`Db`].
 //! - [`Db`] is the one way to read and change data. It records each change as an [`Effect`], and
 //!   notes which uncommitted writes a read depended on.
-//! - A [`Collection`] is read through its view ([`List`], [`Set`], [`Hash`](struct@Hash), [`SortedSet`]) and
-//!   changed by an [`Edit`].
+//! - A [`Collection`] is read through its view ([`List`], [`Set`], [`Hash`](struct@Hash),
+//!   [`SortedSet`]) and changed by an [`Edit`].
 //! - [`Db::replay`] applies recorded effects, for recovery and on followers.
 //! - [`Db::begin_snapshot`] and [`Keyspace::snapshot_step`] give the data as of one instant, as
 //!   effects too, while writes go on.

@@ -347,7 +347,8 @@ fn a_member_of_a_big_sorted_set_takes_at_most_58_bytes() {
     let (mut fixture, mut random) = (Fixture::new(), Rng::with_seed(1));
     let mut members = ItemBuffer::default();
     for member in (0..MEMBERS).map(|number| format!("{number:016}")) {
-        members.push(Scored { member: member.as_bytes(), score: random.u32(..1_000_000).into() });
+        members
+            .push(Scored { member: member.as_bytes(), score: random.u32(..1_000_000_000).into() });
     }
     fixture.edit(Edit::PutScores(members.items()));
     assert!(fixture.keyspace.bytes() <= 58 * MEMBERS, "{}", fixture.keyspace.bytes() / MEMBERS);

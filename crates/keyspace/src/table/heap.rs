@@ -176,14 +176,12 @@ impl Heap {
 
     /// Fills a place that was allocated for `cell`, or that it [fits](Heap::fits).
     #[inline]
-    pub fn write(&mut self, handle: Handle, cell: &Cell<'_>, big: Option<Big>) {
+    pub fn write(&mut self, handle: Handle, cell: &Cell<'_>) {
         let block = &mut self.blocks[handle.page()];
         cell.write(&mut block.cells[handle.cell() * block.cell_bytes..][..block.cell_bytes]);
-        if let Some(big) = big {
-            self.put_big(handle, big);
-        }
     }
 
+    #[inline]
     pub fn take_big(&mut self, handle: Handle) -> Option<Big> {
         let big = self.pages[handle.page()].bigs.get_mut(handle.cell())?.take()?;
         self.bytes -= big.bytes();
@@ -191,6 +189,7 @@ impl Heap {
         Some(big)
     }
 
+    #[inline]
     pub fn put_big(&mut self, handle: Handle, big: Big) {
         self.take_big(handle);
         self.bytes += big.bytes();

@@ -227,13 +227,14 @@ impl Table {
     }
 
     fn edit_at(&mut self, key: Key<'_>, old: Option<Handle>, edit: &Edit<'_>) -> bool {
-        let (mut draft, deadline) = match old {
-            Some(handle) => (self.draft(handle), self.heap.cell(handle).deadline),
+        let mut draft = match old {
+            Some(handle) => self.draft(handle),
             None => {
                 self.spare.clear();
-                (Draft::Packed(edit.kind(), std::mem::take(&mut self.spare)), None)
+                Draft::Packed(edit.kind(), std::mem::take(&mut self.spare))
             }
         };
+        let was_big = matches!(draft, Draft::Big(_));
         edit.apply(&mut draft, &self.index.seed());
         if draft.is_emptied() {
             if let Draft::Packed(_, lent) = draft {
@@ -241,7 +242,14 @@ impl Table {
             }
             return old.map(|handle| self.remove(key.hash, handle)).is_some();
         }
-        self.store_draft(key, old, (draft, deadline));
+        match (old, draft) {
+            // Its cell is as it was.
+            (Some(handle), Draft::Big(big)) if was_big => self.put_big(handle, big),
+            (_, draft) => {
+                let deadline = old.and_then(|handle| self.heap.cell(handle).deadline);
+                self.store_draft(key, old, (draft, deadline));
+            }
+        }
         false
     }
 
@@ -292,14 +300,21 @@ impl Table {
 
     #[inline]
     fn fill(&mut self, handle: Handle, cell: &Cell<'_>, big: Option<Big>) {
-        if let Some(deadline) = big.as_ref().and_then(|big| Value::Big(big).first_field_deadline())
-        {
-            self.deadlines.note(handle.page(), deadline);
+        self.heap.write(handle, cell);
+        if let Some(big) = big {
+            self.put_big(handle, big);
         }
-        self.heap.write(handle, cell, big);
         if let Some(deadline) = cell.deadline {
             self.deadlines.note(handle.page(), deadline);
         }
+    }
+
+    #[inline]
+    fn put_big(&mut self, handle: Handle, big: Big) {
+        if let Some(deadline) = Value::Big(&big).first_field_deadline() {
+            self.deadlines.note(handle.page(), deadline);
+        }
+        self.heap.put_big(handle, big);
     }
 
     fn remove(&mut self, hash: KeyHash, handle: Handle) {

@@ -6,11 +6,11 @@
 
 mod edit;
 mod hash;
+mod hash_order;
 mod items;
 mod list;
 mod names;
 mod records;
-mod score;
 mod set;
 mod sorted_set;
 mod string;

@@ -1,21 +1,17 @@
-//! Distinct names, each with a payload: the members of sets, the fields of hashes, and the way from
-//! a sorted set's members to their scores.
+//! Distinct names, each with a payload: the members of sets and the fields of hashes.
 //!
 //! ```text
-//! hash (3 bytes, only in a tree) | name length | name | payload
+//! hash (only in a tree) | name length | name | payload
 //! ```
 //!
-//! A packed value is searched from end to end. A tree is in byte order, so in the order of the
-//! hashes, which is the same on every replica and makes a hash a cursor that no edit disturbs.
+//! A packed value is searched from end to end. A tree is in byte order, so in [`hash_order`].
 
 use smallvec::SmallVec;
 
-use super::records::{Chunk, Iter, Records, Tree, remove_packed, splice_packed};
+use super::hash_order::{self, HASH_BYTES, hash_of};
+use super::records::{Chunk, Records, Tree, remove_packed, splice_packed};
 use crate::HashSeed;
 use crate::codec::{Number, Reader};
-
-/// Names that share a hash are still ordered, so more bytes would only make cursors finer.
-const HASH_BYTES: usize = 3;
 
 /// A record's name and payload.
 pub(super) type Named<'a> = (&'a [u8], &'a [u8]);
@@ -24,10 +20,6 @@ pub(super) type Named<'a> = (&'a [u8], &'a [u8]);
 fn split(record: &[u8]) -> Named<'_> {
     let mut reader = Reader(record);
     (reader.bytes().expect("a record starts with its name"), reader.0)
-}
-
-fn hash_of(record: &[u8]) -> u64 {
-    record[..HASH_BYTES].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte))
 }
 
 #[inline]
@@ -89,7 +81,7 @@ impl NameTree {
     #[inline]
     pub(super) fn find(&self, name: &[u8]) -> (Slot, Option<&[u8]>) {
         let mut key = SmallVec::new();
-        key.extend_from_slice(&self.seed.hash(name).0.to_be_bytes()[..HASH_BYTES]);
+        key.extend_from_slice(&hash_of(name, &self.seed));
         key.extend_from_slice(&Number::new(name.len() as u64));
         key.extend_from_slice(name);
         let (rank, record) = self.tree.seek(&key);
@@ -105,13 +97,6 @@ impl NameTree {
 
     pub(super) fn remove(&mut self, slot: &Slot) {
         self.tree.splice(slot.rank..slot.rank + usize::from(slot.taken), None);
-    }
-
-    fn records_from(&self, hash: u64) -> Iter<'_> {
-        let (records, bytes) = (Records::Tree(&self.tree), hash.to_be_bytes());
-        let is_hash = hash >> (8 * HASH_BYTES) == 0;
-        let start = if is_hash { records.rank_of(&bytes[8 - HASH_BYTES..]) } else { records.len() };
-        records.range(start..records.len())
     }
 }
 
@@ -160,15 +145,7 @@ impl<'a> Names<'a> {
             self.iter().for_each(visit);
             return 0;
         };
-        let mut last_hash = None;
-        for (seen, record) in names.records_from(cursor).enumerate() {
-            let hash = hash_of(record);
-            if last_hash.replace(hash).is_some_and(|last| last != hash) && seen >= count {
-                return hash;
-            }
-            visit(self.read(record));
-        }
-        0
+        hash_order::scan(&names.tree, cursor, count, |rest| visit(split(rest)))
     }
 
     #[inline]

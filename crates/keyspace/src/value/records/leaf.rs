@@ -84,7 +84,7 @@ impl Leaf {
         let used = self.used();
         chunk::splice(Arc::make_mut(&mut self.buffer), used, removed, new);
         self.used_bytes = bytes as u32;
-        if 2 * (bytes + CACHE_LINE_BYTES) < self.buffer.len() {
+        if bytes + bytes / 2 + 2 * CACHE_LINE_BYTES < self.buffer.len() {
             self.reallocate(bytes);
         }
         true

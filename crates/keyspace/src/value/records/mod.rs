@@ -91,7 +91,7 @@ impl<'a> Probe<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Records<'a> {
+pub(crate) enum Records<'a> {
     Packed(Chunk<'a>),
     Tree(&'a Tree),
 }
@@ -146,7 +146,7 @@ impl<'a> Records<'a> {
 
 /// Goes through a range of ranks, with one descent for each chunk.
 #[derive(Clone)]
-pub(super) struct Iter<'a> {
+pub(crate) struct Iter<'a> {
     records: Records<'a>,
     ranks: Range<usize>,
     /// The chunk last read, and the rank of its first record.

@@ -1,13 +1,15 @@
 //! A counted, copy-on-write B-tree of records.
 //!
 //! It is a sequence, addressed by rank. If its owner keeps the records in byte order, it can be
-//! searched too: branches keep the first eight bytes under each child, and look further only on a tie.
+//! searched too: branches keep the first eight bytes under each child, and look further only on a
+//! tie.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::leaf::Leaf;
 use super::{Chunk, Parts, Probe, prefix_of};
+use crate::prefetch::prefetch;
 
 const MAX_CHILDREN: usize = if cfg!(test) { 6 } else { 32 };
 /// A leaf's entry in its branch, and an allowance for spare entries and the branches above.
@@ -96,7 +98,11 @@ impl Tree {
             rank += children[..index].iter().map(|child| child.len).sum::<usize>();
             next = later.get(index).or(next);
             match &children[index].node {
-                Node::Branch(below) => children = below,
+                Node::Branch(below) => {
+                    // Fetching it whole overlaps the waits that a binary search would have in turn.
+                    below.iter().for_each(prefetch);
+                    children = below;
+                }
                 Node::Leaf(leaf) => {
                     let (chunk, offset) = (leaf.chunk(), leaf.chunk().rank_of(probe));
                     let here = (offset < chunk.len()).then(|| chunk.get(offset));

@@ -1,15 +1,16 @@
 //! Sorted sets: records of `score | member`, in byte order.
-//!
-//! The big form also has the members as names whose payloads are their scores.
+
+mod big;
+mod score;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::names::{NameTree, Names};
-use super::records::{Chunk, Records, Tree, partition_point, remove_packed, splice_packed};
-use super::score::{ScoreBytes, split_score};
+pub use self::big::BigSortedSet;
+use self::score::{ScoreBytes, split_score};
+use super::records::{Chunk, Records, partition_point, remove_packed, splice_packed};
 use super::{Big, Collection, Draft, Kind, Value};
 use crate::HashSeed;
 
@@ -38,7 +39,7 @@ impl<'a> Scored<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SortedSet<'a> {
     by_score: Records<'a>,
-    by_member: Option<&'a NameTree>,
+    big: Option<&'a BigSortedSet>,
 }
 
 impl<'a> Collection<'a> for SortedSet<'a> {
@@ -46,12 +47,11 @@ impl<'a> Collection<'a> for SortedSet<'a> {
     fn of(value: Value<'a>) -> Option<Self> {
         match value {
             Value::Packed(Kind::SortedSet, bytes) => {
-                Some(SortedSet { by_score: Records::Packed(Chunk::new(bytes)), by_member: None })
+                Some(SortedSet { by_score: Records::Packed(Chunk::new(bytes)), big: None })
             }
-            Value::Big(Big::SortedSet(big)) => Some(SortedSet {
-                by_score: Records::Tree(&big.by_score),
-                by_member: Some(&big.by_member),
-            }),
+            Value::Big(Big::SortedSet(big)) => {
+                Some(SortedSet { by_score: big.by_score(), big: Some(big) })
+            }
             _ => None,
         }
     }
@@ -65,8 +65,8 @@ impl<'a> Collection<'a> for SortedSet<'a> {
 impl<'a> SortedSet<'a> {
     #[inline]
     pub fn score(self, member: &[u8]) -> Option<f64> {
-        match self.by_member {
-            Some(members) => members.find(member).1.map(|payload| split_score(payload).0),
+        match self.big {
+            Some(big) => big.score(member),
             None => find_packed(self.by_score, member).map(|(_, score)| score),
         }
     }
@@ -106,14 +106,12 @@ impl<'a> SortedSet<'a> {
     }
 
     /// See [`crate::Set::scan`].
-    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Scored<'a>)) -> u64 {
-        let Some(members) = self.by_member else {
+    pub fn scan(self, cursor: u64, count: usize, visit: impl FnMut(Scored<'a>)) -> u64 {
+        let Some(big) = self.big else {
             self.iter().for_each(visit);
             return 0;
         };
-        Names::Tree(members).scan(cursor, count, |(member, payload)| {
-            visit(Scored { member, score: split_score(payload).0 });
-        })
+        big.scan(cursor, count, visit)
     }
 }
 
@@ -126,37 +124,6 @@ fn find_packed(records: Records<'_>, member: &[u8]) -> Option<(usize, f64)> {
     candidates.find(|(_, at)| at.member == member).map(|(rank, at)| (rank, at.score))
 }
 
-#[derive(Clone, Debug)]
-pub struct BigSortedSet {
-    by_score: Tree,
-    by_member: NameTree,
-}
-
-impl BigSortedSet {
-    pub(super) fn bytes(&self) -> usize {
-        self.by_score.bytes() + self.by_member.bytes()
-    }
-
-    /// Gives `member` a score, or removes it.
-    fn set(&mut self, member: &[u8], score: Option<f64>) {
-        let (slot, old) = self.by_member.find(member);
-        if let Some((score, _)) = old.map(split_score) {
-            self.by_score.remove_sorted(&Scored { member, score }.record());
-        }
-        let Some(score) = score else { return self.by_member.remove(&slot) };
-        self.by_score.insert_sorted(&Scored { member, score }.record());
-        self.by_member.put(&slot, [&ScoreBytes::new(score), &[]]);
-    }
-
-    fn remove_ranks(&mut self, ranks: Range<usize>) {
-        for record in Records::Tree(&self.by_score).range(ranks.clone()) {
-            let (slot, _) = self.by_member.find(Scored::read(record).member);
-            self.by_member.remove(&slot);
-        }
-        self.by_score.splice(ranks, None);
-    }
-}
-
 pub(super) fn put(draft: &mut Draft, new: Scored<'_>, seed: &HashSeed) {
     if let Draft::Packed(_, packed) = draft {
         remove_from_packed(packed, new.member);
@@ -165,17 +132,17 @@ pub(super) fn put(draft: &mut Draft, new: Scored<'_>, seed: &HashSeed) {
         if splice_packed(packed, rank..rank, Some(&[&record])) {
             return;
         }
-        let mut big = BigSortedSet { by_score: Tree::default(), by_member: NameTree::new(seed) };
-        draft.view::<SortedSet>().iter().for_each(|old| big.set(old.member, Some(old.score)));
+        let mut big = BigSortedSet::new(seed);
+        draft.view::<SortedSet>().iter().for_each(|old| big.put(old));
         *draft = Draft::Big(Big::SortedSet(Arc::new(big)));
     }
-    big(draft).set(new.member, Some(new.score));
+    big(draft).put(new);
 }
 
 pub(super) fn remove(draft: &mut Draft, member: &[u8]) {
     match draft {
         Draft::Packed(_, packed) => remove_from_packed(packed, member),
-        Draft::Big(_) => big(draft).set(member, None),
+        Draft::Big(_) => big(draft).remove(member),
     }
 }
 
