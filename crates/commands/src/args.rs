@@ -72,7 +72,8 @@ impl<'a> Args<'a> {
     /// An integer whose sign only gives a direction, so that it must have a magnitude.
     pub fn negatable_integer(&mut self) -> Result<i64> {
         const OUT_OF_RANGE: Error = Error::new(
-            "ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807",
+            "ERR value is out of range, value must between -9223372036854775807 and \
+            9223372036854775807",
         );
         Some(self.integer()?).filter(|&integer| integer != i64::MIN).ok_or(OUT_OF_RANGE)
     }

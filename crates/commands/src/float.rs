@@ -16,9 +16,8 @@ const DECIMALS: u32 = 17;
 
 /// Reads what `strtold` reads in full, but no NaN, nor what is too big or too small to hold.
 fn parse_extended(text: &[u8]) -> Option<X87> {
-    let mut text =
-        str::from_utf8(text).ok().filter(|text| text.len() <= MAX_TEXT_BYTES)?.to_owned();
-    text.make_ascii_lowercase();
+    let text = Some(text).filter(|text| text.len() <= MAX_TEXT_BYTES)?;
+    let text = str::from_utf8(text).ok()?.to_ascii_lowercase();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
     let magnitude = match unsigned {
         "inf" | "infinity" => X87::INFINITY,

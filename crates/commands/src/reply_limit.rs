@@ -26,3 +26,20 @@ impl ReplyLimit {
         if out.position() > self.end { Err(too_long()) } else { Ok(()) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use wire::Protocol;
+
+    use super::*;
+
+    #[test]
+    fn only_the_reply_itself_counts_towards_the_limit() {
+        // Zeros that are never touched take no memory.
+        let (mut earlier, mut all) = (vec![0; 100], vec![0; 100 + MAX_BYTES + 1]);
+        let limit = ReplyLimit::new(&Reply::new(&mut earlier, Protocol::Resp2));
+        assert!(limit.check(&Reply::new(&mut all, Protocol::Resp2)).is_err());
+        all.pop();
+        assert!(limit.check(&Reply::new(&mut all, Protocol::Resp2)).is_ok());
+    }
+}

@@ -14,7 +14,8 @@ pub(crate) const DIFFERENCE: &str = "A negative count may ask for at most 104857
 
 const OUT_OF_RANGE: Error = Error::new("ERR value is out of range");
 
-/// `count` different ranks below `len` in random order, or all of them in order if there are no more.
+/// `count` different ranks below `len` in random order, or all of them in order if there are no
+/// more.
 pub(crate) fn distinct_ranks(count: usize, len: usize, random: &mut Rng) -> Vec<usize> {
     if count >= len {
         return (0..len).collect();

@@ -213,7 +213,8 @@ pub(crate) fn transfer(
     out.bulk(element);
     let moved = ItemBuffer::from_iter([element]);
     db.list(to)?;
-    // The push comes first, so that a list turned onto itself is never empty and keeps its deadline.
+    // The push comes first, so that a list turned onto itself is never empty and keeps its
+    // deadline.
     db.edit(to, Edit::Push { end: to_end, elements: moved.items() });
     db.edit(from, Edit::Pop { end: from_end, count: 1 });
     Ok(true)

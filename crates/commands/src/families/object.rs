@@ -7,12 +7,31 @@ use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(super) const COMMANDS: &[Command] = &[
     <Command>::container("object", "Tells how a value is stored."),
-    <Command>::new("object|encoding", 3, encoding, "Names the form of a key's value.").flags(&[F::READONLY]).keys(&[KeySpec::at(2, &[K::RO])]).difference("Values are stored in other forms, so it gives the name of Valkey's nearest one, and the sizes at which the name changes differ."),
-    <Command>::new("object|freq", 3, freq, "Fails, as no frequency of use is kept.").flags(&[F::READONLY]).keys(&[KeySpec::at(2, &[K::RO])]),
-    <Command>::new("object|help", 2, help, "Lists the subcommands of OBJECT.").flags(&[F::LOADING, F::STALE]),
-    <Command>::new("object|idletime", 3, idletime, "Fails, as no time of last use is kept.").flags(&[F::READONLY]).keys(&[KeySpec::at(2, &[K::RO])]).difference("It gives an error, because keys do not spend memory on a time of last use."),
-    <Command>::new("object|refcount", 3, refcount, "Counts the keys that hold a value: always one.").flags(&[F::READONLY]).keys(&[KeySpec::at(2, &[K::RO])]),
+    <Command>::new("object|encoding", 3, encoding, "Names the form of a key's value.")
+        .flags(&[F::READONLY])
+        .keys(&[KeySpec::at(2, &[K::RO])])
+        .difference(OTHER_FORMS),
+    <Command>::new("object|freq", 3, freq, "Fails, as no frequency of use is kept.")
+        .flags(&[F::READONLY])
+        .keys(&[KeySpec::at(2, &[K::RO])]),
+    <Command>::new("object|help", 2, help, "Lists the subcommands of OBJECT.")
+        .flags(&[F::LOADING, F::STALE]),
+    <Command>::new("object|idletime", 3, idletime, "Fails, as no time of last use is kept.")
+        .flags(&[F::READONLY])
+        .keys(&[KeySpec::at(2, &[K::RO])])
+        .difference("It gives an error, because keys spend no memory on a time of last use."),
+    <Command>::new(
+        "object|refcount",
+        3,
+        refcount,
+        "Counts the keys that hold a value: always one.",
+    )
+    .flags(&[F::READONLY])
+    .keys(&[KeySpec::at(2, &[K::RO])]),
 ];
+
+const OTHER_FORMS: &str = "Values are stored in other forms, so it gives the name of Valkey's \
+    nearest one, and the sizes at which the name changes differ.";
 
 /// OBJECT ENCODING key
 fn encoding(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {

@@ -91,7 +91,9 @@ pub(super) const COMMANDS: &[Command] = &[
         .flags(&[F::READONLY, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])])
         .difference(
-            "Every command writes a score with the fewest digits that read back exactly, where Valkey at times has one more or another last one. A score of -0 is kept as 0, which Valkey does only in small sets.",
+            "Every command writes a score with the fewest digits that read back exactly, where \
+            Valkey at times has one more or another last one. A score of -0 is kept as 0, which \
+            Valkey does only in small sets.",
         ),
 ];
 

@@ -26,7 +26,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         -4,
         with!(read, None),
         "Gives the members between two ranks, scores or strings.",
-    )
+    ).difference("Here and in the other commands with LIMIT, a negative offset gives nothing from a set of any size, which Valkey does only for small ones.")
     .flags(&[F::READONLY])
     .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
     <Command>::new(
@@ -133,7 +133,8 @@ impl<'a> Query<'a> {
         let (by, from) = (by.unwrap_or(By::Rank), from.unwrap_or(End::Front));
         if by == By::Rank && count != -1 {
             return Err(Error::new(
-                "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX",
+                "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or \
+                BYLEX",
             ));
         }
         if by == By::Lex && with_scores {
