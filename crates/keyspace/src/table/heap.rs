@@ -249,7 +249,8 @@ impl Heap {
     pub fn drop_last_page(&mut self) -> bool {
         let (Some(page), Some(block)) = (self.pages.pop(), self.blocks.pop()) else { return false };
         let big_bytes: usize = page.bigs.iter().flatten().map(Big::bytes).sum();
-        self.bytes -= page_bytes(&page, &block) + big_bytes;
+        // A page that was removed earlier left an empty place, which is no longer counted.
+        self.bytes -= if page.capacity == 0 { 0 } else { page_bytes(&page, &block) + big_bytes };
         true
     }
 
