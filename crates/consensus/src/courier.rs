@@ -8,13 +8,14 @@ use raft::GetEntriesContext;
 use storage::{CheckpointId, Disk, Garbage, IncomingCheckpoint};
 use tracing::warn;
 
-use crate::replica::MESSAGE_BYTES;
+use crate::probe::{self, Path};
 use crate::writer::{DiskEvent, Event, Report};
 use crate::{Bell, Checkpoint, Entries, Error, Mailbox, NodeId, Result};
 
 pub(crate) enum Errand {
     Fetch {
         first: u64,
+        most_bytes: usize,
         context: GetEntriesContext,
     },
     ReadChunk {
@@ -62,13 +63,14 @@ impl Courier {
 
     fn run(&mut self, errand: Errand) -> Result<Option<Event>> {
         match errand {
-            Errand::Fetch { first, context } => {
+            Errand::Fetch { first, most_bytes, context } => {
+                probe::reach(Path::EntriesReadFromDisk);
                 let (mut entries, mut bytes) = (Vec::new(), 0);
-                while bytes < MESSAGE_BYTES
+                while bytes < most_bytes
                     && let Some((term, data)) =
                         self.entries.records(first + entries.len() as u64)?
                 {
-                    bytes += data.len().max(MESSAGE_BYTES / 1024);
+                    bytes += data.len().max(most_bytes.div_ceil(1024));
                     entries.push((term, data));
                 }
                 return Ok(Some(Event::Fetched { first, entries, context }));

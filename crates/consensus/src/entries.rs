@@ -8,14 +8,12 @@ use keyspace::codec::Reader;
 use parking_lot::{Mutex, MutexGuard};
 use storage::{Entry, EntryMeta, Location, LogReader};
 
+use crate::probe::{self, Path};
 use crate::{Checkpoint, Error, Membership, Result};
 
 // Stored kinds of entry: never change or reuse one.
 pub(crate) const RECORDS: u8 = 0;
 pub(crate) const MEMBERSHIP: u8 = 1;
-
-/// The most that stays in memory for readers that lag, once it is on disk.
-const CACHE_BYTES: usize = 16 << 20;
 
 /// An entry's place in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,6 +79,11 @@ impl Entries {
 
     pub fn checkpoint(&self) -> Option<Arc<Checkpoint>> {
         self.window().checkpoint.clone()
+    }
+
+    /// The records that are in memory.
+    pub fn cached_bytes(&self) -> usize {
+        self.window().cached_bytes
     }
 
     /// The membership after every entry up to `index`, which is at or past the checkpoint.
@@ -150,6 +153,7 @@ impl Window {
         while self.last_index() >= entry.index {
             let replaced = self.slots.pop_back().expect("no entry reaches into the checkpoint");
             self.forget(&replaced);
+            probe::reach(Path::EntriesReplaced);
         }
         self.evicted = self.evicted.min(entry.index - 1);
         let Entry { term, kind, ref data, .. } = *entry;
@@ -169,9 +173,9 @@ impl Window {
     }
 
     /// Frees the memory of synced records up to `unwanted`, and of more if the cache is too big.
-    pub fn evict(&mut self, unwanted: u64) {
+    pub fn evict(&mut self, unwanted: u64, cache_bytes: u64) {
         self.evicted = self.evicted.max(self.base.index);
-        while self.evicted < unwanted || self.cached_bytes > CACHE_BYTES {
+        while self.evicted < unwanted || self.cached_bytes as u64 > cache_bytes {
             let next = self.get_mut(self.evicted + 1).filter(|slot| slot.location.is_some());
             let Some(slot) = next else { break };
             if slot.kind == RECORDS {

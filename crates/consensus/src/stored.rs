@@ -6,6 +6,7 @@ use storage::{Disk, Entry, HardState, Log, Options, Recovered};
 use tracing::warn;
 
 use crate::entries::MEMBERSHIP;
+use crate::limits::Limits;
 use crate::replica::Wiring;
 use crate::{
     Checkpoint, ClusterId, Courier, DiskEvent, DiskUse, Entries, Error, Identity, LogWriter,
@@ -85,6 +86,7 @@ impl Stored {
                 entries.clone(),
                 hard_state,
                 wiring,
+                Limits::of(options),
                 random.fork(),
             )?,
             writer: LogWriter::new(log, jobs, errands.clone(), report.clone(), usage),

@@ -9,6 +9,7 @@ use raft::GetEntriesContext;
 use storage::{CheckpointId, Entry, HardState, Location, Log};
 
 use crate::courier::Errand;
+use crate::probe::{self, Path};
 use crate::{Bell, Checkpoint, Identity, Mailbox, Position, Result};
 
 /// Bounds one write's buffer and the wait for its sync.
@@ -121,6 +122,7 @@ impl LogWriter {
         self.usage.is_full.store(is_full, Ordering::Relaxed);
         self.usage.log_bytes.store(self.log.bytes(), Ordering::Relaxed);
         if is_full {
+            probe::reach(Path::LogWriteRefused);
             self.queue.push_front(job);
             self.make_room()?;
             return Ok(false);

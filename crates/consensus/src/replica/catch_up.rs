@@ -12,9 +12,10 @@ use raft::{GetEntriesContext, ProgressState, SnapshotStatus};
 use storage::CheckpointId;
 use tracing::info;
 
-use super::{MESSAGE_BYTES, Replica};
+use super::Replica;
 use crate::courier::Errand;
 use crate::message::Body;
+use crate::probe::{self, Path};
 use crate::raft_store::to_snapshot;
 use crate::writer::Job;
 use crate::{Checkpoint, NodeId};
@@ -23,11 +24,6 @@ const OFFER_TICKS: u64 = 20;
 const CHUNKS_IN_FLIGHT: u64 = 4;
 /// A checkpoint stays open this long for a member that has fallen silent.
 const FETCHER_PATIENCE_TICKS: u32 = 3000;
-/// How much log is kept past a checkpoint for a member that answers, at the least; for one that
-/// does not; and by a follower, which may have to lead.
-const LIVE_RETENTION_BYTES: u64 = 1 << 30;
-const SILENT_RETENTION_BYTES: u64 = 128 << 20;
-const FOLLOWER_RETENTION_BYTES: u64 = 8 << 20;
 
 struct Download {
     from: NodeId,
@@ -63,12 +59,13 @@ impl Replica {
         if newest.is_some_and(|newest| newest.position().index > index) {
             return self.wiring.jobs.send(Job::Discard(checkpoint.file.id()));
         }
-        let live_bytes = LIVE_RETENTION_BYTES.max(4 * checkpoint.file.bytes());
+        let limits = self.limits;
+        let live_bytes = limits.live_retention_bytes.max(4 * checkpoint.file.bytes());
         let needs = |id: NodeId| match self.peers.get(&id).and_then(|peer| peer.fetching.as_ref()) {
-            _ if !self.is_leader() => window.affordable_from(0, FOLLOWER_RETENTION_BYTES),
+            _ if !self.is_leader() => window.affordable_from(0, limits.follower_retention_bytes),
             Some(fetching) => window.affordable_from(fetching.position().index, live_bytes),
             None if self.is_reachable(id) => window.affordable_from(self.matched(id), live_bytes),
-            None => window.affordable_from(self.matched(id), SILENT_RETENTION_BYTES),
+            None => window.affordable_from(self.matched(id), limits.silent_retention_bytes),
         };
         let keep_from = self.others().into_iter().map(needs).min().unwrap_or(u64::MAX);
         self.wiring.jobs.send(Job::Adopt { checkpoint, keep_from });
@@ -91,6 +88,7 @@ impl Replica {
         // The leader's checkpoint may have been installed meanwhile.
         if index_of(&unused) >= index_of(&window.checkpoint) {
             std::mem::swap(&mut window.checkpoint, &mut unused);
+            probe::reach(Path::CheckpointAdopted);
             self.catch_up.trimmed = first_index - 1;
             self.catch_up.wants_checkpoint = false;
         }
@@ -102,14 +100,18 @@ impl Replica {
         self.catch_up.wants_checkpoint |= wants.checkpoint;
         for (first, context) in wants.entries {
             if self.catch_up.fetching.insert(first) {
-                self.wiring.errands.send(Errand::Fetch { first, context });
+                let most_bytes = self.limits.message_bytes as usize;
+                self.wiring.errands.send(Errand::Fetch { first, most_bytes, context });
             }
         }
         let followers = self.peers.keys().filter(|&&id| self.is_reachable(id));
         let unwanted = followers.map(|&id| self.matched(id)).fold(self.catch_up.applied, u64::min);
         let mut window = self.entries.window();
-        window.evict(unwanted);
-        window.trim_through(self.catch_up.trimmed.min(self.applicable()));
+        window.evict(unwanted, self.limits.cache_bytes);
+        // A leader's checkpoint can be ahead of what it has applied, and it tells its own entries
+        // by their terms.
+        window
+            .trim_through(self.catch_up.trimmed.min(self.applicable()).min(self.catch_up.applied));
     }
 
     pub(super) fn handle_fetched(
@@ -127,6 +129,7 @@ impl Replica {
     pub(super) fn begin_offer(&mut self, to: NodeId, index: u64) {
         let current = self.entries.checkpoint().filter(|current| current.position().index == index);
         if self.is_leader() && self.membership.get(to).is_some() {
+            probe::reach(Path::CheckpointOffered);
             info!("offering {to} the checkpoint at index {index}");
             self.peers.entry(to).or_default().fetching = current;
             self.offer(to);
@@ -186,7 +189,7 @@ impl Replica {
                 to,
                 checkpoint,
                 offset,
-                bytes: MESSAGE_BYTES,
+                bytes: self.limits.message_bytes as usize,
             });
         }
     }
@@ -210,6 +213,7 @@ impl Replica {
         }
         let is_same = |download: &Download| (download.term, download.offered) == (term, offered);
         let download = self.catch_up.download.take().filter(is_same).unwrap_or_else(|| {
+            probe::reach(Path::DownloadBegun);
             info!("fetching the leader's checkpoint of {total_bytes} bytes");
             Download {
                 from,
@@ -221,6 +225,9 @@ impl Replica {
                 is_moving: false,
             }
         });
+        if !download.is_moving && download.stored_bytes > 0 {
+            probe::reach(Path::DownloadResumed);
+        }
         let asked_bytes =
             if download.is_moving { download.asked_bytes } else { download.stored_bytes };
         self.catch_up.download = Some(Download { asked_bytes, is_moving: false, ..download });
@@ -244,12 +251,12 @@ impl Replica {
 
     fn ask_for_chunks(&mut self) {
         while let Some(download) = &mut self.catch_up.download {
-            let window_end = download.stored_bytes + CHUNKS_IN_FLIGHT * MESSAGE_BYTES as u64;
+            let window_end = download.stored_bytes + CHUNKS_IN_FLIGHT * self.limits.message_bytes;
             let (to, checkpoint, offset) = (download.from, download.offered, download.asked_bytes);
             if offset >= window_end.min(download.total_bytes) {
                 break;
             }
-            download.asked_bytes += MESSAGE_BYTES as u64;
+            download.asked_bytes += self.limits.message_bytes;
             self.send(to, Body::Fetch { checkpoint, offset });
         }
     }
@@ -275,6 +282,7 @@ impl Replica {
     pub(super) fn install_checkpoint(&mut self) {
         let checkpoint =
             self.catch_up.accepted.take().expect("Raft restores only what it was given");
+        probe::reach(Path::CheckpointInstalled);
         info!("installing the leader's checkpoint at index {}", checkpoint.position().index);
         // Entries that follow it are written next; until then nothing past it is known to be here.
         let hard_state =

@@ -10,6 +10,7 @@ use tracing::info;
 
 use super::Replica;
 use crate::message::Body;
+use crate::probe::{self, Path};
 use crate::writer::Job;
 use crate::{Member, Membership, NodeId};
 
@@ -118,6 +119,11 @@ impl Replica {
             self.raw.apply_conf_change(&change).expect("a logged membership has a voter");
         }
         self.take_membership(next);
+        // It was elected with its own removal in its log, which its predecessor had proposed.
+        if self.is_leader() && self.membership.get(self.me.id).is_none() {
+            probe::reach(Path::LeaderRemovedItself);
+            self.step_down("this member has been removed");
+        }
     }
 
     /// Takes on a membership that Raft already has.

@@ -24,6 +24,7 @@ use self::persist::Persist;
 pub use self::timers::TICK;
 use self::timers::Timers;
 use crate::courier::Errand;
+use crate::limits::Limits;
 use crate::message::Body;
 use crate::raft_store::RaftStore;
 use crate::writer::Job;
@@ -32,12 +33,8 @@ use crate::{
     Position, Progress, Result,
 };
 
-/// About the most that one message carries.
-pub(crate) const MESSAGE_BYTES: usize = 1 << 20;
 /// How many appends may be on their way to one follower.
 const APPENDS_IN_FLIGHT: usize = 32;
-/// A follower whose disk is this far behind takes no more entries for now.
-const MAX_UNSYNCED_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -69,6 +66,7 @@ pub struct Replica {
     me: Member,
     entries: Arc<Entries>,
     wiring: Wiring,
+    limits: Limits,
     membership: Arc<Membership>,
     is_removed: bool,
     /// The term that `peers` and `timers` were last set up for, and whether as its leader.
@@ -90,6 +88,7 @@ impl Replica {
         entries: Arc<Entries>,
         mut stored: HardState,
         wiring: Wiring,
+        limits: Limits,
         random: fastrand::Rng,
     ) -> Result<Replica> {
         let checkpoint = entries.checkpoint();
@@ -108,7 +107,7 @@ impl Replica {
             id: me.id.0,
             applied,
             pre_vote: true,
-            max_size_per_msg: MESSAGE_BYTES as u64,
+            max_size_per_msg: limits.message_bytes,
             max_inflight_msgs: APPENDS_IN_FLIGHT,
             skip_bcast_commit: true,
             ..Default::default()
@@ -122,6 +121,7 @@ impl Replica {
             me,
             entries,
             wiring,
+            limits,
             membership: Arc::new(membership),
             seen: (term, false),
             peers: BTreeMap::new(),
@@ -261,13 +261,16 @@ impl Replica {
         let (kind, term) = (message.msg_type, message.term);
         match kind {
             MsgRequestVote | MsgRequestPreVote if self.withholds_vote(&message) => return Ok(()),
-            MsgAppend if self.unsynced_bytes() > MAX_UNSYNCED_BYTES => return Ok(()),
+            MsgAppend if self.unsynced_bytes() as u64 > self.limits.unsynced_bytes => return Ok(()),
             // A heartbeat's commit index is at most what this member has acknowledged.
             MsgHeartbeat if term >= self.term() && message.commit > self.last_index() => {
                 return Err(Error::Forgetful);
             }
             MsgHeartbeatResponse => self.confirm_heartbeat(from, term, &message.take_context()),
-            MsgTimeoutNow if !self.persist.is_idle() => return Ok(()),
+            MsgTimeoutNow => {
+                self.timers.summons = Some(message);
+                return Ok(());
+            }
             _ => {}
         }
         // The only failure is an answer from a node that is no longer a member.

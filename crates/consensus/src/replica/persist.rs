@@ -10,6 +10,7 @@ use storage::HardState;
 use super::Replica;
 use crate::entries::decode_membership;
 use crate::message::Body;
+use crate::probe::{self, Bug};
 use crate::raft_store::from_raft;
 use crate::writer::{DiskEvent, Event, Job};
 use crate::{Moment, NodeId, Result};
@@ -61,7 +62,7 @@ impl Replica {
             self.advance_reads(now);
             self.announce_commit();
             if !self.raw.has_ready() {
-                self.lead_if_alone();
+                self.campaign_if_due();
                 if !self.raw.has_ready() {
                     break;
                 }
@@ -157,7 +158,9 @@ impl Replica {
         let others = ready.take_persisted_messages().into_iter().map(|message| (message, false));
         for (message, is_leaders) in leaders.chain(others) {
             match is_term_synced
-                && (is_leaders || message.msg_type == MessageType::MsgHeartbeatResponse)
+                && (is_leaders
+                    || message.msg_type == MessageType::MsgHeartbeatResponse
+                    || probe::is_planted(Bug::AckBeforeSync))
             {
                 true => self.send_raft(message, now),
                 false => messages.push(message),
@@ -176,6 +179,9 @@ impl Replica {
 
         for entry in committed.iter().filter(|entry| entry.entry_type != EntryType::EntryNormal) {
             self.apply_membership(decode_membership(&entry.context)?);
+            // The next batch records that it has committed. A member that forgot this would wait
+            // for the votes of the former members, or not know that it has one itself.
+            self.persist.unsealed_ticks = Some(SEAL_AFTER_TICKS);
         }
         if let Some(last) = committed.last() {
             self.raw.advance_apply_to(last.index);

@@ -12,6 +12,7 @@ use tracing::{info, warn};
 
 use super::{Replica, Role};
 use crate::message::Body;
+use crate::probe::{self, Path};
 use crate::{Moment, NodeId};
 
 /// The least time between two calls of [`Replica::handle_tick`].
@@ -37,12 +38,22 @@ pub(super) struct Timers {
     /// Real elections in a row that this member stood in; slow disks need longer ones.
     elections: u32,
     transfer_left: Option<u32>,
+    /// A leader's call to take over, until the disk allows it.
+    pub summons: Option<RaftMessage>,
 }
 
 impl Timers {
     pub fn new(mut random: fastrand::Rng) -> Timers {
         let campaign_in = random.u32(ELECTION_TICKS);
-        Timers { random, ticks: 0, since_leader: 0, campaign_in, elections: 0, transfer_left: None }
+        Timers {
+            random,
+            ticks: 0,
+            since_leader: 0,
+            campaign_in,
+            elections: 0,
+            transfer_left: None,
+            summons: None,
+        }
     }
 
     pub fn heard_leader(&mut self) {
@@ -88,6 +99,7 @@ impl Replica {
     /// on there is no lease in this term; if the handover fails, the leader steps down.
     pub fn transfer_to(&mut self, successor: NodeId) {
         info!("handing leadership to {successor}");
+        probe::reach(Path::LeadershipHandedOver);
         self.timers.transfer_left = Some(TRANSFER_TICKS);
         self.raw.transfer_leader(successor.0);
     }
@@ -112,6 +124,7 @@ impl Replica {
         }
         self.release_checkpoints();
         self.peers.clear();
+        self.progress.clear();
         self.timers.transfer_left = None;
         self.reads.forget_requests();
         if self.is_leader() {
@@ -127,10 +140,15 @@ impl Replica {
         }
     }
 
-    /// The only voter has nobody to wait for.
-    pub(super) fn lead_if_alone(&mut self) {
-        if !self.is_leader() && self.persist.is_idle() && self.membership.voters().eq([self.me.id])
-        {
+    /// Stands for election at once if called on to, or as the only voter.
+    pub(super) fn campaign_if_due(&mut self) {
+        if !self.persist.is_idle() {
+            return;
+        }
+        if let Some(summons) = self.timers.summons.take() {
+            // Raft ignores it if its term has passed.
+            let _ = self.raw.step(summons);
+        } else if !self.is_leader() && self.membership.voters().eq([self.me.id]) {
             self.raw.campaign().expect("a campaign only sends messages");
         }
     }
@@ -169,7 +187,7 @@ impl Replica {
         }
     }
 
-    fn step_down(&mut self, reason: &str) {
+    pub(super) fn step_down(&mut self, reason: &str) {
         warn!("stepping down: {reason}");
         let term = self.term();
         self.raw.raft.become_follower(term, raft::INVALID_ID);

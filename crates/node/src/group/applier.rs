@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use consensus::probe::{self, Bug, Path};
 use consensus::{Bell, Checkpoint, Entries, Error, Position, Result};
 use keyspace::codec::Malformed;
 use keyspace::{Access, Db, Keyspace, STRIPES, Scratch, StripeSet};
@@ -75,7 +76,8 @@ impl Applier {
     /// Whether this node ran records as leader that did not commit before the next leader's entry.
     fn has_lost_records(&mut self) -> bool {
         let group = &self.node.group;
-        if group.exact_position.lock().is_some() {
+        if group.exact_position.lock().is_some() || probe::is_planted(Bug::NoReloadAfterLostRecords)
+        {
             return false;
         }
         // With all locks held, no command of the ended term is still running.
@@ -127,6 +129,7 @@ impl Applier {
 
     fn reload(&mut self, through: u64) -> Result {
         let group = &self.node.group;
+        probe::reach(Path::Reloaded);
         info!("loading the committed state anew");
         let mut db = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
         db.reset();
@@ -134,6 +137,7 @@ impl Applier {
         *group.exact_position.lock() = None;
         group.journal.discard();
         if group.journal.last() > group.gate.passage().committed {
+            probe::reach(Path::RecordsLost);
             group.gate.give_up(group.journal.last());
         }
         drop(db);

@@ -128,11 +128,12 @@ impl Merger {
     }
 
     /// Takes all that the journal has, unless a worker is busy copying a long record into it.
-    pub fn take_from(&mut self, journal: &Journal) {
+    /// Says whether it did.
+    pub fn take_from(&mut self, journal: &Journal) -> bool {
         const PATIENCE: Duration = Duration::from_millis(5);
         debug_assert!(!self.has_records());
         let locks = journal.lanes.iter().map(|lane| lane.buffer.try_lock_for(PATIENCE));
-        let Some(buffers) = locks.collect::<Option<Vec<_>>>() else { return };
+        let Some(buffers) = locks.collect::<Option<Vec<_>>>() else { return false };
         self.taken.resize_with(buffers.len(), Default::default);
         for ((mut buffer, (taken, _)), lane) in
             buffers.into_iter().zip(&mut self.taken).zip(&journal.lanes)
@@ -140,6 +141,7 @@ impl Merger {
             std::mem::swap(&mut *buffer, taken);
             lane.is_full.store(false, Ordering::Relaxed);
         }
+        true
     }
 
     pub fn next_entry(&mut self) -> Option<Merged> {

@@ -6,6 +6,8 @@
 
 mod applier;
 mod checkpointer;
+#[cfg(feature = "simulation")]
+mod fingerprint;
 mod gate;
 mod journal;
 mod records;
@@ -14,6 +16,7 @@ mod sequencer;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use consensus::probe::{self, Bug};
 use consensus::{
     Bell, DiskUse, Identity, Mailbox, Member, Membership, Moment, NodeId, Position, Progress, Role,
 };
@@ -132,7 +135,7 @@ impl Group {
 
     /// Whether this node was the only leader at `now`.
     pub fn has_lease(&self, now: Moment) -> bool {
-        now < Moment(self.lease.load(Ordering::SeqCst))
+        now < Moment(self.lease.load(Ordering::SeqCst)) || probe::is_planted(Bug::ReadWithoutLease)
     }
 
     /// Whether writes that need room must be refused.

@@ -6,6 +6,7 @@
 //! more of it:       2, effects
 //! ```
 
+use consensus::probe::{self, Path};
 use keyspace::UnixMillis;
 use keyspace::codec::{Malformed, Put, Reader};
 
@@ -92,6 +93,7 @@ impl Assembler {
         partial.effects.extend_from_slice(reader.0);
         let complete = self.partial.take_if(|partial| partial.effects.len() >= partial.total_bytes);
         Ok(complete.map(|Partial { time, mut effects, .. }| {
+            probe::reach(Path::LongRecordAssembled);
             let mut header = vec![WHOLE];
             header.put_number(time.0);
             header.put_number(effects.len() as u64);

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use consensus::probe::{self, Bug, Path};
 use consensus::{
     Bell, Checkpoint, DiskEvent, Message, Moment, NodeId, Position, Refusal, Replica, Result, TICK,
 };
@@ -23,7 +24,7 @@ const MAX_PENDING_BYTES: usize = 16 << 20;
 const BATCHES_IN_FLIGHT: usize = 2;
 /// The tick of a node that is alone. With asynchronous durability it is also the pace of syncs.
 const LONE_TICK: Duration = Duration::from_millis(100);
-/// With asynchronous durability, replies wait once a batch has taken this long.
+/// With asynchronous durability, replies wait once a record has been off the disk this long.
 const MAX_ASYNC_LAG: Duration = Duration::from_millis(500);
 /// A leader that cannot get its records committed in this time hands over regardless.
 const MAX_DRAIN: Duration = Duration::from_secs(1);
@@ -48,7 +49,8 @@ struct Proposed {
     position: Position,
     through: Seq,
     bytes: usize,
-    at: Moment,
+    /// None of its records was run before this.
+    since: Moment,
     ends_batch: bool,
     is_cut: bool,
 }
@@ -65,6 +67,8 @@ pub struct Sequencer {
     handover: Option<(NodeId, Moment)>,
     /// What was committed when this node first found itself a member.
     load_through: Option<u64>,
+    /// When the journal was last emptied, and the time before that.
+    taken_at: [Moment; 2],
     next_tick: Moment,
     is_sealing: bool,
     is_finished: bool,
@@ -80,6 +84,7 @@ impl Sequencer {
             own_term: None,
             handover: None,
             load_through: None,
+            taken_at: [Moment::PAST; 2],
             next_tick: Moment::PAST,
             is_sealing: false,
             is_finished: false,
@@ -189,7 +194,9 @@ impl Sequencer {
         let (group, replica) = (&self.node.group, &mut self.replica);
         let has_committed = |entry: &mut Proposed| {
             let Position { index, term } = entry.position;
-            index <= replica.committed() && replica.term_at(index) == Some(term)
+            (index <= replica.committed()
+                || probe::is_planted(Bug::ReplyBeforeCommit) && !entry.is_cut)
+                && replica.term_at(index) == Some(term)
         };
         let mut is_news = false;
         while let Some(entry) = self.proposed.pop_front_if(has_committed) {
@@ -199,8 +206,8 @@ impl Sequencer {
             group.gate.commit(entry.through);
             is_news = true;
         }
-        let lag = self.proposed.front().map_or(Duration::ZERO, |oldest| now.since(oldest.at));
-        group.gate.is_behind.store(lag > MAX_ASYNC_LAG, SeqCst);
+        let oldest = self.proposed.front().map_or(self.taken_at[0], |oldest| oldest.since);
+        group.gate.is_behind.store(now.since(oldest) > MAX_ASYNC_LAG, SeqCst);
 
         let mut applied = group.applied.load(SeqCst);
         if self.own_term.is_some() {
@@ -220,7 +227,10 @@ impl Sequencer {
                 group.applier_bell.ring();
             }
         }
-        if let Some(ticket) = replica.poll_readable(applied) {
+        let unproven =
+            probe::is_planted(Bug::ReadWithoutReadIndex).then(|| group.read_ticket.load(SeqCst));
+        if let Some(ticket) = unproven.or(replica.poll_readable(applied)) {
+            probe::reach(Path::FollowerReadAllowed);
             group.readable_ticket.store(ticket, SeqCst);
             is_news = true;
         }
@@ -240,6 +250,8 @@ impl Sequencer {
                     && applied >= group.apply_through.load(SeqCst)));
         if may_serve && self.own_term.replace(term).is_none() {
             *group.exact_position.lock() = None;
+            self.taken_at = [now; 2];
+            group.gate.is_behind.store(false, SeqCst);
         }
         let mut is_news = group.is_serving.swap(may_serve, SeqCst) != may_serve;
 
@@ -283,8 +295,8 @@ impl Sequencer {
         let may_take = is_open && !is_paced && batches < most_batches && !self.merger.has_records();
         // Set before looking: a record that this step misses is one whose worker rings.
         journal.is_awaited.store(may_take && self.node.durability == Durability::Sync, SeqCst);
-        if may_take {
-            self.merger.take_from(journal);
+        if may_take && self.merger.take_from(journal) {
+            self.taken_at = [now, self.taken_at[0]];
         }
         while is_open
             && pending_bytes < MAX_PENDING_BYTES
@@ -297,7 +309,7 @@ impl Sequencer {
                 position,
                 through,
                 bytes,
-                at: now,
+                since: self.taken_at[1],
                 ends_batch,
                 is_cut,
             });

@@ -6,6 +6,7 @@
 use bytes::Bytes;
 use commands::Flags;
 use consensus::NodeId;
+use consensus::probe::{self, Bug, Path};
 use keyspace::codec::{Put, Reader};
 use keyspace::{Db, DbIndex, Key, Seq, StripeSet};
 use wire::{Reply, RequestParser};
@@ -43,9 +44,13 @@ impl Worker {
     pub(super) fn release_answers(&mut self) {
         let passage = self.runner.conditions.passage;
         let settled = self.held_answers.extract_if(.., |held| held.depends_on <= passage.committed);
+        // This worker's view may be older than the passage, and then would not cover the answers.
+        let mut committed = None;
         for HeldAnswer { depends_on, origin, id, replies } in settled {
             if !passage.is_lost(depends_on) {
-                let answer = Answer { id, replies: Some(replies), committed: self.view.committed };
+                let committed =
+                    *committed.get_or_insert_with(|| self.node.group.view.lock().committed);
+                let answer = Answer { id, replies: Some(replies), committed };
                 self.node.send(origin, Content::Answer(answer));
             }
         }
@@ -79,7 +84,10 @@ impl Worker {
         let (batch, plans) = (&self.batch, &self.plans);
         self.runner.lead(stripes, forward.db, |db, conditions| {
             match receipt.and_then(|key| read_receipt(db, key)) {
-                Some((serial, replies)) if serial >= forward.id.serial => {
+                Some((serial, replies))
+                    if serial >= forward.id.serial && !probe::is_planted(Bug::NoReceiptCheck) =>
+                {
+                    probe::reach(Path::RepeatAnsweredFromReceipt);
                     return (serial == forward.id.serial).then_some(replies);
                 }
                 _ => {}
