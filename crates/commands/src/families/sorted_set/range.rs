@@ -26,7 +26,8 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         -4,
         with!(read, None),
         "Gives the members between two ranks, scores or strings.",
-    ).difference("Here and in the other commands with LIMIT, a negative offset gives nothing from a set of any size, which Valkey does only for small ones.")
+    )
+    .difference(NEGATIVE_OFFSET)
     .flags(&[F::READONLY])
     .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
     <Command>::new(
@@ -102,6 +103,9 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
     .flags(&[F::READONLY])
     .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
 ];
+
+const NEGATIVE_OFFSET: &str = "Here and in the other commands with LIMIT, a negative offset gives \
+    nothing from a set of any size, which Valkey does only for small ones.";
 
 struct Query<'a> {
     bounds: Bounds<'a>,
