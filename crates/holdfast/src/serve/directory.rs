@@ -108,10 +108,7 @@ fn ask(member: &str, credentials: &Credentials) -> Result<(String, Welcome), Unj
     let is_loopback = |address: &str| {
         address.to_socket_addrs().map(|mut all| all.all(|one| one.ip().is_loopback()))
     };
-    let is_local = is_loopback(member).map_err(|error| match error.kind() {
-        ErrorKind::InvalidInput => Unjoinable::Ever(anyhow!("expected HOST:PORT")),
-        _ => Unjoinable::Yet(error.into()),
-    })?;
+    let is_local = is_loopback(member).map_err(|error| Unjoinable::Yet(error.into()))?;
     let never = |why: &str| Err(Unjoinable::Ever(anyhow!("{why}")));
     if !is_local && credentials.0.is_empty() {
         return never("peers that are not on loopback need the same --peer-secret on every node");

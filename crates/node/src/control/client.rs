@@ -67,9 +67,12 @@ pub(super) fn label(bytes: &[u8]) -> Option<String> {
 }
 
 /// A timeout in milliseconds.
-pub(super) fn timeout(args: &mut Args) -> Result<Duration> {
+pub(super) fn timeout(context: &Context, args: &mut Args) -> Result<Duration> {
     let millis = parse_i64(args.bytes()?)
         .ok_or(Error::new("ERR timeout is not an integer or out of range"))?;
+    if millis.checked_add(context.node.wall_clock().0 as i64).is_none() {
+        return Err(Error::new("ERR timeout is out of range"));
+    }
     Ok(Duration::from_millis(millis.try_into().or(Err(Error::new("ERR timeout is negative")))?))
 }
 
@@ -129,7 +132,7 @@ fn pause(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
         _ if !mode.has_more() || mode.keyword("all") => &pause.all_until,
         _ => return Err(Error::new("ERR CLIENT PAUSE mode must be WRITE or ALL")),
     };
-    until.fetch_max((context.node.host.now() + timeout(args)?).0, SeqCst);
+    until.fetch_max((context.node.host.now() + timeout(context, args)?).0, SeqCst);
     context.changed_node = true;
     out.ok();
     Ok(())

@@ -65,6 +65,7 @@ pub(crate) struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(node: &'a Node, session: &'a mut State) -> Self {
+        session.may_wait_for_ever = false;
         Context { node, session, pending: None, depends_on: Seq::NONE, changed_node: false }
     }
 

@@ -95,7 +95,7 @@ fn waitaof(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     let followers = args.integer().ok().filter(|&count| count >= 0);
     let followers = followers.ok_or(Error::new("ERR value is out of range, must be positive"))?;
     if wants_leader && context.node.durability == Durability::Off {
-        client::timeout(args)?;
+        client::timeout(context, args)?;
         return Err(Error::new(
             "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
         ));
@@ -115,12 +115,13 @@ fn wait_for_copies(
     wanted: (bool, i64),
     reply: fn((bool, i64), &mut Reply),
 ) -> Result {
-    let timeout = client::timeout(args)?;
+    let timeout = client::timeout(context, args)?;
     let deadline =
         if timeout.is_zero() { Moment::NEVER } else { context.node.host.now() + timeout };
     let (seq, forwarded_index) =
         (context.session.last_dependency, context.session.last_forwarded_index);
     let mut index = None;
+    context.session.may_wait_for_ever = true;
     context.finish_later(out, move |node, out| {
         let has_committed = seq <= node.group.gate.passage().committed;
         let view = node.view();

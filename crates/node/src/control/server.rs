@@ -1,10 +1,12 @@
 //! Checkpoints on request, stopping, and the time.
 
+use std::sync::Arc;
+
 use commands::{Args, Categories, Error, Flags as F, Result};
 use wire::Reply;
 
 use super::{Context, ControlCommand as C, info};
-use crate::{Durability, Node};
+use crate::{Durability, Host, Node};
 
 pub(super) const COMMANDS: &[C] = &[
     C::new("bgrewriteaof", 1, bgrewriteaof, "Starts a checkpoint, which trims the log.")
@@ -64,7 +66,15 @@ fn lastsave(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
 
 /// SAVE
 fn save(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
-    after_checkpoint(context, out, |_, out| out.ok())
+    let ticket = request_checkpoint(context.node)?;
+    context.finish_later(out, move |node, out| {
+        match checkpoint_outcome(node, ticket) {
+            None => return false,
+            Some(Ok(())) => out.ok(),
+            Some(Err(error)) => out.error(error.text()),
+        }
+        true
+    })
 }
 
 /// SHUTDOWN [NOSAVE|SAVE] [NOW] [FORCE] [ABORT]
@@ -81,25 +91,48 @@ fn shutdown(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
             _ => return Err(Error::SYNTAX),
         }
     }
-    // Success has no reply: the connection closes with all the others.
-    if saves && context.node.is_loaded() {
-        return after_checkpoint(context, out, |node, _| node.host.request_stop());
-    }
-    context.node.host.request_stop();
-    context.finish_later(out, |_, _| false)
+    let saves = saves && context.node.is_loaded();
+    let ticket = saves.then(|| request_checkpoint(context.node)).transpose()?;
+    let mut stop = StopOnDrop(Some(context.node.host.clone()));
+    context.finish_later(out, move |node, out| {
+        match ticket.map_or(Some(Ok(())), |ticket| checkpoint_outcome(node, ticket)) {
+            // Success has no reply: the connection closes with all the others.
+            Some(Ok(())) => stop.now(),
+            Some(Err(error)) => {
+                stop.cancel();
+                out.error(error.text());
+                return true;
+            }
+            None => {}
+        }
+        false
+    })
 }
 
-fn after_checkpoint(context: &mut Context, out: &mut Reply, then: fn(&Node, &mut Reply)) -> Result {
-    let ticket = request_checkpoint(context.node)?;
-    context.finish_later(out, move |node, out| {
-        let report = node.group.checkpoints.report();
-        match report.failure {
-            _ if report.ticket < ticket => return false,
-            Some(why) => out.error(format!("ERR {why}")),
-            None => then(node, out),
-        }
-        true
-    })
+/// A client that does not stay for its checkpoint has still asked for the stop.
+struct StopOnDrop(Option<Arc<dyn Host>>);
+
+impl StopOnDrop {
+    fn now(&mut self) {
+        self.0.take().into_iter().for_each(|host| host.request_stop());
+    }
+
+    fn cancel(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.now();
+    }
+}
+
+/// None while it is under way.
+fn checkpoint_outcome(node: &Node, ticket: u64) -> Option<Result> {
+    let report = node.group.checkpoints.report();
+    let outcome = report.failure.map_or(Ok(()), |why| Err(format!("ERR {why}").into()));
+    (report.ticket >= ticket).then_some(outcome)
 }
 
 /// TIME

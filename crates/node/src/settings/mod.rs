@@ -124,6 +124,13 @@ fn plain(text: &str) -> Result<(), String> {
     }
 }
 
+fn host_and_port(text: &str) -> Result<(), String> {
+    match text.rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() => plain(host),
+        _ => Err("expected HOST:PORT".to_owned()),
+    }
+}
+
 settings! {
     /// The addresses to listen on. `*` is every IPv4 address; one that starts with `-` may be missing.
     bind: Vec<String> = "bind" "ADDRESS...", "127.0.0.1", AtStart;
@@ -137,7 +144,8 @@ settings! {
     /// second. `off` stores nothing. The last two are for a single node.
     durability: Durability = "durability" "MODE", "sync", AtStart;
     /// The client address of any member of the group to join. Ignored once this node is a member.
-    join: Option<String> = "join" "HOST:PORT", "", AtStart;
+    join: Option<String> = "join" "HOST:PORT", "", AtStart,
+        |member: &Option<String>| member.as_deref().map_or(Ok(()), host_and_port);
     /// Join as a copy that never votes or leads.
     learner: bool = "learner" "yes|no", "no", AtStart;
     /// The host name or address by which peers and clients reach this node. By default, the first
@@ -157,7 +165,8 @@ settings! {
     maxclients: u32 = "maxclients" "COUNT", "10000", Live, within(1, u32::MAX);
     /// A connection is closed if its unanswered requests take more than this.
     client_query_buffer_limit: Size = "client-query-buffer-limit" "SIZE", "1gb", Live,
-        within(Size(1 << 20), Size(3 << 30));
+        // One turn of an io_uring can bring several MiB of small requests before any is run.
+        within(Size(16 << 20), Size(3 << 30));
     /// A connection is closed if its unread replies take more than this.
     client_reply_buffer_limit: Size = "client-reply-buffer-limit" "SIZE", "1gb", Live,
         within(Size(4 << 20), Size(3 << 30));

@@ -160,11 +160,6 @@ impl Worker {
     /// The client will send no more. What it has sent is still run and answered.
     pub fn handle_end_of_input(&mut self, id: ConnectionId) {
         self.sessions[id.0].is_input_ended = true;
-        // Nobody may be left to wait for, and such a wait can be endless.
-        if matches!(self.sessions[id.0].wait, Some(Wait::Pending(_))) {
-            self.sessions[id.0].state.is_closing = true;
-            self.sessions[id.0].wait = None;
-        }
         self.make_runnable(id);
     }
 
@@ -335,7 +330,11 @@ impl Worker {
                     if is_over && !session.state.end_command() {
                         session.output.bytes.truncate(start);
                     }
-                    is_over
+                    // Its client may be gone, and nothing else would ever close the connection.
+                    let is_forsaken =
+                        !is_over && session.is_input_ended && session.state.may_wait_for_ever;
+                    session.state.is_closing |= is_forsaken;
+                    is_over || is_forsaken
                 }
                 Some(Wait::ReadIndex { ticket, input_bytes }) => {
                     let is_readable = *ticket <= self.node.group.readable_ticket.load(SeqCst);

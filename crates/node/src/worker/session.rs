@@ -56,6 +56,8 @@ pub(crate) struct State {
     pub channels: BTreeSet<Vec<u8>>,
     /// No more requests are run, and the connection closes once its replies are out.
     pub is_closing: bool,
+    /// Whether the command that is pending waits for something that may never happen.
+    pub may_wait_for_ever: bool,
     /// The last record that its replies depended on, here or, as a log index, at the leader.
     pub last_dependency: Seq,
     pub last_forwarded_index: u64,
@@ -147,6 +149,7 @@ impl Session {
                 reads_locally: false,
                 channels: BTreeSet::new(),
                 is_closing: false,
+                may_wait_for_ever: false,
                 last_dependency: Seq::NONE,
                 last_forwarded_index: 0,
             },
