@@ -2,11 +2,13 @@
 //!
 //! - [`bench`] measures Holdfast beside Valkey and etcd.
 //! - [`interop`] runs the [`differential`] test against Valkey, and the [`stock_clients`].
-//! - Both start a [`server`] or a [`group`] of them, each a [`process`] that is always stopped.
+//! - [`faults`] has the runs that kill, pause, partition and overload a group.
+//! - All start a [`server`] or a [`group`] of them, each a [`process`] that is always stopped.
 //! - [`peers`] finds the other servers, and [`workspace`] builds Holdfast.
 
 mod bench;
 mod differential;
+mod faults;
 mod group;
 mod interop;
 mod peers;
@@ -29,6 +31,15 @@ use clap::Parser;
 enum Task {
     /// Measure Holdfast beside its peers, and print a Markdown table
     Bench(bench::Options),
+    /// Kill, pause and partition nodes in network namespaces, and judge what clients saw
+    ///
+    /// Needs root, `ip` and `nft`.
+    #[cfg(target_os = "linux")]
+    Chaos(faults::chaos::Options),
+    /// Kill the leader of three nodes under load, and time how long writes stop
+    Failover(faults::failover::Options),
+    /// Keep three nodes at full load, and fail on any election
+    Soak(faults::soak::Options),
     /// Check Holdfast against a real Valkey and stock clients
     Interop(interop::Options),
 }
@@ -36,6 +47,10 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench(options) => bench::run(&options),
+        #[cfg(target_os = "linux")]
+        Task::Chaos(options) => faults::chaos::run(&options),
+        Task::Failover(options) => faults::failover::run(&options),
+        Task::Soak(options) => faults::soak::run(&options),
         Task::Interop(options) => interop::run(&options),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

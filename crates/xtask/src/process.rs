@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::scheduling;
 
@@ -48,6 +49,14 @@ impl Process {
         // Both fail only if it is gone already.
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+
+    pub fn pause(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::STOP)?)
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::CONT)?)
     }
 
     /// Fails, quoting the log, if the process has ended.
@@ -140,7 +149,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let log = folder.path().join("log");
         let process = Process::start(Command::new("sleep").arg("60"), &[], log).unwrap();
-        let id = rustix::process::Pid::from_child(&process.child);
+        let id = Pid::from_child(&process.child);
         assert!(rustix::process::test_kill_process(id).is_ok());
         drop(process);
         assert!(rustix::process::test_kill_process(id).is_err());

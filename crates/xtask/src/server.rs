@@ -1,6 +1,6 @@
 //! One Holdfast or Valkey server, on free loopback ports and a folder of its own.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -59,16 +59,26 @@ impl Launch {
 
     /// Returns once the server answers PING with PONG.
     pub fn start(&self) -> Result<Server> {
+        self.start_at(Ipv4Addr::LOCALHOST.into())
+    }
+
+    pub fn start_at(&self, host: IpAddr) -> Result<Server> {
         let folder = workspace::scratch()?;
         let data = folder.path().join("data");
         fs::create_dir(&data)?;
-        let [address, peer] = free_addresses()?;
+        let [address, peer] = free_addresses()?.map(|free| SocketAddr::new(host, free.port()));
         let mut launch = self.clone().flag("bind", address.ip()).flag("port", address.port());
         launch = launch.flag("dir", data.display());
         if let Product::Holdfast = self.product {
             launch = launch.flag("peer-port", peer.port());
         }
-        let mut server = Server { process: launch.spawn(&folder)?, launch, address, folder };
+        let mut server = Server {
+            process: launch.spawn(&folder)?,
+            launch,
+            address,
+            peer_port: peer.port(),
+            folder,
+        };
         server.wait_until_ready()?;
         Ok(server)
     }
@@ -90,6 +100,7 @@ pub struct Server {
     // Before `folder`, so that it is dropped first.
     pub process: Process,
     pub address: SocketAddr,
+    pub peer_port: u16,
     launch: Launch,
     folder: TempDir,
 }
@@ -98,6 +109,12 @@ impl Server {
     pub fn connect(&self) -> Result<Client> {
         Client::connect(self.address, PATIENCE)
             .with_context(|| format!("cannot reach {}{}", self.address, self.process.log_tail()))
+    }
+
+    /// A numeric field of `INFO consensus`.
+    pub fn consensus_number(&self, field: &str) -> Result<u64> {
+        let value = self.connect()?.info("consensus")?.remove(field);
+        Ok(value.with_context(|| format!("INFO consensus has no {field}"))?.parse()?)
     }
 
     /// Kills the server and starts it on the same files. Gives the time from start to PONG.

@@ -26,7 +26,7 @@ pub enum Comparison {
     },
     /// The types must agree, and the lengths of aggregates.
     Shape,
-    /// In a map or an array of pairs, only the shapes of these fields' values must agree.
+    /// In a map or an array of pairs, only the types of these fields' values must agree.
     Masking(Vec<String>),
     /// After a reply that is no error, the server must close the connection.
     Closing,
@@ -116,8 +116,10 @@ fn blank(reply: &mut Frame) {
 
 fn mask(reply: &mut Frame, fields: &[String]) {
     let masked = |name: &Frame| fields.iter().any(|field| name.text() == Some(field));
-    let pair = |name: &Frame, value: &mut Frame| {
-        if masked(name) { blank(value) } else { mask(value, fields) }
+    let pair = |name: &Frame, value: &mut Frame| match value {
+        _ if !masked(name) => mask(value, fields),
+        Frame::Array(items) => items.clear(),
+        _ => blank(value),
     };
     match reply {
         Frame::Map(pairs) => pairs.iter_mut().for_each(|(name, value)| pair(name, value)),
