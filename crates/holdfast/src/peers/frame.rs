@@ -38,3 +38,22 @@ pub(super) fn read(from: &mut impl Read, most_bytes: u32) -> io::Result<Bytes> {
     }
     Ok(payload.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_is_read_back_unless_it_is_cut_changed_or_too_long() {
+        let mut frame = Vec::new();
+        put(&mut frame, |out| out.extend(b"payload"));
+        assert_eq!(read(&mut &frame[..], 7).unwrap(), "payload");
+        assert!(read(&mut &frame[..], 6).is_err());
+        for bit in 0..frame.len() * 8 {
+            assert!(read(&mut &frame[..bit / 8], u32::MAX).is_err());
+            let mut changed = frame.clone();
+            changed[bit / 8] ^= 1 << (bit % 8);
+            assert!(read(&mut &changed[..], u32::MAX).is_err());
+        }
+    }
+}
