@@ -21,6 +21,13 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // A broken invariant stops the node, in whatever profile it was built: no thread may carry on
+    // beside a half-made change.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
     match cli::run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
