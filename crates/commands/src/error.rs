@@ -27,7 +27,7 @@ impl Error {
     /// An error that repeats something a client sent, cut to a length that suits a message.
     pub fn quoting(before: &str, word: &[u8], after: &str) -> Error {
         const QUOTED_BYTES: usize = 128;
-        let word = &word[..word.len().min(QUOTED_BYTES)];
+        let word = quotable(word, QUOTED_BYTES);
         let mut text = [before.as_bytes(), word, after.as_bytes()].concat();
         // Valkey drops line ends that would end a message, and makes spaces only of the others.
         while text.pop_if(|byte| matches!(byte, b'\r' | b'\n')).is_some() {}
@@ -41,6 +41,11 @@ impl Error {
     pub fn text(&self) -> &[u8] {
         &self.0
     }
+}
+
+/// As much of a client's word as a message repeats. Valkey's messages stop at a zero byte.
+pub(crate) fn quotable(word: &[u8], most_bytes: usize) -> &[u8] {
+    &word[..word.iter().take(most_bytes).take_while(|&&byte| byte != 0).count()]
 }
 
 impl From<String> for Error {

@@ -109,7 +109,7 @@ fn unknown_command(request: Request<'_>) -> Error {
     let mut quoted = Vec::new();
     for word in request.skip(1).iter() {
         let Some(room @ 1..) = QUOTED_BYTES.checked_sub(quoted.len()) else { break };
-        quoted.extend([b"'", &word[..word.len().min(room)], b"' "].concat());
+        quoted.extend([b"'", crate::error::quotable(word, room), b"' "].concat());
     }
     let name = request.get(0).unwrap_or_default();
     let start = Error::quoting("ERR unknown command '", name, "', with args beginning with: ");
