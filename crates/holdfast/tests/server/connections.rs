@@ -21,6 +21,12 @@ fn hello_switches_the_protocol_and_reset_switches_it_back() {
 }
 
 #[test]
+fn errors_quote_a_word_only_up_to_a_zero_byte() {
+    let expected = "-ERR unknown command 'a', with args beginning with: 'c' ";
+    assert_eq!(cache().ask("a\0b c\0d"), expected);
+}
+
+#[test]
 fn quit_ends_a_pipeline() {
     let server = Server::running("");
     let mut client = server.connect();
@@ -51,6 +57,10 @@ fn clients_are_listed_and_killed_across_workers() {
     assert_eq!(line.lines().count(), 1);
     [" name=victim ", " db=2 ", " cmd=client|id "].iter().for_each(|part| assert_has(&line, part));
     assert_eq!(killer.ask("CLIENT KILL 127.0.0.1:1"), "-ERR No such client");
+    assert_eq!(killer.ask("CLIENT LIST DB 2").lines().count(), 2);
+    for filter in ["IDLE 600", "MAXAGE 600", "LIB-NAME other", "DB 3", "TYPE pubsub"] {
+        assert_eq!(killer.ask(&format!("CLIENT KILL {filter}")), "0");
+    }
     assert_eq!(killer.ask("CLIENT KILL NAME victim"), "2");
     victims.iter_mut().for_each(|victim| assert_eq!(victim.rest(), ""));
     assert_eq!(killer.ask("PING"), "PONG");

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use commands::{Args, Error, Result};
 use consensus::Moment;
+use keyspace::DATABASES;
 use wire::{Protocol, Reply, parse_i64};
 
 use super::Context;
@@ -62,18 +64,38 @@ fn matching(context: &Context, args: &mut Args, mut skips_self: bool) -> Result<
         let is = |word: &str| value.eq_ignore_ascii_case(word.as_bytes());
         match &filter.to_ascii_lowercase()[..] {
             b"id" => {
-                let first = parse_i64(value).filter(|&id| id > 0);
-                let mut ids = BTreeSet::from([
-                    first.ok_or(Error::new("ERR client-id should be greater than 0"))?
-                ]);
+                let mut ids = BTreeSet::from([parse_i64(value).ok_or(Error::SYNTAX)?]);
                 while args.peek().and_then(parse_i64).is_some() {
                     ids.insert(args.integer()?);
+                }
+                if ids.iter().any(|&id| id <= 0) {
+                    return Err(Error::new("ERR client-id should be greater than 0"));
                 }
                 clients.retain(|client| ids.contains(&(client.id as i64)));
             }
             b"addr" => clients.retain(|client| client.endpoints.remote.as_bytes() == value),
             b"laddr" => clients.retain(|client| client.endpoints.local.as_bytes() == value),
             b"name" => clients.retain(|client| client.labels.lock().name.as_bytes() == value),
+            b"lib-name" => {
+                clients.retain(|client| client.labels.lock().library.as_bytes() == value)
+            }
+            b"lib-ver" => {
+                clients.retain(|client| client.labels.lock().library_version.as_bytes() == value)
+            }
+            b"db" => {
+                let db = parse_i64(value)
+                    .ok_or(Error::new("ERR DB is not an integer or out of range"))?;
+                if !(0..DATABASES as i64).contains(&db) {
+                    return Err(
+                        format!("ERR DB number should be between 0 and {}", DATABASES - 1).into()
+                    );
+                }
+                clients.retain(|client| client.activity.lock().db as i64 == db);
+            }
+            b"idle" => {
+                let least = seconds("idle", value)?;
+                clients.retain(|client| now.since(client.activity.lock().last_active) >= least);
+            }
             b"user" if value == b"default" => {}
             b"user" => return Err(Error::quoting("ERR No such user '", value, "'")),
             b"type" if is("normal") || is("pubsub") => {
@@ -85,12 +107,8 @@ fn matching(context: &Context, args: &mut Args, mut skips_self: bool) -> Result<
             }
             b"type" => return Err(Error::quoting("ERR Unknown client type '", value, "'")),
             b"maxage" => {
-                let seconds = parse_i64(value)
-                    .ok_or(Error::new("ERR maxage is not an integer or out of range"))?;
-                if seconds <= 0 {
-                    return Err(Error::new("ERR maxage should be greater than 0"));
-                }
-                clients.retain(|client| now.since(client.opened).as_secs() >= seconds as u64);
+                let least = seconds("maxage", value)?;
+                clients.retain(|client| now.since(client.opened) >= least);
             }
             b"skipme" if is("yes") || is("no") => skips_self = is("yes"),
             _ => return Err(Error::SYNTAX),
@@ -98,6 +116,14 @@ fn matching(context: &Context, args: &mut Args, mut skips_self: bool) -> Result<
     }
     clients.retain(|client| !(skips_self && client.id == context.session.client.id));
     Ok(clients)
+}
+
+fn seconds(filter: &str, value: &[u8]) -> Result<Duration> {
+    match parse_i64(value) {
+        Some(count @ 1..) => Ok(Duration::from_secs(count as u64)),
+        Some(_) => Err(format!("ERR {filter} should be greater than 0").into()),
+        None => Err(format!("ERR {filter} is not an integer or out of range").into()),
+    }
 }
 
 /// One line, with the fields that tools expect of Valkey's.

@@ -21,7 +21,7 @@ pub(super) const COMMANDS: &[C] = &[
 ];
 
 /// Valkey's settings that tools ask for, with the values that describe this server.
-fn facts(settings: &Settings) -> [(&'static str, String); 5] {
+fn facts(settings: &Settings) -> [(&'static str, String); 6] {
     let (appendonly, appendfsync) = match settings.durability {
         Durability::Sync => ("yes", "always"),
         Durability::Async => ("yes", "everysec"),
@@ -33,6 +33,7 @@ fn facts(settings: &Settings) -> [(&'static str, String); 5] {
         ("databases", keyspace::DATABASES.to_string()),
         ("proto-max-bulk-len", wire::MAX_BULK_BYTES.to_string()),
         ("save", String::new()),
+        ("timeout", "0".to_owned()),
     ]
 }
 
