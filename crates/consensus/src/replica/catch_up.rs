@@ -288,7 +288,7 @@ impl Replica {
         let hard_state =
             storage::HardState { commit: checkpoint.position().index, ..self.hard_state() };
         self.wiring.jobs.send(Job::Reset { checkpoint: checkpoint.file.id(), hard_state });
-        self.take_membership(checkpoint.membership.clone());
+        self.take_membership(checkpoint.membership.clone(), checkpoint.position().index);
         let replaced = self.entries.checkpoint();
         self.entries.window().reset_to(checkpoint);
         replaced.into_iter().for_each(|old| self.wiring.errands.send(Errand::Release(old)));

@@ -102,8 +102,10 @@ impl Replica {
     }
 
     pub(super) fn promote_learner(&mut self) {
-        let is_due =
-            |member: &&Member| member.wants_vote && !member.votes && self.is_caught_up(member.id);
+        // It must hold its own admission. Otherwise it could come to need a checkpoint that lists
+        // it, while no new checkpoint can commit without it.
+        let is_ready = |id| self.is_caught_up(id) && self.matched(id) >= self.membership_index;
+        let is_due = |member: &&Member| member.wants_vote && !member.votes && is_ready(member.id);
         if let Some(learner) = self.membership.members.iter().find(is_due)
             && self.may_change_members().is_ok()
         {
@@ -113,12 +115,12 @@ impl Replica {
         }
     }
 
-    pub(super) fn apply_membership(&mut self, next: Membership) {
+    pub(super) fn apply_membership(&mut self, next: Membership, index: u64) {
         for step in self.membership.steps_to(&next) {
             let change = ConfChangeV2 { changes: vec![step].into(), ..Default::default() };
             self.raw.apply_conf_change(&change).expect("a logged membership has a voter");
         }
-        self.take_membership(next);
+        self.take_membership(next, index);
         // It was elected with its own removal in its log, which its predecessor had proposed.
         if self.is_leader() && self.membership.get(self.me.id).is_none() {
             probe::reach(Path::LeaderRemovedItself);
@@ -127,7 +129,7 @@ impl Replica {
     }
 
     /// Takes on a membership that Raft already has.
-    pub(super) fn take_membership(&mut self, next: Membership) {
+    pub(super) fn take_membership(&mut self, next: Membership, index: u64) {
         self.is_removed |= next.removed.contains(&self.me.id);
         self.peers.retain(|&id, _| next.get(id).is_some());
         // A membership from before this node joined would cost it the contact that it joins by.
@@ -140,7 +142,7 @@ impl Replica {
                 self.wiring.jobs.send(Job::SetIdentity(self.identity.clone()));
             }
         }
-        self.membership = Arc::new(next);
+        (self.membership, self.membership_index) = (Arc::new(next), index);
     }
 
     /// The record for a node that announced `member`. Only the leader gives or takes a vote.

@@ -68,6 +68,8 @@ pub struct Replica {
     wiring: Wiring,
     limits: Limits,
     membership: Arc<Membership>,
+    /// An index at which `membership` was in force.
+    membership_index: u64,
     is_removed: bool,
     /// The term that `peers` and `timers` were last set up for, and whether as its leader.
     seen: (u64, bool),
@@ -123,6 +125,7 @@ impl Replica {
             wiring,
             limits,
             membership: Arc::new(membership),
+            membership_index: applied,
             seen: (term, false),
             peers: BTreeMap::new(),
             progress: Vec::new(),

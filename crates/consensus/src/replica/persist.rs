@@ -178,7 +178,7 @@ impl Replica {
         }
 
         for entry in committed.iter().filter(|entry| entry.entry_type != EntryType::EntryNormal) {
-            self.apply_membership(decode_membership(&entry.context)?);
+            self.apply_membership(decode_membership(&entry.context)?, entry.index);
             // The next batch records that it has committed. A member that forgot this would wait
             // for the votes of the former members, or not know that it has one itself.
             self.persist.unsealed_ticks = Some(SEAL_AFTER_TICKS);
