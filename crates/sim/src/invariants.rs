@@ -1,0 +1,75 @@
+//! What must hold at every moment.
+
+use std::collections::BTreeMap;
+
+use consensus::{NodeId, Role};
+use history::Token;
+use node::Node;
+
+use crate::{Coverage, Event, Failure, Result};
+
+#[derive(Default)]
+pub(crate) struct Invariants {
+    leaders: BTreeMap<u64, NodeId>,
+    /// By index: the first machine that was seen there, and its data's fingerprint.
+    states: BTreeMap<u64, (usize, u64)>,
+    /// The quorums that leaders have worked with, each with the newest token at its first sighting.
+    quorums: Vec<(Token, usize)>,
+    /// The newest leader's term, and its numbers of members and of voters.
+    shape: (u64, [usize; 2]),
+    pub newest_token: u32,
+}
+
+impl Invariants {
+    /// One leader a term.
+    pub fn check_leader(&mut self, node: &Node, coverage: &mut Coverage) -> Result {
+        let view = node.view();
+        if view.role != Role::Leader {
+            return Ok(());
+        }
+        let first = *self.leaders.entry(view.term).or_insert_with(|| {
+            coverage.add(Event::Election, 1);
+            node.id()
+        });
+        if first != node.id() {
+            return Err(Failure::TwoLeaders(view.term));
+        }
+        let quorum = view.membership.quorum();
+        if self.quorums.last().is_none_or(|&(_, last)| last != quorum) {
+            self.quorums.push((Token(self.newest_token), quorum));
+        }
+        let counts = [view.membership.members.len(), view.membership.voters().count()];
+        if view.term >= self.shape.0
+            && std::mem::replace(&mut self.shape, (view.term, counts)).1 != counts
+        {
+            coverage.add(Event::MembershipChange, 1);
+            coverage.add(Event::FiveVoters, u64::from(counts[1] == 5));
+        }
+        Ok(())
+    }
+
+    /// Equal data at equal positions.
+    pub fn check_state(
+        &mut self,
+        machine: usize,
+        index: u64,
+        node: &Node,
+        coverage: &mut Coverage,
+    ) -> Result {
+        let fingerprint = node.fingerprint();
+        let Some((other, expected)) = self.states.insert(index, (machine, fingerprint)) else {
+            return Ok(());
+        };
+        coverage.add(Event::StatesCompared, 1);
+        match expected == fingerprint {
+            true => Ok(()),
+            false => Err(Failure::Diverged { machines: [other, machine], index }),
+        }
+    }
+
+    /// The fewest copies with which a value can have committed since it was made.
+    pub fn least_copies(&self, token: Token) -> usize {
+        let from = self.quorums.partition_point(|&(newest, _)| newest < token).saturating_sub(1);
+        self.quorums[from..].iter().map(|&(_, quorum)| quorum).min().unwrap_or(1)
+    }
+}

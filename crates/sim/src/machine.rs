@@ -1,0 +1,193 @@
+//! A machine: its disk and clocks, which outlive each process on it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use consensus::{Identity, Stored};
+use fastrand::Rng;
+use node::{Durability, Node, Placement, Settings};
+use storage::simulated::SimDisk;
+use storage::{Disk, Options};
+
+use crate::process::{Process, SimHost};
+use crate::timing::{Clock, Pace};
+use crate::witness::Witness;
+use crate::{Part, Setup};
+
+const WALL_CLOCK_AT_START: Duration = Duration::from_secs(1_800_000_000);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crash {
+    Kill,
+    PowerLoss,
+}
+
+pub(crate) struct Machine {
+    pub number: usize,
+    pub disk: SimDisk,
+    pub witness: Witness,
+    pub clock: Clock,
+    pace: Pace,
+    pub is_learner: bool,
+    pub process: Option<Process>,
+    /// As of its last start.
+    pub identity: Option<Identity>,
+    /// When it next has something to do: a step, or without a process, a start.
+    pub due: Duration,
+    /// How the process ends when the disk's fuse blows, and for how long it then stays down.
+    pub fuse: (Crash, Duration),
+    /// The faults that it has been given, which excuse a stop.
+    pub has_failing_sync: bool,
+    pub has_flipped_bit: bool,
+    pub has_capacity: bool,
+    /// Whether its last process asked to be healed.
+    pub knows_damage: bool,
+}
+
+impl Machine {
+    pub fn new(
+        number: usize,
+        is_learner: bool,
+        setup: &Setup,
+        now: Duration,
+        rng: &mut Rng,
+    ) -> Machine {
+        let reading = Duration::from_millis(rng.u64(1..1_000_000));
+        Machine {
+            number,
+            disk: SimDisk::new(rng.u64(..)),
+            witness: Witness::default(),
+            clock: Clock::new(reading, now),
+            pace: Pace::new(setup.is_uneven, rng),
+            is_learner,
+            process: None,
+            identity: None,
+            due: now,
+            fuse: (Crash::PowerLoss, Duration::MAX),
+            has_failing_sync: false,
+            has_flipped_bit: false,
+            has_capacity: false,
+            knows_damage: false,
+        }
+    }
+
+    pub fn client_address(&self) -> String {
+        format!("machine-{}:6379", self.number)
+    }
+
+    pub fn peer_address(&self) -> String {
+        format!("machine-{}:16379", self.number)
+    }
+
+    pub fn node(&self) -> Option<&Node> {
+        self.process.as_ref().map(|process| &*process.node)
+    }
+
+    /// Starts from the directory, or if it is fresh, as `newcomer`. False if there is neither.
+    pub fn boot(
+        &mut self,
+        newcomer: Option<Identity>,
+        setup: &Setup,
+        now: Duration,
+        rng: &mut Rng,
+    ) -> consensus::Result<bool> {
+        let disk: Arc<dyn Disk> = self.witness.watch(&self.disk);
+        let options =
+            Options { seed: rng.u64(..), segment_bytes: setup.segment_bytes, spare_files: 2 };
+        let is_stored = setup.durability != Durability::Off;
+        let found = is_stored.then(|| Stored::read(disk.clone())).transpose()?.flatten();
+        let (identity, stored) = match (found, newcomer) {
+            (Some(stored), _) => (stored.identity.clone(), Some(stored)),
+            (None, Some(identity)) => {
+                let create = || Stored::create(disk.clone(), &identity, options);
+                let stored = is_stored.then(create).transpose()?;
+                (identity, stored)
+            }
+            (None, None) => return Ok(false),
+        };
+        self.identity = Some(identity.clone());
+        let mut settings = Settings {
+            threads: rng.u32(1..=3),
+            durability: setup.durability,
+            learner: self.is_learner,
+            leader_wait_millis: setup.leader_wait_millis,
+            ..Settings::default()
+        };
+        settings.checkpoint_log_size.0 = setup.checkpoint_log_bytes;
+        let placement = Placement {
+            identity,
+            client_address: self.client_address(),
+            peer_address: self.peer_address(),
+            run_seed: rng.u64(..),
+        };
+        let host = Arc::new(SimHost::default());
+        self.show_time_to(&host, now);
+        let node = Node::new(settings, placement, host.clone());
+        let start = |stored: Stored| {
+            let entries = stored.entries.clone();
+            node.start(disk, stored, options).map(|crew| (crew, entries))
+        };
+        let started = stored.map(start).transpose()?;
+        self.process = Some(Process::new(node, host, started, now));
+        Ok(true)
+    }
+
+    pub fn crash(&mut self, crash: Crash) {
+        // No destructor may tidy up.
+        self.disk.fail_from_step(0);
+        self.process = None;
+        match crash {
+            Crash::Kill => self.disk.kill(),
+            Crash::PowerLoss => self.disk.power_loss(),
+        }
+    }
+
+    /// Steps the thread that is due, and gives its part.
+    pub fn step(&mut self, now: Duration, rng: &mut Rng) -> (Part, consensus::Result) {
+        self.show_time(now);
+        let process = self.process.as_mut().expect("only a running machine is stepped");
+        let at = (0..process.threads.len()).min_by_key(|&at| process.threads[at].due);
+        let at = at.expect("it has threads");
+        let part = process.threads[at].part;
+        let outcome = process.step(part).map(|wait| {
+            let thread = &mut process.threads[at];
+            thread.is_woken = wait.is_zero();
+            thread.due = match wait {
+                Duration::MAX => Duration::MAX,
+                _ => now + self.clock.true_span(wait) + self.pace.delay(part, rng),
+            };
+        });
+        (part, outcome)
+    }
+
+    /// Schedules the threads that were rung, and `fed`, which has input.
+    pub fn wake(&mut self, fed: Option<Part>, now: Duration, rng: &mut Rng) {
+        let Some(process) = &mut self.process else { return };
+        self.due = Duration::MAX;
+        for at in 0..process.threads.len() {
+            let (part, is_woken) = (process.threads[at].part, process.threads[at].is_woken);
+            let is_rung = !is_woken && (fed == Some(part) || process.is_rung(part));
+            let thread = &mut process.threads[at];
+            if is_rung {
+                (thread.due, thread.is_woken) =
+                    (thread.due.min(now + self.pace.delay(part, rng)), true);
+            }
+            if thread.due < thread.stalled_until {
+                thread.due = thread.stalled_until + self.pace.delay(part, rng);
+            }
+            self.due = self.due.min(thread.due);
+        }
+    }
+
+    pub fn show_time(&self, now: Duration) {
+        self.process.iter().for_each(|process| self.show_time_to(&process.host, now));
+    }
+
+    fn show_time_to(&self, host: &SimHost, now: Duration) {
+        host.monotonic_nanos.store(self.clock.read(now).as_nanos() as u64, Relaxed);
+        let wall_nanos = (WALL_CLOCK_AT_START + now).as_nanos() as u64;
+        let offset_nanos = self.clock.wall_offset_millis * 1_000_000;
+        host.wall_nanos.store(wall_nanos.saturating_add_signed(offset_nanos), Relaxed);
+    }
+}

@@ -1,0 +1,74 @@
+//! The links between machines. Each lane keeps its order, and may lose or delay anything.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use consensus::{ClusterId, Lane, NodeId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Route {
+    pub from: usize,
+    pub to: usize,
+    pub lane: Lane,
+}
+
+pub(crate) struct Packet {
+    pub route: Route,
+    pub cluster: ClusterId,
+    pub sender: NodeId,
+    pub receiver: NodeId,
+    pub frame: Bytes,
+}
+
+#[derive(Default)]
+struct Link {
+    last_arrival: Duration,
+    cut_until: Duration,
+    held_until: Duration,
+}
+
+#[derive(Default)]
+pub(crate) struct Network {
+    links: BTreeMap<Route, Link>,
+    /// By arrival, and then in the order of sending.
+    in_flight: BTreeMap<(Duration, u64), Packet>,
+    sent: u64,
+}
+
+impl Network {
+    pub fn send(&mut self, packet: Packet, now: Duration, latency: Duration) {
+        let link = self.links.entry(packet.route).or_default();
+        if now >= link.cut_until {
+            link.last_arrival = link.last_arrival.max(now.max(link.held_until) + latency);
+            self.sent += 1;
+            self.in_flight.insert((link.last_arrival, self.sent), packet);
+        }
+    }
+
+    pub fn next_arrival(&self) -> Duration {
+        self.in_flight.first_key_value().map_or(Duration::MAX, |(&(at, _), _)| at)
+    }
+
+    pub fn poll_arrival(&mut self) -> Option<Packet> {
+        self.in_flight.pop_first().map(|(_, packet)| packet)
+    }
+
+    /// Loses what is in flight, and what is sent before `until`.
+    pub fn cut(&mut self, route: Route, until: Duration) {
+        let link = self.links.entry(route).or_default();
+        (link.cut_until, link.last_arrival) = (until, Duration::ZERO);
+        self.in_flight.retain(|_, packet| packet.route != route);
+    }
+
+    /// What is sent before `until` arrives only then.
+    pub fn hold(&mut self, route: Route, until: Duration) {
+        self.links.entry(route).or_default().held_until = until;
+    }
+
+    pub fn mend(&mut self) {
+        for link in self.links.values_mut() {
+            (link.cut_until, link.held_until) = Default::default();
+        }
+    }
+}

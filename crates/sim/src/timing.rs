@@ -1,0 +1,62 @@
+//! How fast a machine's clock, threads and disk are.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::Part;
+
+/// Reads `reading` at the true time `since`, and runs at `percent` of the true rate.
+pub(crate) struct Clock {
+    reading: Duration,
+    since: Duration,
+    percent: u32,
+    pub wall_offset_millis: i64,
+}
+
+impl Clock {
+    pub fn new(reading: Duration, now: Duration) -> Clock {
+        Clock { reading, since: now, percent: 100, wall_offset_millis: 0 }
+    }
+
+    pub fn read(&self, now: Duration) -> Duration {
+        self.reading + (now - self.since) * self.percent / 100
+    }
+
+    pub fn set_rate(&mut self, percent: u32, now: Duration) {
+        (self.reading, self.since, self.percent) = (self.read(now), now, percent);
+    }
+
+    /// The true time in which it advances by at least `span`.
+    pub fn true_span(&self, span: Duration) -> Duration {
+        span * 100 / self.percent + Duration::from_nanos(2)
+    }
+}
+
+/// The longest that a machine's parts usually take.
+pub(crate) struct Pace {
+    disk_micros: u64,
+    upkeep_micros: u64,
+}
+
+impl Pace {
+    pub fn new(is_uneven: bool, rng: &mut Rng) -> Pace {
+        let choices: &[u64] =
+            if is_uneven { &[300, 1000, 3000, 3000, 10_000, 30_000] } else { &[2000] };
+        let mut draw = || choices[rng.usize(..choices.len())];
+        Pace { disk_micros: draw(), upkeep_micros: draw() }
+    }
+
+    /// How long a thread takes to get to its work. A step takes no time, so this also stands for
+    /// the disk's. Now and then it is far longer.
+    pub fn delay(&self, part: Part, rng: &mut Rng) -> Duration {
+        let usual_micros = match part {
+            Part::Writer | Part::Courier => self.disk_micros,
+            Part::Checkpointer | Part::Applier => self.upkeep_micros,
+            Part::Sequencer | Part::Main | Part::Worker(_) => 200,
+        };
+        let hiccup_micros =
+            if rng.u8(..64) == 0 { rng.u64(..10 * usual_micros.min(4000)) } else { 0 };
+        Duration::from_micros(rng.u64(1..usual_micros) + hiccup_micros)
+    }
+}

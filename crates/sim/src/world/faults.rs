@@ -1,0 +1,160 @@
+//! What can be done to machines and links. A span of `Duration::MAX` lasts until it is undone.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use consensus::{ClusterId, Lane, Stored};
+use storage::Options;
+use storage::simulated::SimDisk;
+
+use super::World;
+use crate::network::Route;
+use crate::{Crash, Part};
+
+impl World {
+    pub fn crash(&mut self, machine: usize, crash: Crash, downtime: Duration) {
+        self.note(format_args!("machine {machine} is down: {crash:?}"));
+        self.machines[machine].crash(crash);
+        self.machines[machine].due = self.now.saturating_add(downtime);
+        self.drop_sockets(machine);
+    }
+
+    /// Crashes the machine within the I/O call that follows `steps` more.
+    pub fn crash_after(&mut self, machine: usize, steps: u64, crash: Crash, downtime: Duration) {
+        let machine = &mut self.machines[machine];
+        machine.disk.fail_from_step(machine.disk.steps() + steps);
+        machine.fuse = (crash, downtime);
+    }
+
+    /// Stops the node as a signal would. Then the power goes, which must not matter.
+    pub fn stop(&mut self, machine: usize, downtime: Duration) {
+        let machine = &mut self.machines[machine];
+        machine.process.iter().for_each(|process| process.host.wants_stop.store(true, Relaxed));
+        machine.fuse = (Crash::PowerLoss, downtime);
+        machine.wake(None, self.now, &mut self.rng);
+    }
+
+    /// Holds up one thread, or without one named, all of them. The clocks run on.
+    pub fn stall(&mut self, machine: usize, part: Option<Part>, span: Duration) {
+        let machine = &mut self.machines[machine];
+        let threads = machine.process.iter_mut().flat_map(|process| &mut process.threads);
+        for thread in threads.filter(|thread| part.is_none_or(|part| part == thread.part)) {
+            thread.stalled_until = self.now + span;
+        }
+        machine.wake(None, self.now, &mut self.rng);
+    }
+
+    /// Loses what goes from one machine to another on `lanes`, and what is on its way.
+    pub fn cut(&mut self, from: usize, to: usize, lanes: &[Lane], span: Duration) {
+        let until = self.now.saturating_add(span);
+        lanes.iter().for_each(|&lane| self.network.cut(Route { from, to, lane }, until));
+    }
+
+    /// Keeps back what goes from one machine to another on `lanes`, to deliver it late.
+    pub fn delay(&mut self, from: usize, to: usize, lanes: &[Lane], span: Duration) {
+        lanes.iter().for_each(|&lane| self.network.hold(Route { from, to, lane }, self.now + span));
+    }
+
+    /// Cuts every link between `side` and the rest.
+    pub fn partition(&mut self, side: &[usize], span: Duration) {
+        for other in self.machines().filter(|other| !side.contains(other)) {
+            for &machine in side {
+                self.cut(machine, other, &Lane::ALL, span);
+                self.cut(other, machine, &Lane::ALL, span);
+            }
+        }
+    }
+
+    pub fn mend_network(&mut self) {
+        self.network.mend();
+    }
+
+    pub fn set_clock_rate(&mut self, machine: usize, percent: u32) {
+        self.machines[machine].clock.set_rate(percent, self.now);
+    }
+
+    pub fn jump_wall_clock(&mut self, machine: usize, millis: i64) {
+        self.machines[machine].clock.wall_offset_millis += millis;
+    }
+
+    /// The node should stop at its next sync. `crash` and `downtime` follow that.
+    pub fn fail_next_sync(&mut self, machine: usize, crash: Crash, downtime: Duration) {
+        let machine = &mut self.machines[machine];
+        machine.disk.fail_next_sync();
+        (machine.has_failing_sync, machine.fuse) = (true, (crash, downtime));
+    }
+
+    /// Leaves the disk so many more bytes, or lifts the limit.
+    pub fn limit_disk(&mut self, machine: usize, free_bytes: Option<u64>) {
+        let machine = &mut self.machines[machine];
+        machine.disk.set_capacity(free_bytes.map(|free| machine.disk.used_bytes() + free));
+        machine.has_capacity = free_bytes.is_some();
+    }
+
+    /// Flips a bit of live data, and says whether it found one. The log's last batch is spared,
+    /// since damage there cannot be told from a torn write.
+    pub fn flip_bit(&mut self, machine: usize) -> bool {
+        let disk = self.machines[machine].disk.clone();
+        for _ in 0..16 {
+            let Some((name, bytes)) = self.rng.choice(disk.files()) else { break };
+            // Most of a short batch's block is padding.
+            let block = self.rng.u64(..=bytes) & !(storage::BLOCK_BYTES as u64 - 1);
+            let (offset, bit) = (block + self.rng.u64(..160), self.rng.u8(..8));
+            let trial = disk.fork(0);
+            trial.flip_bit(&name, offset, bit);
+            if is_damaged(&trial) {
+                self.note(format_args!("machine {machine} has a bit flipped in {name}"));
+                disk.flip_bit(&name, offset, bit);
+                self.machines[machine].has_flipped_bit = true;
+                return true;
+            }
+        }
+        false
+    }
+
+    pub fn wipe(&mut self, machine: usize, downtime: Duration) {
+        let fresh = SimDisk::new(self.rng.u64(..));
+        self.replace_disk(machine, fresh, downtime);
+        self.machines[machine].has_flipped_bit = false;
+    }
+
+    /// Gives the machine another disk, such as an old copy of its own. That counts as damage.
+    pub fn replace_disk(&mut self, machine: usize, disk: SimDisk, downtime: Duration) {
+        self.crash(machine, Crash::Kill, downtime);
+        let machine = &mut self.machines[machine];
+        (machine.disk, machine.has_flipped_bit, machine.knows_damage) = (disk, true, false);
+    }
+
+    /// Makes a machine that is down the only member of a new group.
+    pub fn secede(&mut self, machine: usize) -> consensus::Result {
+        let stored = Stored::read(self.disk(machine).shared())?.expect("the survivor has data");
+        let options =
+            Options { segment_bytes: self.setup.segment_bytes, ..Options::new(self.rng.u64(..)) };
+        stored.secede(ClusterId(self.rng.u64(..)), options)
+    }
+
+    /// Whether some machine has damage that is still to be found or healed.
+    pub(crate) fn has_damage(&mut self) -> bool {
+        for machine in self.machines.iter_mut().filter(|machine| machine.has_flipped_bit) {
+            // A checkpoint may have replaced the damaged file, but a transfer may still read it.
+            machine.has_flipped_bit = machine.knows_damage
+                || machine.process.is_some()
+                || is_damaged(&machine.disk.fork(0));
+        }
+        self.machines.iter().any(|machine| machine.has_flipped_bit)
+    }
+
+    /// Undoes every fault that would not end by itself.
+    pub fn end_faults(&mut self) {
+        self.mend_network();
+        for machine in self.machines() {
+            self.limit_disk(machine, None);
+            self.disk(machine).fail_from_step(u64::MAX);
+            self.restart(machine);
+        }
+    }
+}
+
+fn is_damaged(disk: &SimDisk) -> bool {
+    storage::check(disk.shared()).is_err_and(|error| error.is_damage())
+}

@@ -1,0 +1,8 @@
+//! Whole nodes and groups, in simulated time.
+
+mod crashes;
+mod durability;
+mod failover;
+mod members;
+mod script;
+mod seeds;
