@@ -15,6 +15,10 @@ const REFUSALS: [&str; 3] = ["CLUSTERDOWN", "LOADING", "MISCONF"];
 /// More than one entry of the log holds.
 const LONG_VALUE_BYTES: usize = 270 << 10;
 
+/// The first clients only read what was last written, and wander from node to node. A write would
+/// hold up the reads behind it, and so hide a stale one.
+const READERS: usize = 2;
+
 enum Sent {
     Judged(OpId, Op),
     /// The checker has no model of it. It must not fail, and must leave all members equal.
@@ -37,6 +41,7 @@ pub struct Clients {
     /// The history's clock, which counts sends and replies.
     events: u64,
     acknowledged: u64,
+    last_written: Option<Op>,
     long_values_left: u32,
     /// The longest pause between a client's pipelines.
     pub think_time: Duration,
@@ -46,11 +51,12 @@ impl Clients {
     pub fn new(seed: u64) -> Clients {
         let mut rng = Rng::with_seed(!seed);
         Clients {
-            clients: (0..rng.usize(4..=8)).map(|_| Client::default()).collect(),
+            clients: (0..READERS + rng.usize(3..=6)).map(|_| Client::default()).collect(),
             workload: Workload::with_families(rng.u64(..), rng.u32(2..=8)),
             history: History::new(),
             events: 0,
             acknowledged: 0,
+            last_written: None,
             long_values_left: u32::from(rng.u8(..4) == 0),
             think_time: Duration::from_millis(100),
             rng,
@@ -137,7 +143,11 @@ impl Clients {
             }
             let client = &self.clients[number];
             let is_leaving = match client.unanswered.is_empty() {
-                true => is_refused || (world.now() >= client.due && self.rng.u8(..8) == 0),
+                true => {
+                    is_refused
+                        || (world.now() >= client.due
+                            && self.rng.u8(..if number < READERS { 2 } else { 8 }) == 0)
+                }
                 false => world.now() >= client.due,
             };
             if is_leaving || !world.is_open(connection) {
@@ -171,10 +181,10 @@ impl Clients {
         if !world.is_open(connection) {
             return self.hang_up(number, world);
         }
-        // A write holds up the reads behind it, so stale reads show only in pipelines without one.
-        let only_reads = self.rng.u8(..4) == 0;
-        for _ in 0..self.rng.usize(1..=8) {
-            let op = self.workload.next_op();
+        let only_reads = number < READERS;
+        for _ in 0..if only_reads { 1 } else { self.rng.usize(1..=8) } {
+            let op = self.last_written.clone().filter(|_| only_reads);
+            let op = op.unwrap_or_else(|| self.workload.next_op());
             let op = if only_reads { Op::MGet(op.keys().to_vec()) } else { op };
             sent.push(self.send(number, connection, op, world));
             if !only_reads && self.rng.u8(..16) == 0 {
@@ -184,7 +194,8 @@ impl Clients {
                 }
             }
         }
-        let patience_millis = if self.rng.bool() { 20..200 } else { 200..2000 };
+        let patience_millis =
+            if self.rng.u8(..if only_reads { 16 } else { 2 }) > 0 { 20..120 } else { 120..2000 };
         self.clients[number].due =
             world.now() + Duration::from_millis(self.rng.u64(patience_millis));
         self.clients[number].unanswered.extend(sent);
@@ -235,6 +246,9 @@ impl Clients {
                 read.chain(written).try_for_each(|token| world.check_committed(token))?;
                 self.history.complete(id, reply, self.events);
                 self.acknowledged += 1;
+                if !op.is_read_only() {
+                    self.last_written = Some(op);
+                }
             }
             Sent::Unjudged if matches!(reply, Frame::Error(_)) && !is_refusal(&reply) => {
                 return Err(Failure::BadReply(reply.to_string()));

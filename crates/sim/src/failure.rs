@@ -4,6 +4,8 @@
 pub enum Failure {
     #[error("two leaders in term {0}")]
     TwoLeaders(u64),
+    #[error("machine {0} holds a lease, and a later term has a leader")]
+    StaleLease(usize),
     #[error("a reply before its commit: {0}")]
     EarlyReply(String),
     #[error("machines {} and {} have different data at index {index}", machines[0], machines[1])]

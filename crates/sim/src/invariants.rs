@@ -48,6 +48,19 @@ impl Invariants {
         Ok(())
     }
 
+    /// No lease outlasts the next leader's election. `node` must know the time.
+    pub fn check_lease(&self, machine: usize, node: &Node) -> Result {
+        let newest_term = self.leaders.last_key_value().map_or(0, |(&term, _)| term);
+        match node.holds_lease() && node.view().term < newest_term {
+            true => Err(Failure::StaleLease(machine)),
+            false => Ok(()),
+        }
+    }
+
+    pub fn elections(&self) -> usize {
+        self.leaders.len()
+    }
+
     /// Equal data at equal positions.
     pub fn check_state(
         &mut self,

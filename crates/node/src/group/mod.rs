@@ -6,9 +6,9 @@
 
 mod applier;
 mod checkpointer;
-#[cfg(feature = "simulation")]
-mod fingerprint;
 mod gate;
+#[cfg(feature = "simulation")]
+mod inspection;
 mod journal;
 mod records;
 mod sequencer;

@@ -222,8 +222,10 @@ impl World {
         let machine = &mut self.machines[number];
         machine.wake(None, self.now, &mut self.rng);
         let process = machine.process.as_mut().expect("it has just been stepped");
+        let elections = self.invariants.elections();
         if part == Part::Sequencer {
             self.invariants.check_leader(&process.node, &mut self.coverage)?;
+            self.invariants.check_lease(number, &process.node)?;
         }
         // A difference lasts, so it is enough to look for one at some of the indexes.
         if matches!(part, Part::Sequencer | Part::Applier)
@@ -236,6 +238,14 @@ impl World {
             self.coverage.add(Event::CleanStop, 1);
             let (crash, downtime) = self.machines[number].fuse;
             self.crash(number, crash, downtime);
+        }
+        if self.invariants.elections() > elections {
+            for machine in &self.machines {
+                machine.show_time(self.now);
+                machine
+                    .node()
+                    .map_or(Ok(()), |it| self.invariants.check_lease(machine.number, it))?;
+            }
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ fn a_seed_replays_exactly() {
 
 /// The first failure among seeds that pass without the bug.
 fn catch(bug: Bug) -> Failure {
-    (0..120).find_map(|seed| run(seed, Some(bug), false).err()).expect("no seed caught it")
+    (0..400).find_map(|seed| run(seed, Some(bug), false).err()).expect("no seed caught it")
 }
 
 #[test]

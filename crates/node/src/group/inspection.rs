@@ -1,4 +1,4 @@
-//! Lets the simulator compare the members' data.
+//! What the simulator needs to see of a node, to check its invariants.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,6 +8,11 @@ use keyspace::{Access, DbIndex, Scratch, StripeSet};
 use crate::Node;
 
 impl Node {
+    /// Whether it would now answer a read without asking any other member.
+    pub fn holds_lease(&self) -> bool {
+        self.host.now().0 < self.group.lease.load(SeqCst)
+    }
+
     /// The index of the log that the data is exactly at, if any. No part may be within a step.
     pub fn exact_index(&self) -> Option<u64> {
         let group = &self.group;
