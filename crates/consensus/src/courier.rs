@@ -81,6 +81,7 @@ impl Courier {
                 if offset == 0 {
                     checkpoint.file.verify()?;
                 }
+                probe::reach(Path::ChunkRead);
                 let mut data = vec![0; bytes];
                 let read = checkpoint.file.read_raw(offset, &mut data)?;
                 data.truncate(read);

@@ -20,6 +20,7 @@ pub enum Path {
     CheckpointAdopted,
     CheckpointOffered,
     CheckpointInstalled,
+    ChunkRead,
     DownloadBegun,
     DownloadResumed,
     EntriesReadFromDisk,

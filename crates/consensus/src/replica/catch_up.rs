@@ -22,6 +22,8 @@ use crate::{Checkpoint, NodeId};
 
 const OFFER_TICKS: u64 = 20;
 const CHUNKS_IN_FLIGHT: u64 = 4;
+/// The most offers that pass with nothing stored before chunks are asked for again.
+const MAX_PATIENCE_OFFERS: u32 = 32;
 /// A checkpoint stays open this long for a member that has fallen silent.
 const FETCHER_PATIENCE_TICKS: u32 = 3000;
 
@@ -32,8 +34,10 @@ struct Download {
     total_bytes: u64,
     stored_bytes: u64,
     asked_bytes: u64,
-    /// Whether anything was stored since the last offer.
-    is_moving: bool,
+    /// Offers since anything was stored, and after how many to ask again. That doubles each time,
+    /// or a slow link would fill up with repeats.
+    idle_offers: u32,
+    patience_offers: u32,
 }
 
 #[derive(Default)]
@@ -43,6 +47,8 @@ pub(super) struct CatchUp {
     accepted: Option<Arc<Checkpoint>>,
     /// The first indexes of the reads that the courier has under way.
     fetching: BTreeSet<u64>,
+    /// The chunks that it is reading, by receiver and offset.
+    reading: BTreeSet<(NodeId, u64)>,
     /// The log is gone from the disk up to here.
     trimmed: u64,
     /// How far the node has applied, and so needs no entry in memory.
@@ -184,7 +190,9 @@ impl Replica {
 
     pub(super) fn handle_fetch(&mut self, to: NodeId, id: CheckpointId, offset: u64) {
         let offered = self.peers.get(&to).and_then(|peer| peer.fetching.clone());
-        if let Some(checkpoint) = offered.filter(|offered| offered.file.id() == id) {
+        if let Some(checkpoint) = offered.filter(|offered| offered.file.id() == id)
+            && self.catch_up.reading.insert((to, offset))
+        {
             self.wiring.errands.send(Errand::ReadChunk {
                 to,
                 checkpoint,
@@ -192,6 +200,17 @@ impl Replica {
                 bytes: self.limits.message_bytes as usize,
             });
         }
+    }
+
+    pub(super) fn handle_chunk_read(
+        &mut self,
+        to: NodeId,
+        checkpoint: CheckpointId,
+        offset: u64,
+        data: Bytes,
+    ) {
+        self.catch_up.reading.remove(&(to, offset));
+        self.send(to, Body::Chunk { checkpoint, offset, data });
     }
 
     pub(super) fn handle_offer(
@@ -212,7 +231,7 @@ impl Replica {
             return;
         }
         let is_same = |download: &Download| (download.term, download.offered) == (term, offered);
-        let download = self.catch_up.download.take().filter(is_same).unwrap_or_else(|| {
+        let mut download = self.catch_up.download.take().filter(is_same).unwrap_or_else(|| {
             probe::reach(Path::DownloadBegun);
             info!("fetching the leader's checkpoint of {total_bytes} bytes");
             Download {
@@ -222,15 +241,17 @@ impl Replica {
                 total_bytes,
                 stored_bytes: 0,
                 asked_bytes: 0,
-                is_moving: false,
+                idle_offers: 0,
+                patience_offers: 2,
             }
         });
-        if !download.is_moving && download.stored_bytes > 0 {
+        download.idle_offers += 1;
+        if download.idle_offers > download.patience_offers {
             probe::reach(Path::DownloadResumed);
+            (download.asked_bytes, download.idle_offers) = (download.stored_bytes, 0);
+            download.patience_offers = MAX_PATIENCE_OFFERS.min(2 * download.patience_offers);
         }
-        let asked_bytes =
-            if download.is_moving { download.asked_bytes } else { download.stored_bytes };
-        self.catch_up.download = Some(Download { asked_bytes, is_moving: false, ..download });
+        self.catch_up.download = Some(download);
         self.ask_for_chunks();
     }
 
@@ -243,7 +264,9 @@ impl Replica {
 
     pub(super) fn handle_chunk_stored(&mut self, offered: CheckpointId, bytes: u64) {
         if let Some(download) = self.catch_up.download.as_mut().filter(|d| d.offered == offered) {
-            download.is_moving |= bytes > download.stored_bytes;
+            if bytes > download.stored_bytes {
+                download.idle_offers = 0;
+            }
             download.stored_bytes = bytes;
             self.ask_for_chunks();
         }

@@ -96,7 +96,7 @@ impl Replica {
                 self.handle_fetched(first, entries, context)
             }
             Event::ChunkRead { to, checkpoint, offset, data } => {
-                self.send(to, Body::Chunk { checkpoint, offset, data });
+                self.handle_chunk_read(to, checkpoint, offset, data)
             }
             Event::ChunkStored { offered, bytes } => self.handle_chunk_stored(offered, bytes),
             Event::Downloaded { offered, copy } => self.handle_downloaded(offered, copy),

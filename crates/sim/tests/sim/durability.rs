@@ -134,13 +134,6 @@ fn off_touches_no_disk() {
 fn expired_keys_are_freed_unread_on_every_member() {
     each_seed(|setup| {
         let mut world = World::with_group(setup, 3)?;
-        let used_bytes = |world: &mut World, machine| -> holdfast_sim::Result<u64> {
-            let info = world.ask(machine, "INFO memory")?;
-            Ok(info
-                .lines()
-                .find_map(|line| line.strip_prefix("used_memory:")?.parse().ok())
-                .unwrap())
-        };
         for number in 0..50 {
             assert_eq!(world.ask(0, &format!("SET {number} {number:010000} PX 2000"))?, "OK");
         }
@@ -152,4 +145,26 @@ fn expired_keys_are_freed_unread_on_every_member() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn a_flush_gives_back_all_memory_also_after_deletes() {
+    each_seed(|setup| {
+        let mut world = World::with_group(setup, 1)?;
+        for number in 0..8 {
+            assert_eq!(world.ask(0, &format!("SET long:{number} {}", "x".repeat(70_000)))?, "OK");
+        }
+        world.fill(0, 0..100)?;
+        let keys = String::from_iter((0..100).map(|number| format!(" key:{number}")));
+        assert_eq!(world.ask(0, &format!("DEL{keys}"))?, "100");
+        assert_eq!(world.ask(0, "FLUSHALL")?, "OK");
+        world.run_for(millis(500))?;
+        assert_eq!(used_bytes(&mut world, 0)?, 0);
+        Ok(())
+    });
+}
+
+fn used_bytes(world: &mut World, machine: usize) -> holdfast_sim::Result<u64> {
+    let info = world.ask(machine, "INFO memory")?;
+    Ok(info.lines().find_map(|line| line.strip_prefix("used_memory:")?.parse().ok()).unwrap())
 }

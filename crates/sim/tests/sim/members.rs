@@ -70,6 +70,29 @@ fn a_broken_checkpoint_transfer_goes_on_where_it_stopped() {
 }
 
 #[test]
+fn a_slow_link_or_disk_is_not_flooded_with_repeated_chunks() {
+    each_seed(|setup| {
+        for (is_link_slow, most_chunks) in [(true, 20), (false, 4)] {
+            let mut world = World::with_group(setup.clone(), 1)?;
+            world.fill(0, 0..100)?;
+            assert_eq!(world.ask(0, "SAVE")?, "OK");
+            let joiner = world.add_machine(false);
+            match is_link_slow {
+                true => world.delay(0, joiner, &[Lane::Bulk], millis(8000)),
+                false => world.stall(0, Some(Part::Courier), millis(8000)),
+            }
+            let has_copy = |world: &World| {
+                world.disk(joiner).files().iter().any(|(name, _)| name.starts_with("checkpoint"))
+            };
+            world.run_until("the first chunk", |world| has_copy(world))?;
+            assert!(world.reached(Path::ChunkRead) <= most_chunks);
+            world.converge()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_joiner_gets_no_vote_before_it_holds_its_own_admission() {
     each_seed(|setup| {
         // Its first entries come in one message, and leave it close to the leader's last.
