@@ -214,7 +214,8 @@ impl Clients {
     /// to the workload when the checker has a model of it.
     fn unjudged_requests(&mut self) -> Vec<String> {
         let (key, millis) = (self.rng.u8(..8), self.rng.u32(1..500));
-        match self.rng.u8(..16) {
+        let item = format!("{millis:0width$}", width = self.rng.usize(..100));
+        match self.rng.u8(..24) {
             0..5 => vec![format!("SET brief:{key} x PX {millis}")],
             5..7 => vec![format!("PERSIST brief:{key}")],
             7..9 => vec![format!("APPEND brief:{key} x")],
@@ -225,6 +226,10 @@ impl Clients {
                 self.long_values_left -= 1;
                 vec![format!("SET long {} PX {millis}", "x".repeat(LONG_VALUE_BYTES))]
             }
+            16..18 => vec![format!("LPUSH list {item} {key}"), "RPOP list".to_owned()],
+            18..20 => vec![format!("SADD set {item} {key}"), "SPOP set".to_owned()],
+            20..22 => vec![format!("HSET hash {key} {item}"), format!("HDEL hash {}", millis % 8)],
+            22..24 => vec![format!("ZINCRBY sorted 0.{millis} {item}")],
             _ => vec![format!("COPY brief:{key} copy DB 1 REPLACE"), "SWAPDB 1 2".to_owned()],
         }
     }

@@ -35,11 +35,12 @@ pub enum Fault {
     Join,
     JoinAsLearner,
     Remove,
+    Replace,
     Transfer,
 }
 
 impl Fault {
-    pub const ALL: [Fault; 25] = {
+    pub const ALL: [Fault; 26] = {
         use Fault::*;
         [
             Kill,
@@ -66,6 +67,7 @@ impl Fault {
             Join,
             JoinAsLearner,
             Remove,
+            Replace,
             Transfer,
         ]
     };
@@ -186,7 +188,13 @@ impl Nemesis {
             {
                 world.add_machine(fault == JoinAsLearner);
             }
-            (Remove, Some(&other)) if self.is_calm(world) && !world.is_removed(other) => {
+            (Remove | Replace, Some(&other))
+                if self.is_whole(world) && !world.is_removed(other) =>
+            {
+                if fault == Replace && others.len() + 1 < MAX_MACHINES {
+                    world.crash(other, crash, 2 * span);
+                    world.add_machine(false);
+                }
                 let request = format!("HOLDFAST REMOVE {}", world.address(other));
                 self.removal = operate(&request, world).map(|connection| (other, connection));
             }
@@ -208,14 +216,15 @@ impl Nemesis {
         self.removal.is_some()
     }
 
-    fn is_calm(&mut self, world: &mut World) -> bool {
-        world.is_settled() && !self.is_removing(world) && !world.has_damage()
+    /// Whether every member has its data, though it may be down, and nobody is joining or leaving.
+    fn is_whole(&mut self, world: &mut World) -> bool {
+        world.has_all_joined() && !self.is_removing(world) && !world.has_damage()
     }
 
     /// Whether the group could do without the machine's data for good.
     fn can_lose(&mut self, machine: usize, world: &mut World) -> bool {
         let voters = world.node(machine).map_or(0, |node| node.view().membership.voters().count());
-        voters >= 3 && !world.is_removed(machine) && self.is_calm(world)
+        voters >= 3 && !world.is_removed(machine) && world.is_settled() && self.is_whole(world)
     }
 }
 

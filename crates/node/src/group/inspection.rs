@@ -3,7 +3,9 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::SeqCst;
 
-use keyspace::{Access, DbIndex, Scratch, StripeSet};
+use keyspace::{
+    Access, Collection, DbIndex, Hash, List, Scratch, Set, SortedSet, StripeSet, Value,
+};
 
 use crate::Node;
 
@@ -31,8 +33,7 @@ impl Node {
     /// A hash of every database. Whether a key with a deadline can be read depends on this node's
     /// clock, so of such keys only the number and the mean deadline count.
     pub fn fingerprint(&self) -> u64 {
-        let (hasher, mut scratch) =
-            (BuildHasherDefault::<DefaultHasher>::default(), Scratch::new(0));
+        let mut scratch = Scratch::new(0);
         let mut db = self.group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut scratch);
         let mut sum = 0u64;
         for index in DbIndex::selectable().chain([DbIndex::SYSTEM]) {
@@ -41,15 +42,30 @@ impl Node {
                 continue;
             }
             let mean_deadline = census.mean_deadline().map(|mean| mean.0);
-            sum = sum.wrapping_add(hasher.hash_one((number, census.keys, mean_deadline)));
+            sum = sum.wrapping_add(hash((number, census.keys, mean_deadline)));
             db.select(index);
             db.for_each(|entry| {
                 if entry.deadline.is_none() {
-                    let content = (number, entry.key, entry.value.as_string());
-                    sum = sum.wrapping_add(hasher.hash_one(content));
+                    sum = sum.wrapping_add(hash((number, entry.key, content(entry.value))));
                 }
             });
         }
         sum
     }
+}
+
+/// A set or a hash has no order, and a list's is hashed with its elements.
+fn content(value: Value<'_>) -> u64 {
+    let list = List::of(value).into_iter().flat_map(|list| list.iter().enumerate().map(hash));
+    let set = Set::of(value).into_iter().flat_map(|set| set.iter().map(hash));
+    let fields = Hash::of(value).into_iter().flat_map(Hash::iter);
+    let scored = SortedSet::of(value).into_iter().flat_map(SortedSet::iter);
+    list.chain(set)
+        .chain(fields.map(|field| hash((field.name, field.value))))
+        .chain(scored.map(|scored| hash((scored.member, scored.score.to_bits()))))
+        .fold(hash(value.as_string()), u64::wrapping_add)
+}
+
+fn hash(item: impl std::hash::Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(item)
 }

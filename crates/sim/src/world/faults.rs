@@ -115,7 +115,8 @@ impl World {
     pub fn wipe(&mut self, machine: usize, downtime: Duration) {
         let fresh = SimDisk::new(self.rng.u64(..));
         self.replace_disk(machine, fresh, downtime);
-        self.machines[machine].has_flipped_bit = false;
+        let machine = &mut self.machines[machine];
+        (machine.identity, machine.has_flipped_bit) = (None, false);
     }
 
     /// Gives the machine another disk, such as an old copy of its own. That counts as damage.

@@ -54,6 +54,18 @@ impl World {
         staying.len() == membership.members.len() && staying.into_iter().all(agrees)
     }
 
+    /// Whether the leader's members are just the machines that were not removed, up or down.
+    pub(crate) fn has_all_joined(&self) -> bool {
+        let Some(leader) = self.leader().and_then(|machine| self.node(machine)) else {
+            return false;
+        };
+        let membership = leader.view().membership;
+        let mut members =
+            Vec::from_iter(membership.members.iter().map(|it| self.machine_of(it.id)));
+        members.sort();
+        members.into_iter().eq(self.staying().into_iter().map(Some))
+    }
+
     /// Runs until the group is settled and all its members have the same data. Nobody may write.
     pub fn converge(&mut self) -> Result {
         let end = self.now + World::PATIENCE;
