@@ -139,7 +139,9 @@ impl Nemesis {
                 let parts = [Sequencer, Applier, Checkpointer, Courier, Worker(0)];
                 world.stall(target, rng.choice(parts), span);
             }
-            (SlowDisk, _) if is_up => world.stall(target, Some(Part::Writer), span),
+            (SlowDisk, _) if is_up => {
+                world.stall(target, Some(Part::Writer), span * rng.u32(1..=4))
+            }
             // No clock runs more than a fifth faster than another.
             (ClockDrift, _) => {
                 world.set_clock_rate(target, 90);

@@ -11,6 +11,7 @@ use consensus::{
     Bell, Checkpoint, DiskEvent, Message, Moment, NodeId, Position, Refusal, Replica, Result, TICK,
 };
 use keyspace::Seq;
+use tracing::warn;
 
 use super::View;
 use super::journal::Merger;
@@ -28,6 +29,8 @@ const LONE_TICK: Duration = Duration::from_millis(100);
 const MAX_ASYNC_LAG: Duration = Duration::from_millis(500);
 /// A leader that cannot get its records committed in this time hands over regardless.
 const MAX_DRAIN: Duration = Duration::from_secs(1);
+/// A leader hands over once its disk has written nothing for so many ticks, and others' disks have.
+const STALLED_DISK_TICKS: u32 = 300;
 
 pub(crate) enum Operation {
     Remove(NodeId),
@@ -69,6 +72,8 @@ pub struct Sequencer {
     load_through: Option<u64>,
     /// When the journal was last emptied, and the time before that.
     taken_at: [Moment; 2],
+    /// How far its own disk has come, and for how many ticks it has stayed there, behind a majority.
+    disk_lag: (u64, u32),
     next_tick: Moment,
     is_sealing: bool,
     is_finished: bool,
@@ -85,6 +90,7 @@ impl Sequencer {
             handover: None,
             load_through: None,
             taken_at: [Moment::PAST; 2],
+            disk_lag: (0, 0),
             next_tick: Moment::PAST,
             is_sealing: false,
             is_finished: false,
@@ -111,6 +117,7 @@ impl Sequencer {
         if is_tick {
             self.replica.advance(now)?;
             self.replica.handle_tick();
+            self.watch_own_disk(now);
         }
         self.replica.want_reads(self.node.group.read_ticket.load(SeqCst));
         self.replica.handle_applied(self.node.group.applied.load(SeqCst));
@@ -164,6 +171,20 @@ impl Sequencer {
                 self.handover = Some((self.replica.successor(wanted)?, now + MAX_DRAIN));
                 Ok(())
             }
+        }
+    }
+
+    /// Followers can commit without the leader's disk only until [`MAX_PENDING_BYTES`] wait for it,
+    /// and its heartbeats would keep them from electing another.
+    fn watch_own_disk(&mut self, now: Moment) {
+        let (index, (last_index, ticks)) = (self.replica.applicable(), self.disk_lag);
+        let is_stalled =
+            self.replica.is_leader() && index == last_index && index < self.replica.committed();
+        self.disk_lag = (index, if is_stalled { ticks.saturating_add(1) } else { 0 });
+        if self.disk_lag.1 >= STALLED_DISK_TICKS
+            && self.operate(Operation::Transfer(None), now).is_ok()
+        {
+            warn!("handing over: this node's disk has stalled");
         }
     }
 

@@ -203,3 +203,15 @@ fn a_transfer_waits_for_the_successors_disk() {
         Ok(())
     });
 }
+
+#[test]
+fn a_leader_whose_disk_stalls_hands_over_and_its_clients_go_on() {
+    each_seed(|setup| {
+        let (mut world, old, _) = trio(setup)?;
+        world.stall(old, Some(Part::Writer), millis(60_000));
+        assert_eq!(world.ask(old, "INCR count")?, "1");
+        world.await_leader_other_than(old)?;
+        assert_eq!(world.ask(old, "INCR count")?, "2");
+        Ok(())
+    });
+}
