@@ -1,7 +1,7 @@
 //! The faults that Jepsen found in RedisRaft, each as a scenario.
 
 use consensus::Lane;
-use holdfast_sim::{Crash, Event, Part, Path, World};
+use holdfast_sim::{Crash, Event, Part, Path, Setup, World};
 
 use crate::script::{FOREVER, Script, each_seed, millis, trio};
 
@@ -144,7 +144,7 @@ fn a_write_that_got_an_error_never_becomes_visible() {
 fn checkpoint_and_log_agree_after_a_crash_at_any_step_of_an_install() {
     for step in 0.. {
         let installed_unharmed = (|| {
-            let (mut world, old, _) = trio(holdfast_sim::Setup::new(step))?;
+            let (mut world, old, _) = trio(Setup::new(step))?;
             // The old leader's log ends in entries that the checkpoint contradicts.
             world.partition(&[old], FOREVER);
             world.begin(old, "SET lost 1");
@@ -170,13 +170,17 @@ fn checkpoint_and_log_agree_after_a_crash_at_any_step_of_an_install() {
 #[test]
 fn a_leader_keeps_serving_when_its_checkpoint_overtakes_its_own_disk() {
     each_seed(|setup| {
-        let (mut world, leader, _) = trio(holdfast_sim::Setup { segment_bytes: 4096, ..setup })?;
-        world.stall(leader, Some(Part::Writer), millis(400));
-        world.fill(leader, 0..10)?;
+        let (mut world, leader, _) = trio(Setup { checkpoint_log_bytes: 1 << 30, ..setup })?;
+        let resumes_at = world.now() + millis(2000);
+        world.stall(leader, Some(Part::Writer), millis(2000));
+        // More than one batch takes, so that the first can be trimmed.
+        for _ in 0..36 {
+            assert_eq!(world.ask(leader, &format!("SET key {}", "x".repeat(250_000)))?, "OK");
+        }
         let save = world.begin(leader, "SAVE");
-        world.run_for(millis(200))?;
+        world.run_for(resumes_at - world.now())?;
         // It learns of the syncs and of the trimmed log in one step.
-        world.stall(leader, Some(Part::Sequencer), millis(240));
+        world.stall(leader, Some(Part::Sequencer), millis(100));
         assert_eq!(world.outcome(save)?, "OK");
         world.converge()?;
         assert_eq!(world.reached(Path::Reloaded), 0);
