@@ -27,6 +27,11 @@ impl<'a> Args<'a> {
         self.name
     }
 
+    /// A word of the request as the client spelled it, for error texts.
+    pub(crate) fn spelled(&self, position: usize) -> &'a [u8] {
+        self.request.get(position).unwrap_or_default()
+    }
+
     #[inline]
     pub fn peek(&self) -> Option<&'a [u8]> {
         self.request.get(self.next)

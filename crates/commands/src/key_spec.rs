@@ -69,6 +69,11 @@ impl KeySpec {
         KeySpec { extent: Extent::Range { last: -1, step, share: 0 }, ..KeySpec::at(index, usage) }
     }
 
+    /// The one key after the first `keyword` at or past the word `from`.
+    pub const fn after(keyword: &'static str, from: usize, usage: &[KeyUse]) -> KeySpec {
+        KeySpec { begin: Begin::After { keyword, from }, ..KeySpec::at(from, usage) }
+    }
+
     /// A count at `index`, then that many keys.
     pub const fn counted(index: usize, usage: &[KeyUse]) -> KeySpec {
         KeySpec { extent: Extent::Counted, ..KeySpec::at(index, usage) }

@@ -4,7 +4,7 @@ use wire::Reply;
 
 use crate::{Error, Result};
 
-const MAX_BYTES: usize = 1 << 30;
+pub(crate) const MAX_BYTES: usize = 1 << 30;
 pub(crate) const DIFFERENCE: &str = "A reply over 1 GiB is refused, so that naming a big value \
     many times cannot fill the server's memory.";
 

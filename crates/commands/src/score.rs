@@ -1,6 +1,4 @@
-//! The scores of sorted sets as text, read and written as Valkey does.
-
-use wire::{Reply, format_f64};
+//! The scores of sorted sets, read from text as Valkey does.
 
 /// A decimal number or an infinity. One out of range becomes an infinity or zero.
 #[inline]
@@ -15,34 +13,4 @@ pub(crate) fn parse(text: &[u8]) -> Option<f64> {
     let is_extreme = |score: f64| score == 0.0 || score.is_infinite();
     parse_bound(text)
         .filter(|&score| !is_extreme(score) || !significand.any(|byte| matches!(byte, b'1'..=b'9')))
-}
-
-#[inline]
-pub(crate) fn write(score: f64, out: &mut Reply<'_>) {
-    format(score, |text| match out.is_resp3() {
-        true => [b",", text, b"\r\n"].into_iter().for_each(|part| out.raw(part)),
-        false => out.bulk(text),
-    });
-}
-
-/// Calls `with` on the shortest digits that read back as `score`. Whether a very small or very big
-/// one has an exponent depends on how many digits it has, too.
-#[inline]
-pub(crate) fn format<T>(score: f64, with: impl FnOnce(&[u8]) -> T) -> T {
-    const PLAIN: std::ops::RangeInclusive<f64> = 1e-3..=1e4;
-    const EXACT_INTEGERS: f64 = (1u64 << 62) as f64;
-    let is_integer = score.fract() == 0.0 && score.abs() <= EXACT_INTEGERS;
-    if is_integer || !score.is_finite() || PLAIN.contains(&score.abs()) {
-        return format_f64(score, with);
-    }
-    let scientific = format!("{score:e}");
-    let (significand, exponent) = scientific.split_once('e').expect("it has an exponent");
-    let exponent: i32 = exponent.parse().expect("an exponent is an integer");
-    let digits = significand.bytes().filter(u8::is_ascii_digit).count() as i32;
-    // The power of ten that the last digit stands for.
-    let text = match exponent + 1 - digits {
-        -6..=7 => score.to_string(),
-        _ => format!("{significand}e{exponent:+}"),
-    };
-    with(text.as_bytes())
 }

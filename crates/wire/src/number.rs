@@ -24,7 +24,10 @@ pub fn parse_i64(text: &[u8]) -> Option<i64> {
 }
 
 /// Calls `with` on the shortest text that reads back as `value`. Whole numbers have no fraction.
+/// As in Valkey, whether a very small or very big one has an exponent depends on its digits, too.
+#[inline]
 pub fn format_f64<T>(value: f64, with: impl FnOnce(&[u8]) -> T) -> T {
+    const PLAIN: std::ops::RangeInclusive<f64> = 1e-3..=1e4;
     const EXACT_INTEGERS: f64 = (1u64 << 62) as f64;
     if value.is_nan() {
         with(b"nan")
@@ -34,8 +37,22 @@ pub fn format_f64<T>(value: f64, with: impl FnOnce(&[u8]) -> T) -> T {
         with(if value.is_sign_negative() { b"-0" } else { b"0" })
     } else if value.fract() == 0.0 && value.abs() <= EXACT_INTEGERS {
         with(itoa::Buffer::new().format(value as i64).as_bytes())
-    } else {
+    } else if PLAIN.contains(&value.abs()) {
         with(zmij::Buffer::new().format_finite(value).as_bytes())
+    } else {
+        with(format_extreme(value).as_bytes())
+    }
+}
+
+fn format_extreme(value: f64) -> String {
+    let scientific = format!("{value:e}");
+    let (significand, exponent) = scientific.split_once('e').expect("it has an exponent");
+    let exponent: i32 = exponent.parse().expect("an exponent is an integer");
+    let digits = significand.bytes().filter(u8::is_ascii_digit).count() as i32;
+    // The power of ten that the last digit stands for.
+    match exponent + 1 - digits {
+        -6..=7 => value.to_string(),
+        _ => format!("{significand}e{exponent:+}"),
     }
 }
 
@@ -50,6 +67,13 @@ mod tests {
         }
         for text in ["", "-", "-0", "+1", "01", " 1", "1 ", "1.0", "9223372036854775808"] {
             assert_eq!(parse_i64(text.as_bytes()), None, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn only_extreme_floats_have_an_exponent() {
+        for (value, text) in [(1e-6, "0.000001"), (1e-7, "1e-7"), (1.5e300, "1.5e+300")] {
+            assert_eq!(format_f64(value, <[u8]>::to_vec), text.as_bytes());
         }
     }
 

@@ -7,14 +7,19 @@ macro_rules! with {
     };
 }
 
+mod bitmap;
 mod database;
 mod expiry;
+mod geo;
 mod hash;
+mod hyperloglog;
 mod key;
 mod lcs;
 mod list;
+mod memory;
 mod object;
 mod set;
+mod sort;
 mod sorted_set;
 mod string;
 
@@ -22,6 +27,7 @@ use crate::{Categories, Command};
 
 /// Every command that needs only a database to run.
 pub fn data_commands() -> impl Iterator<Item = Command> {
+    let sortable = Categories::LIST | Categories::SET | Categories::SORTEDSET;
     let families = [
         ("string", Categories::STRING, string::COMMANDS),
         ("string", Categories::STRING, lcs::COMMANDS),
@@ -33,10 +39,17 @@ pub fn data_commands() -> impl Iterator<Item = Command> {
         ("sorted-set", Categories::SORTEDSET, sorted_set::COMMANDS),
         ("sorted-set", Categories::SORTEDSET, sorted_set::range::COMMANDS),
         ("sorted-set", Categories::SORTEDSET, sorted_set::algebra::COMMANDS),
+        ("bitmap", Categories::BITMAP, bitmap::COMMANDS),
+        ("bitmap", Categories::BITMAP, bitmap::field::COMMANDS),
+        ("hyperloglog", Categories::HYPERLOGLOG, hyperloglog::COMMANDS),
+        ("geo", Categories::GEO, geo::COMMANDS),
+        ("geo", Categories::GEO, geo::search::COMMANDS),
+        ("generic", sortable | Categories::DANGEROUS, sort::COMMANDS),
         ("generic", Categories::KEYSPACE, key::COMMANDS),
         ("generic", Categories::KEYSPACE, expiry::COMMANDS),
         ("generic", Categories::KEYSPACE, object::COMMANDS),
         ("server", Categories::KEYSPACE, database::COMMANDS),
+        ("server", Categories::empty(), memory::COMMANDS),
     ];
     families.into_iter().flat_map(|(group, category, list)| Command::family(group, category, list))
 }

@@ -14,12 +14,14 @@ const ROUNDS: usize = 12;
 const CALLS_PER_COMMAND: usize = 100;
 
 /// Each family has a small key, a big one and one that soon expires.
-const FAMILIES: [(&str, &[&str]); 5] = [
+const FAMILIES: [(&str, &[&str]); 7] = [
     ("string", &["APPEND", "1"]),
     ("list", &["RPUSH", "a", "b", "a", "1"]),
     ("set", &["SADD", "a", "b", "1"]),
     ("hash", &["HSET", "a", "1", "b", "x", "1", "2"]),
     ("sorted-set", &["ZADD", "-inf", "a", "2", "b", "inf", "1"]),
+    ("hyperloglog", &["PFADD", "a", "b"]),
+    ("geo", &["GEOADD", "1", "2", "a", "-180", "85", "b", "1", "1", "1"]),
 ];
 const SMALL_NUMBERS: &str = "0 1 1 1 2 2 3 -1 -2 10 500";
 const NUMBERS: &str = "9223372036854775807 -9223372036854775808 -9223372036854775807 \
@@ -29,7 +31,8 @@ const NUMBERS: &str = "9223372036854775807 -9223372036854775808 -922337203685477
 const WORDS: &str = "a a b c - + ( (1 [a (b * [ \\ \r\n string";
 const OPTIONS: &str = "NX XX GT LT GET IFEQ EX PX EXAT PXAT KEEPTTL PERSIST LEN IDX MINMATCHLEN \
     WITHMATCHLEN DB REPLACE MATCH COUNT TYPE ASYNC FIELDS FNX FXX NOVALUES NOSCORES WITHVALUES \
-    WITHSCORE WITHSCORES RANK MAXLEN LIMIT CH INCR BYSCORE BYLEX REV WEIGHTS AGGREGATE MAX";
+    WITHSCORE WITHSCORES RANK MAXLEN LIMIT CH INCR BYSCORE BYLEX REV WEIGHTS AGGREGATE MAX \
+    BIT BYTE OVERFLOW SAT FAIL i64 u63 #1 ANY DESC WITHDIST WITHCOORD STORE STOREDIST ALPHA BY SAMPLES";
 
 fn pick(words: &str, random: &mut Rng) -> String {
     random.choice(words.split(' ').collect::<Vec<_>>()).unwrap().to_owned()
@@ -42,10 +45,16 @@ fn populate(fixture: &mut Fixture) {
         for size in ["small", "big", "brief"] {
             fixture.call(&[&[words[0], &format!("{family}:{size}")], &words[1..]].concat());
         }
-        let (big, tail) = (format!("{family}:big"), ["3", &long]);
-        fixture.call(&[&[words[0], &big], &tail[usize::from(family == "string")..]].concat());
+        let tail: &[&str] = match family {
+            "string" => &[&long],
+            "geo" => &["3", "3", &long],
+            _ => &["3", &long],
+        };
+        fixture.call(&[&[words[0], &format!("{family}:big")], tail].concat());
         fixture.call(&["PEXPIRE", &format!("{family}:brief"), "30"]);
     }
+    fixture.call(&["PFDEBUG", "TODENSE", "hyperloglog:big"]);
+    fixture.call(&["ZADD", "geo:big", "inf", "2", "-1e300", "3"]);
     fixture.call(&["HPEXPIRE", "hash:big", "20", "FIELDS", "2", "a", "b"]);
 }
 
@@ -63,6 +72,19 @@ fn outline(name: &str) -> &'static str {
         "zmpop" => "_ MAX COUNT _",
         "zunion" | "zinter" => "_ WEIGHTS _",
         "zrange" => "_ _ BYSCORE REV LIMIT _ _",
+        "setbit" => "_ 1",
+        "bitop" => "XOR _ _ _",
+        "bitfield" => "INCRBY i64 _ _ OVERFLOW SAT SET u63 _ _",
+        "bitfield_ro" => "GET i7 _",
+        "pfdebug" => "DECODE _",
+        "geoadd" => "_ _ _",
+        "georadius" | "georadius_ro" => "1 _ _ km",
+        "georadiusbymember" => "_ _ km STOREDIST _",
+        "georadiusbymember_ro" => "_ _ m WITHHASH WITHCOORD",
+        "geosearch" => "FROMMEMBER _ BYBOX _ _ km WITHDIST",
+        "geosearchstore" => "_ FROMLONLAT 1 2 BYRADIUS _ mi STOREDIST",
+        "sort" => "BY * GET hash:*->a LIMIT _ _ STORE _",
+        "sort_ro" => "BY _ GET _ LIMIT _ _ DESC",
         _ => "",
     }
 }
@@ -72,8 +94,9 @@ fn request(spec: &Spec, random: &mut Rng) -> Vec<String> {
     let extra = if spec.arity < 0 { random.usize(..3) * random.usize(..4) } else { 0 };
     let outline = Some(outline(spec.name)).filter(|outline| !outline.is_empty() && random.bool());
     let blanks = spec.arity.unsigned_abs() as usize + extra - words.len();
-    let rest = outline
-        .map_or(vec!["_"; blanks], |rest| ["_"].into_iter().chain(rest.split(' ')).collect());
+    let key = (!matches!(spec.name, "bitop" | "pfdebug")).then_some("_");
+    let rest =
+        outline.map_or(vec!["_"; blanks], |rest| key.into_iter().chain(rest.split(' ')).collect());
     words.extend(rest.into_iter().map(|word| match random.u8(..20) {
         _ if word != "_" => word.to_owned(),
         0 => "y".repeat(random.usize(..2) * 1500),
@@ -82,11 +105,23 @@ fn request(spec: &Spec, random: &mut Rng) -> Vec<String> {
         12..16 => pick(WORDS, random),
         _ => pick(OPTIONS, random),
     }));
+    // These would be honoured, with strings of many megabytes.
+    if matches!(spec.name, "setbit" | "bitfield") {
+        words
+            .iter_mut()
+            .filter(|word| ["536870912", "2147483648"].contains(&word.as_str()))
+            .for_each(|word| word.truncate(5));
+    }
     let mut batch = Batch::default();
     let request = batch.push(&words);
     for position in spec.keys.iter().flat_map(|keys| keys.positions(request)) {
         let any = random.choice(FAMILIES).unwrap().0;
-        let family = if spec.group == "generic" || random.u8(..5) == 0 { any } else { spec.group };
+        let family = match spec.group {
+            "generic" | "server" => any,
+            _ if random.u8(..5) == 0 => any,
+            "bitmap" => "string",
+            own => own,
+        };
         words[position] = format!("{family}:{}", pick("small big brief absent", random));
     }
     words
@@ -137,6 +172,32 @@ fn no_arguments_panic_and_neither_errors_nor_reads_change_anything() {
         }
     }
     assert!(never_succeeded.is_empty(), "only errors were tried of {never_succeeded:?}");
+}
+
+#[test]
+fn damaged_hyperloglogs_do_not_panic() {
+    let (mut fixture, mut random) = (Fixture::new(), Rng::with_seed(2));
+    let mut refused = 0;
+    for round in 0..400 {
+        fixture.call(&["DEL", "h"]);
+        fixture.call(&["PFADD", "h", "a", "b", "c", "d"]);
+        if round % 4 == 0 {
+            fixture.call(&["PFDEBUG", "TODENSE", "h"]);
+        }
+        let damage: Vec<u8> = (0..random.usize(1..20)).map(|_| random.u8(..)).collect();
+        fixture.call(&[
+            b"SETRANGE",
+            &b"h"[..],
+            random.usize(14..32).to_string().as_bytes(),
+            &damage,
+        ]);
+        for request in ["PFCOUNT h h", "PFADD h e f g", "PFMERGE h h", "PFDEBUG DECODE h"] {
+            let reply = fixture.call(&request.split(' ').collect::<Vec<_>>());
+            refused += usize::from(reply.to_string().contains("INVALIDOBJ"));
+        }
+    }
+    assert!(refused > 100, "only {refused} requests met damage");
+    fixture.assert_recoverable();
 }
 
 #[test]

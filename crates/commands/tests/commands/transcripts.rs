@@ -24,6 +24,7 @@ macro_rules! transcripts {
 }
 
 transcripts!(strings, keys, expiry, hashes, field_expiry, lists, sets, sorted_sets);
+transcripts!(bitmaps, hyperloglogs, geo, sort);
 
 fn run(transcript: &str) {
     let (mut fixture, mut mismatches) = (Fixture::new(), Vec::new());
@@ -35,7 +36,7 @@ fn run(transcript: &str) {
             (marker @ (">" | "~"), request) => {
                 let mut reply = fixture.call(&split_words(request.as_bytes()).unwrap());
                 if marker == "~" {
-                    sort(&mut reply);
+                    put_in_order(&mut reply);
                 }
                 let (_, expected) = lines.next().expect("a reply follows its request");
                 if reply.to_string() != expected {
@@ -59,10 +60,10 @@ fn obey(directive: &str, fixture: &mut Fixture) {
     }
 }
 
-fn sort(frame: &mut Frame) {
+fn put_in_order(frame: &mut Frame) {
     match frame {
         Frame::Array(items) | Frame::Set(items) => {
-            items.iter_mut().for_each(sort);
+            items.iter_mut().for_each(put_in_order);
             items.sort();
         }
         Frame::Map(pairs) => pairs.sort(),

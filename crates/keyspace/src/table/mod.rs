@@ -28,6 +28,17 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
+    /// The memory that it takes, without its share of spare room in pages and buckets.
+    pub fn bytes(&self) -> usize {
+        let (packed, big_bytes) = match self.value {
+            Value::Packed(kind, bytes) => (Some((kind, bytes)), 0),
+            Value::Big(big) => (None, big.bytes()),
+        };
+        // A tag and a handle.
+        const INDEX_BYTES: usize = 1 + size_of::<Handle>();
+        INDEX_BYTES + Cell { key: self.key, deadline: self.deadline, packed }.bytes() + big_bytes
+    }
+
     /// Whether it is past its deadline, or is a hash whose every field is.
     #[inline]
     pub(crate) fn is_expired(&self, now: UnixMillis) -> bool {

@@ -15,6 +15,12 @@ pub enum Edit<'a> {
         offset: u32,
         bytes: &'a [u8],
     },
+    /// Replaces `removed` bytes of a string by any number of others.
+    ReplaceBytes {
+        offset: u32,
+        removed: u32,
+        bytes: &'a [u8],
+    },
 
     /// Adds elements to a list, one after another.
     Push {
@@ -90,13 +96,14 @@ const PUT_SCORES: u8 = 13;
 const REMOVE_SCORED: u8 = 14;
 const POP_SCORED: u8 = 15;
 const REMOVE_RANKS: u8 = 16;
+const REPLACE_BYTES: u8 = 17;
 
 impl<'a> Edit<'a> {
     /// The type of value that it applies to.
     pub fn kind(&self) -> Kind {
         use Edit::*;
         match self {
-            Splice { .. } => Kind::String,
+            Splice { .. } | ReplaceBytes { .. } => Kind::String,
             Push { .. } | Pop { .. } | Trim { .. } => Kind::List,
             InsertElement { .. } | SetElement { .. } | RemoveEqual { .. } => Kind::List,
             AddMembers(_) | RemoveMembers(_) => Kind::Set,
@@ -111,6 +118,9 @@ impl<'a> Edit<'a> {
         assert_eq!(draft.value().kind(), self.kind(), "an edit is of its value's type");
         match *self {
             Edit::Splice { offset, bytes } => string::splice(draft, offset as usize, bytes),
+            Edit::ReplaceBytes { offset, removed, bytes } => {
+                string::replace(draft, offset as usize, removed as usize, bytes);
+            }
             Edit::Push { end, elements } => {
                 elements.iter().for_each(|element| list::push(draft, end, element));
             }
@@ -156,6 +166,9 @@ impl<'a> Edit<'a> {
         let back = |end| usize::from(end == End::Back);
         match *self {
             Edit::Splice { offset, bytes } => head(out, SPLICE, [offset as usize]).put_bytes(bytes),
+            Edit::ReplaceBytes { offset, removed, bytes } => {
+                head(out, REPLACE_BYTES, [offset as usize, removed as usize]).put_bytes(bytes);
+            }
             Edit::Push { end, elements } => elements.encode(head(out, PUSH, [back(end)])),
             Edit::Pop { end, count } => _ = head(out, POP, [back(end), count]),
             Edit::Trim { front, back } => _ = head(out, TRIM, [front, back]),
@@ -190,6 +203,9 @@ impl<'a> Edit<'a> {
         let end = |r: &mut Reader| Ok(if r.flag()? { End::Back } else { End::Front });
         Ok(match r.byte()? {
             SPLICE => Edit::Splice { offset: r.narrow()?, bytes: r.bytes()? },
+            REPLACE_BYTES => {
+                Edit::ReplaceBytes { offset: r.narrow()?, removed: r.narrow()?, bytes: r.bytes()? }
+            }
             PUSH => Edit::Push { end: end(r)?, elements: Items::decode(r)? },
             POP => Edit::Pop { end: end(r)?, count: r.narrow()? },
             TRIM => Edit::Trim { front: r.narrow()?, back: r.narrow()? },

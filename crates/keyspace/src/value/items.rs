@@ -79,7 +79,7 @@ impl ItemBuffer {
         Items { encoded: Reader(&self.0), item: PhantomData }
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.0.len()
     }
 

@@ -10,6 +10,21 @@ const PIECE_BYTES: usize = 256 << 10;
 
 pub(super) fn splice(draft: &mut Draft, offset: usize, bytes: &[u8]) {
     let end = offset + bytes.len();
+    let string = with_room(draft, end);
+    if end > string.len() {
+        string.resize(end, 0);
+    }
+    string[offset..end].copy_from_slice(bytes);
+}
+
+pub(super) fn replace(draft: &mut Draft, offset: usize, removed: usize, bytes: &[u8]) {
+    let length = draft.value().as_string().map_or(0, <[u8]>::len) - removed + bytes.len();
+    with_room(draft, length).splice(offset..offset + removed, bytes.iter().copied());
+}
+
+/// The string, in a form that may grow to `end` bytes.
+#[inline]
+fn with_room(draft: &mut Draft, end: usize) -> &mut Vec<u8> {
     if let Draft::Packed(_, packed) = draft
         && end > MAX_PACKED_BYTES
     {
@@ -24,10 +39,7 @@ pub(super) fn splice(draft: &mut Draft, offset: usize, bytes: &[u8]) {
         // Growing by a quarter keeps appends linear, and wastes less than doubling.
         string.reserve_exact(end.max(string.len() + string.len() / 4) - string.len());
     }
-    if end > string.len() {
-        string.resize(end, 0);
-    }
-    string[offset..end].copy_from_slice(bytes);
+    string
 }
 
 #[inline]

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use keyspace::{Collection, Db, Edit, End, ItemBuffer, Key, Scored, SortedSet};
 use smallvec::SmallVec;
-use wire::Reply;
+use wire::{Reply, format_f64};
 
 use crate::multi_pop::MultiPop;
 use crate::sample::{self, Sample};
@@ -130,13 +130,13 @@ impl Shape {
         }
         out.bulk(member);
         if self != Shape::Members {
-            score::write(score, out);
+            out.double(score);
         }
     }
 }
 
 /// Puts `members` in the place of whatever is at `key`.
-fn replace(db: &mut Db, key: Key, members: &ItemBuffer) {
+pub(super) fn replace(db: &mut Db, key: Key, members: &ItemBuffer) {
     db.delete(key);
     if !members.is_empty() {
         db.edit(key, Edit::PutScores(members.items()));
@@ -144,12 +144,12 @@ fn replace(db: &mut Db, key: Key, members: &ItemBuffer) {
 }
 
 #[derive(Clone, Copy, Default)]
-struct AddOptions {
-    only_new: bool,
-    only_old: bool,
+pub(super) struct AddOptions {
+    pub only_new: bool,
+    pub only_old: bool,
     only_higher: bool,
     only_lower: bool,
-    count_changed: bool,
+    pub count_changed: bool,
     increment: bool,
 }
 
@@ -201,6 +201,17 @@ fn zadd(mut options: AddOptions, db: &mut Db, args: &mut Args, out: &mut Reply) 
         let score = score::parse(args.bytes()?).ok_or(Error::NOT_A_FLOAT)?;
         given.push(Scored { member: args.bytes()?, score });
     }
+    add(options, db, key, &given, out)
+}
+
+#[inline]
+pub(super) fn add(
+    options: AddOptions,
+    db: &mut Db,
+    key: Key,
+    given: &[Scored],
+    out: &mut Reply,
+) -> Result {
     let set = db.sorted_set(key)?;
     let (mut changes, mut counted, mut last_score) = (ItemBuffer::default(), 0, None);
     // For a member that is named again.
@@ -229,7 +240,7 @@ fn zadd(mut options: AddOptions, db: &mut Db, args: &mut Args, out: &mut Reply) 
 
 fn score_or_null(score: Option<f64>, out: &mut Reply) {
     match score {
-        Some(score) => score::write(score, out),
+        Some(score) => out.double(score),
         None => out.null(),
     }
 }
@@ -341,7 +352,7 @@ fn zrank(from: End, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         (Some((rank, score)), true) => {
             out.array(2);
             out.count(turned(rank));
-            score::write(score, out);
+            out.double(score);
         }
     }
     Ok(())
@@ -363,7 +374,7 @@ fn zscan(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let set = db.sorted_set(key)?;
     scan::collection(set.is_empty(), args, out, |page| {
         set.scan(cursor, page.count(), |at| {
-            score::format(at.score, |score| page.pair(at.member, score))
+            format_f64(at.score, |score| page.pair(at.member, score))
         })
     })
 }

@@ -1,0 +1,231 @@
+//! Sorting a collection by its elements, or by the values of keys that they name.
+
+use std::ops::Range;
+
+use keyspace::{
+    Collection, Db, Edit, End, Hash, ItemBuffer, Key, Kind, List, Set, SortedSet, Value,
+};
+use wire::Reply;
+
+use crate::reply_limit::{self, ReplyLimit};
+use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result, score};
+
+pub(super) const COMMANDS: &[Command] = &[
+    <Command>::new(
+        "sort",
+        -2,
+        with!(sort, true),
+        "Gives or stores a collection's elements in order.",
+    )
+    .flags(&[F::WRITE, F::DENYOOM])
+    .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS]), KeySpec::after("STORE", 2, &[K::OW, K::UPDATE])])
+    .whole_keyspace()
+    .difference(DIFFERENCE),
+    <Command>::new("sort_ro", -2, with!(sort, false), "Gives a collection's elements in order.")
+        .flags(&[F::READONLY])
+        .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])])
+        .whole_keyspace()
+        .difference(DIFFERENCE),
+];
+
+const DIFFERENCE: &str = "ALPHA compares bytes, whatever the locale, so that all nodes agree. A \
+    result over 1 GiB is refused. COMMAND lists no key specification for the keys of BY and GET.";
+
+/// What BY or GET makes of an element.
+#[derive(Clone, Copy)]
+enum Pattern<'a> {
+    Element,
+    Nothing,
+    /// The string, or the hash's field, at the key that has the element between two texts.
+    Lookup {
+        before: &'a [u8],
+        after: &'a [u8],
+        field: Option<&'a [u8]>,
+    },
+}
+
+impl<'a> Pattern<'a> {
+    fn parse(text: &'a [u8]) -> Pattern<'a> {
+        let Some(star) = text.iter().position(|&byte| byte == b'*') else {
+            return Pattern::Nothing;
+        };
+        let (before, rest) = (&text[..star], &text[star + 1..]);
+        match rest.windows(2).position(|pair| pair == b"->").filter(|at| at + 2 < rest.len()) {
+            Some(at) => {
+                Pattern::Lookup { before, after: &rest[..at], field: Some(&rest[at + 2..]) }
+            }
+            None => Pattern::Lookup { before, after: rest, field: None },
+        }
+    }
+
+    /// Comes before [`Pattern::peek`], as [`Db::touch`] does before [`Db::peek`].
+    fn touch(self, db: &mut Db, element: &[u8]) {
+        if let Pattern::Lookup { before, after, .. } = self {
+            db.touch(db.key(&[before, element, after].concat()));
+        }
+    }
+
+    fn peek(self, db: &'a Db, element: &'a [u8]) -> Option<&'a [u8]> {
+        match self {
+            Pattern::Element => Some(element),
+            Pattern::Nothing => None,
+            Pattern::Lookup { before, after, field } => {
+                let value = db.peek(db.key(&[before, element, after].concat()))?.value;
+                field.map_or(value.as_string(), |field| Hash::of(value)?.value(field))
+            }
+        }
+    }
+}
+
+struct Options<'a> {
+    by: Pattern<'a>,
+    gets: Vec<Pattern<'a>>,
+    is_descending: bool,
+    is_alphabetic: bool,
+    offset: usize,
+    count: usize,
+    destination: Option<Key<'a>>,
+}
+
+impl<'a> Options<'a> {
+    fn parse(may_store: bool, args: &mut Args<'a>) -> Result<Options<'a>> {
+        let mut options = Options {
+            by: Pattern::Element,
+            gets: Vec::new(),
+            is_descending: false,
+            is_alphabetic: false,
+            offset: 0,
+            count: usize::MAX,
+            destination: None,
+        };
+        while args.has_more() {
+            match () {
+                _ if args.keyword("ASC") => options.is_descending = false,
+                _ if args.keyword("DESC") => options.is_descending = true,
+                _ if args.keyword("ALPHA") => options.is_alphabetic = true,
+                _ if args.len() > 2 && args.keyword("LIMIT") => {
+                    options.offset = args.integer()?.try_into().unwrap_or(0);
+                    options.count = args.integer()?.try_into().unwrap_or(usize::MAX);
+                }
+                _ if may_store && args.keyword("STORE") => options.destination = Some(args.key()?),
+                _ if args.keyword("BY") => match (options.by, Pattern::parse(args.bytes()?)) {
+                    (Pattern::Nothing, _) => {}
+                    (_, pattern) => options.by = pattern,
+                },
+                _ if args.keyword("GET") => options.gets.push(match args.bytes()? {
+                    b"#" => Pattern::Element,
+                    text => Pattern::parse(text),
+                }),
+                _ => return Err(Error::SYNTAX),
+            }
+        }
+        if options.gets.is_empty() {
+            options.gets.push(Pattern::Element);
+        }
+        Ok(options)
+    }
+
+    fn window(&self, len: usize) -> Range<usize> {
+        self.offset.min(len)..self.offset.saturating_add(self.count).min(len)
+    }
+
+    /// The elements of the window, in the collection's own order or its reverse.
+    fn unsorted<'v>(&self, value: Value<'v>) -> Vec<&'v [u8]> {
+        let from = if self.is_descending { End::Back } else { End::Front };
+        let ranks = |len| match self.window(len) {
+            window if self.is_descending => len - window.end..len - window.start,
+            window => window,
+        };
+        if let Some(list) = List::of(value) {
+            from.walk(list.range(ranks(list.len()))).collect()
+        } else if let Some(set) = SortedSet::of(value) {
+            from.walk(set.range(ranks(set.len()))).map(|at| at.member).collect()
+        } else {
+            let set = Set::of(value).unwrap_or_default();
+            self.window(set.len()).filter_map(|rank| set.at(rank)).collect()
+        }
+    }
+
+    fn sorted<'v>(&self, db: &mut Db, value: Value<'v>) -> Result<Vec<&'v [u8]>> {
+        let list = List::of(value).unwrap_or_default().iter();
+        let scored = SortedSet::of(value).unwrap_or_default().iter().map(|at| at.member);
+        let all: Vec<_> =
+            list.chain(scored).chain(Set::of(value).unwrap_or_default().iter()).collect();
+        all.iter().for_each(|element| self.by.touch(db, element));
+        let weigh = |element: &'v [u8]| match self.by.peek(db, element) {
+            text if self.is_alphabetic => Ok((0.0, text, element)),
+            text => Ok((number(text.unwrap_or_default())?, Some(element), element)),
+        };
+        let mut weighed = all.into_iter().map(weigh).collect::<Result<Vec<_>>>()?;
+        weighed.sort_by(|a, b| {
+            let order = a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1));
+            if self.is_descending { order.reverse() } else { order }
+        });
+        Ok(weighed[self.window(weighed.len())].iter().map(|weighed| weighed.2).collect())
+    }
+}
+
+fn number(text: &[u8]) -> Result<f64> {
+    let number = if text.is_empty() { Some(0.0) } else { score::parse(text.trim_ascii_start()) };
+    // Adding zero makes the two zeros one.
+    number
+        .map(|number| number + 0.0)
+        .ok_or(Error::new("ERR One or more scores can't be converted into double"))
+}
+
+/// SORT key [BY pattern] [LIMIT offset count] [GET pattern ...] [ASC | DESC] [ALPHA]
+/// [STORE destination], and SORT_RO
+fn sort(may_store: bool, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (key, mut options) = (args.key()?, Options::parse(may_store, args)?);
+    // A frozen view, because looking up other keys may expire them, and so move this one.
+    let (packed, big);
+    let value = match db.get(key).map(|entry| entry.value) {
+        None => Value::Packed(Kind::List, &[]),
+        Some(Value::Packed(kind, bytes)) => {
+            packed = bytes.to_vec();
+            Value::Packed(kind, &packed)
+        }
+        Some(Value::Big(shared)) => {
+            big = shared.clone();
+            Value::Big(&big)
+        }
+    };
+    if !matches!(value.kind(), Kind::List | Kind::Set | Kind::SortedSet) {
+        return Err(Error::WRONG_TYPE);
+    }
+    // A set has no order of its own to store.
+    if let (Kind::Set, Pattern::Nothing, Some(_)) = (value.kind(), options.by, options.destination)
+    {
+        (options.by, options.is_alphabetic) = (Pattern::Element, true);
+    }
+    let elements = match options.by {
+        Pattern::Nothing => options.unsorted(value),
+        _ => options.sorted(db, value)?,
+    };
+    let length = elements.len() * options.gets.len();
+    let mut lookups =
+        elements.iter().flat_map(|element| options.gets.iter().map(move |get| (get, element)));
+    let Some(destination) = options.destination else {
+        let limit = ReplyLimit::new(out);
+        out.array(length);
+        return lookups.try_for_each(|(get, element)| {
+            get.touch(db, element);
+            out.bulk_or_null(get.peek(db, element));
+            limit.check(out)
+        });
+    };
+    let mut stored = ItemBuffer::default();
+    for (get, element) in lookups {
+        get.touch(db, element);
+        stored.push(get.peek(db, element).unwrap_or_default());
+        if stored.bytes() > reply_limit::MAX_BYTES {
+            return Err(Error::new("ERR the result would exceed 1 GiB; store less at a time"));
+        }
+    }
+    db.delete(destination);
+    if length > 0 {
+        db.edit(destination, Edit::Push { end: End::Back, elements: stored.items() });
+    }
+    out.count(length);
+    Ok(())
+}
