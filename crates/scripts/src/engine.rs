@@ -1,0 +1,58 @@
+//! What the thread that runs scripts owns.
+
+use std::sync::Arc;
+
+use commands::Error;
+
+use crate::Watchdog;
+use crate::catalog::Catalog;
+use crate::dispatch::Dispatcher;
+use crate::eval::Compiled;
+use crate::vm::MAX_MEMORY_BYTES;
+
+/// Runs scripts and functions. It holds only caches: the truth is in the [`Db`](keyspace::Db).
+///
+/// Its thread needs a stack of [`STACK_BYTES`](crate::STACK_BYTES).
+pub struct Engine {
+    pub(crate) watchdog: Arc<Watchdog>,
+    pub(crate) dispatcher: Dispatcher,
+    pub(crate) refusal: Option<Error>,
+    pub(crate) limit_bytes: usize,
+    pub(crate) scripts: Option<Compiled>,
+    pub(crate) functions: Option<Catalog>,
+    pub(crate) was_cut_short: bool,
+}
+
+impl Engine {
+    pub fn new(watchdog: Arc<Watchdog>) -> Engine {
+        Engine {
+            watchdog,
+            dispatcher: Dispatcher::new(),
+            refusal: None,
+            limit_bytes: MAX_MEMORY_BYTES,
+            scripts: None,
+            functions: None,
+            was_cut_short: false,
+        }
+    }
+
+    /// Limits the Lua state of scripts, and that of functions, to between 1 MiB and the default of
+    /// 1 GiB. A script's reply, and each of its commands, has the same limit.
+    pub fn with_memory_limit(self, limit_bytes: usize) -> Engine {
+        let limit_bytes = limit_bytes.clamp(1 << 20, MAX_MEMORY_BYTES);
+        Engine { limit_bytes, scripts: None, functions: None, ..self }
+    }
+
+    /// While there is a refusal, it is the error of whatever needs room, except in a script that
+    /// has written already or declares `allow-oom`. `EVAL` then runs new scripts without storing
+    /// them.
+    pub fn set_refusal(&mut self, refusal: Option<Error>) {
+        self.refusal = refusal;
+    }
+
+    /// Whether [`Watchdog::force_kill`] has stopped a script that had written. Logging its effects
+    /// would make half of a script durable.
+    pub fn was_cut_short(&self) -> bool {
+        self.was_cut_short
+    }
+}

@@ -1,0 +1,143 @@
+//! FCALL and FUNCTION.
+
+use commands::{Args, Error, Result, glob};
+use keyspace::Db;
+use wire::Reply;
+
+use crate::host::{Host, Purpose};
+use crate::libraries::Registration;
+use crate::sandbox::Inputs;
+use crate::{Engine, store};
+
+/// FCALL function numkeys [key ...] [arg ...]
+pub(crate) fn fcall<const READ_ONLY: bool>(
+    engine: &mut Engine,
+    db: &mut Db,
+    args: &mut Args,
+    out: &mut Reply,
+) -> Result {
+    let name = args.bytes()?.to_ascii_lowercase();
+    engine.with_catalog(db, |engine, catalog, db| {
+        let function = catalog.functions.get(&name).ok_or(Error::new("ERR Function not found"))?;
+        let key_count = args.integer().or(Err(Error::new("ERR Bad number of keys provided")))?;
+        let inputs = Inputs::new(key_count, args)?;
+        let mut host = Host::new(db, &mut engine.dispatcher, &engine.watchdog, Purpose::Function);
+        host.admit(Some(function.flags), READ_ONLY, engine.refusal.as_ref())?;
+        let result = catalog.sandbox.run(&function.callback, inputs, &mut host, out);
+        engine.was_cut_short |= result.is_err() && host.has_written && host.stopped().is_some();
+        result
+    })
+}
+
+/// FUNCTION LOAD \[REPLACE\] code
+pub(crate) fn load(engine: &mut Engine, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let mut may_replace = false;
+    while args.len() > 1 {
+        if !args.keyword("replace") {
+            return Err(Error::quoting("ERR Unknown option given: ", args.bytes()?, ""));
+        }
+        may_replace = true;
+    }
+    let body = args.bytes()?;
+    engine.refusal.clone().map_or(Ok(()), Err)?;
+    engine.with_catalog(db, |engine, catalog, db| {
+        let mut host = Host::new(db, &mut engine.dispatcher, &engine.watchdog, Purpose::Load);
+        let name = catalog.add(body, may_replace, &mut host)?;
+        store::set_library(db, &name, Some(body));
+        catalog.stamp = store::stamp(db);
+        out.bulk(name);
+        Ok(())
+    })
+}
+
+/// FUNCTION DELETE library
+pub(crate) fn delete(engine: &mut Engine, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let name = String::from_utf8_lossy(args.bytes()?);
+    store::library(db, &name).ok_or(Error::new("ERR Library not found"))?;
+    // It needs no catalog, so that even a library that no longer loads can be deleted.
+    let before = store::stamp(db);
+    store::set_library(db, &name, None);
+    if let Some(catalog) = engine.functions.as_mut().filter(|catalog| catalog.stamp == before) {
+        catalog.remove(&name);
+        catalog.stamp = store::stamp(db);
+    }
+    out.ok();
+    Ok(())
+}
+
+/// FUNCTION FLUSH [ASYNC | SYNC]
+pub(crate) fn flush(engine: &mut Engine, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    if args.len() > 1 {
+        return Err(Error::new(
+            "ERR unknown subcommand or wrong number of arguments for 'flush'. Try FUNCTION HELP.",
+        ));
+    }
+    args.choice(&[("sync", ()), ("async", ())]);
+    args.end().or(Err(Error::new("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")))?;
+    store::flush_libraries(db);
+    engine.functions = None;
+    out.ok();
+    Ok(())
+}
+
+/// FUNCTION LIST [LIBRARYNAME pattern] \[WITHCODE\]
+pub(crate) fn list(engine: &mut Engine, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    let (mut with_code, mut pattern) = (false, None);
+    while args.has_more() {
+        if !with_code && args.keyword("withcode") {
+            with_code = true;
+        } else if pattern.is_none() && args.keyword("libraryname") {
+            let given = args.next().ok_or(Error::new("ERR library name argument was not given"))?;
+            pattern = Some(given.to_ascii_lowercase());
+        } else {
+            return Err(Error::quoting("ERR Unknown argument ", args.bytes()?, ""));
+        }
+    }
+    let pattern = pattern.as_deref().unwrap_or(b"*");
+    let is_wanted = |name: &str| glob::matches(pattern, name.to_ascii_lowercase().as_bytes());
+    engine.with_catalog(db, |_, catalog, db| {
+        let wanted: Vec<_> = catalog.libraries.iter().filter(|(name, _)| is_wanted(name)).collect();
+        out.array(wanted.len());
+        for (name, keys) in wanted {
+            out.map(3 + usize::from(with_code));
+            ["library_name", name, "engine", "LUA", "functions"].iter().for_each(|it| out.bulk(it));
+            out.array(keys.len());
+            keys.iter().for_each(|key| describe(&catalog.functions[key], out));
+            if with_code {
+                out.bulk("library_code");
+                out.bulk_or_null(store::library(db, name));
+            }
+        }
+        Ok(())
+    })
+}
+
+fn describe(function: &Registration, out: &mut Reply) {
+    out.map(3);
+    out.bulk("name");
+    out.bulk(&function.name);
+    out.bulk("description");
+    out.bulk_or_null(function.description.as_ref());
+    out.bulk("flags");
+    let flags = function.flags.names();
+    out.set(flags.len());
+    flags.iter().for_each(|flag| out.status(flag));
+}
+
+/// FUNCTION STATS
+pub(crate) fn stats(engine: &mut Engine, db: &mut Db, _: &mut Args, out: &mut Reply) -> Result {
+    engine.with_catalog(db, |_, catalog, _| {
+        out.map(2);
+        out.bulk("running_script");
+        out.null();
+        out.bulk("engines");
+        out.map(1);
+        out.bulk("LUA");
+        out.map(2);
+        out.bulk("libraries_count");
+        out.count(catalog.libraries.len());
+        out.bulk("functions_count");
+        out.count(catalog.functions.len());
+        Ok(())
+    })
+}

@@ -1,0 +1,78 @@
+//! Lets other threads see a running script, and stop it.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+const RUNNING: u64 = 1 << 0;
+const FUNCTION: u64 = 1 << 1;
+const WRITTEN: u64 = 1 << 2;
+const KILLED: u64 = 1 << 3;
+const SERIAL_SHIFT: u32 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum KillRefusal {
+    #[error("NOTBUSY No scripts in execution right now.")]
+    NotBusy,
+    #[error(
+        "UNKILLABLE Sorry the script already executed write commands against the dataset. You can \
+        either wait the script termination or kill the server in a hard way using the SHUTDOWN \
+        NOSAVE command."
+    )]
+    Unkillable,
+}
+
+/// Watches one [`Engine`](crate::Engine).
+#[derive(Debug, Default)]
+pub struct Watchdog {
+    /// A serial and flags in one word, so that a kill and a first write cannot both win.
+    state: AtomicU64,
+    is_closing: AtomicBool,
+}
+
+impl Watchdog {
+    /// Stops the running script, unless that would leave half of its writes.
+    pub fn kill(&self) -> Result<(), KillRefusal> {
+        let kill = |state| (state & (RUNNING | WRITTEN) == RUNNING).then_some(state | KILLED);
+        match self.state.fetch_update(AcqRel, Acquire, kill) {
+            Ok(_) => Ok(()),
+            Err(state) if state & RUNNING == 0 => Err(KillRefusal::NotBusy),
+            Err(_) => Err(KillRefusal::Unkillable),
+        }
+    }
+
+    /// For shutdown: stops the running script and every later one. What it has written stays in its
+    /// `Db`, and is half of a script: see [`Engine::was_cut_short`](crate::Engine::was_cut_short).
+    pub fn force_kill(&self) {
+        self.is_closing.store(true, Release);
+    }
+
+    /// The serial of the running script. No two runs share one.
+    pub fn running(&self) -> Option<u64> {
+        let state = self.state.load(Acquire);
+        (state & RUNNING != 0).then_some(state >> SERIAL_SHIFT)
+    }
+
+    /// Whether what runs is a function or a library, for which Valkey names `FUNCTION KILL`.
+    pub fn is_running_function(&self) -> bool {
+        self.state.load(Acquire) & FUNCTION != 0
+    }
+
+    pub(crate) fn begin(&self, is_function: bool) {
+        let serial = (self.state.load(Acquire) >> SERIAL_SHIFT) + 1;
+        let kind = if is_function { FUNCTION } else { 0 };
+        self.state.store(serial << SERIAL_SHIFT | RUNNING | kind, Release);
+    }
+
+    pub(crate) fn end(&self) {
+        self.state.store(self.state.load(Acquire) >> SERIAL_SHIFT << SERIAL_SHIFT, Release);
+    }
+
+    pub(crate) fn is_killed(&self) -> bool {
+        self.state.load(Acquire) & KILLED != 0 || self.is_closing.load(Acquire)
+    }
+
+    /// False if a kill came first.
+    pub(crate) fn permit_writes(&self) -> bool {
+        self.state.fetch_or(WRITTEN, AcqRel) & KILLED == 0
+    }
+}

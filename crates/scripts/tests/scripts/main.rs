@@ -1,0 +1,4 @@
+//! Scripts and functions, run as the node runs them.
+
+mod fixture;
+mod transcripts;
