@@ -87,6 +87,29 @@ impl<H: Copy> Table<H> {
         if spec.accepts(request.len()) { Ok(number) } else { Err(Error::arity(spec.name)) }
     }
 
+    /// As [`Table::resolve`]. A pipeline mostly repeats one command, so `previous` remembers how
+    /// the last one was spelt.
+    #[inline(always)]
+    pub fn resolve_like<'a>(
+        &self,
+        request: Request<'a>,
+        previous: &mut Option<(&'a [u8], usize, usize)>,
+    ) -> Result<usize> {
+        let name = request.get(0).unwrap_or_default();
+        match *previous {
+            // Comparing a few bytes in place is quicker than calling `memcmp`.
+            Some((known, words, number))
+                if words == request.len() && known.len() == name.len() && known.iter().eq(name) =>
+            {
+                Ok(number)
+            }
+            _ => self.resolve(request).inspect(|&number| {
+                let is_whole_name = self.command(number).name_words == 1;
+                *previous = is_whole_name.then_some((name, request.len(), number));
+            }),
+        }
+    }
+
     #[inline]
     fn top_level(&self, name: &[u8]) -> Option<usize> {
         let probes = (slot_of(name)..).map_while(|at| self.slots[at % SLOTS]);

@@ -25,7 +25,7 @@ pub struct Keyspace {
 
 /// The two cache misses of a lookup. Starting each for a whole batch of keys overlaps their waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Prefetch {
+pub(crate) enum Prefetch {
     Bucket,
     Entry,
 }
@@ -82,7 +82,7 @@ impl Keyspace {
     }
 
     /// Locks `stripes`, in order, for one atomic piece of work.
-    #[inline]
+    #[inline(always)]
     pub fn lock<'a>(
         &'a self,
         stripes: StripeSet,
@@ -90,7 +90,9 @@ impl Keyspace {
         scratch: &'a mut Scratch,
     ) -> Db<'a> {
         let mut locked = Locked::new(stripes);
-        stripes.iter().for_each(|index| locked.push(self.stripes[index].0.lock()));
+        for index in stripes.iter() {
+            locked.push(self.stripes[index].0.lock());
+        }
         // The time is read under the locks, so that it never goes back for any one key.
         Db::new(self, locked, self.now(), access, scratch)
     }
@@ -100,11 +102,18 @@ impl Keyspace {
         self.stripes.iter().all(|stripe| stripe.0.try_lock().is_some())
     }
 
-    /// Passes over a key whose stripe is in use: a hint is not worth a wait.
-    #[inline]
-    pub fn prefetch(&self, db: DbIndex, hash: KeyHash, what: Prefetch) {
-        if let Some(stripe) = self.stripes[hash.stripe()].0.try_lock() {
-            stripe.prefetch(db, hash, what);
+    /// Starts fetching what the lookups of these keys will need: first all their buckets, then all
+    /// their entries, so that the cache misses overlap. A key whose stripe is in use is passed
+    /// over, since a hint is not worth a wait.
+    pub fn prefetch(&self, db: DbIndex, hashes: &[KeyHash], for_logged_writes: bool) {
+        for what in [Prefetch::Bucket, Prefetch::Entry] {
+            for &hash in hashes {
+                let Some(stripe) = self.stripes[hash.stripe()].0.try_lock() else { continue };
+                stripe.prefetch(db, hash, what);
+                if for_logged_writes && what == Prefetch::Bucket {
+                    stripe.recent.prefetch(hash);
+                }
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! Which uncommitted write, if any, a read of a key depends on.
 
 use crate::KeyHash;
+use crate::prefetch::prefetch;
 
 const SLOTS: usize = 256;
 
@@ -14,6 +15,7 @@ impl Seq {
 }
 
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 struct Slot {
     hash: KeyHash,
     last: Seq,
@@ -47,6 +49,13 @@ impl RecentWrites {
     pub fn last_to(&self, hash: KeyHash) -> Seq {
         let slot = &self.slots[slot_of(hash)];
         self.sweeping.max(if slot.hash == hash { slot.last } else { slot.displaced })
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: KeyHash) {
+        let slot = &self.slots[slot_of(hash)];
+        prefetch(&slot.hash);
+        prefetch(&slot.displaced);
     }
 
     #[inline]

@@ -162,7 +162,7 @@ impl<'a> Db<'a> {
 
     /// Ends the work and releases its locks. If it changed anything, `log` is first called with
     /// its time and encoded effects, and gives the record its place in the order.
-    #[inline]
+    #[inline(always)]
     pub fn finish(mut self, log: impl FnOnce(UnixMillis, &[u8]) -> Seq) -> Outcome {
         const EFFECT_BYTES_KEPT: usize = 64 << 10;
         if self.has_effects() {

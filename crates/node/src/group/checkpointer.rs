@@ -1,5 +1,6 @@
 //! Writes checkpoints while the node serves, and watches the disk's free space.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -15,6 +16,9 @@ use crate::Node;
 
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
 const WAITING_PERIOD: Duration = Duration::from_millis(2);
+/// A checkpoint is written in short bursts, so that a worker on the same core never waits long.
+const BURST_STRIPES: usize = 4;
+const BURST_PAUSE: Duration = Duration::from_micros(200);
 const RETRY_PERIOD: Duration = Duration::from_secs(5);
 /// Left free beyond a checkpoint's size, for the log of deletions and of the writes under way.
 const SPARE_BYTES: u64 = 8 << 20;
@@ -79,7 +83,7 @@ enum Stage {
     Writing {
         position: Position,
         file: CheckpointWriter,
-        stripes_left: Vec<usize>,
+        stripes_left: VecDeque<usize>,
     },
     /// Waiting for the log to make it current.
     Adopting(CheckpointId),
@@ -149,7 +153,7 @@ impl Checkpointer {
             Err(error) => return Err(error),
         }
         Ok(match self.stage {
-            Stage::Writing { .. } => Duration::ZERO,
+            Stage::Writing { .. } => BURST_PAUSE,
             Stage::Adopting(_) => WAITING_PERIOD,
             Stage::Idle | Stage::Positioning(_) => self.next_look.since(now),
         })
@@ -184,15 +188,16 @@ impl Checkpointer {
                 group.inputs.send(Input::Checkpoint(Arc::new(checkpoint)));
                 Ok(Stage::Adopting(id))
             }
-            Stage::Writing { position, mut file, stripes_left } => {
-                let (mut slice, mut unfinished) = (SnapshotSlice::default(), Vec::new());
-                for stripe in stripes_left {
+            Stage::Writing { position, mut file, mut stripes_left } => {
+                let mut slice = SnapshotSlice::default();
+                for _ in 0..BURST_STRIPES {
+                    let Some(stripe) = stripes_left.pop_front() else { break };
                     if !group.keyspace.snapshot_step(stripe, &mut slice) {
-                        unfinished.push(stripe);
+                        stripes_left.push_back(stripe);
                     }
                     slice.drain(|block| file.block(stripe as u16, block))?;
                 }
-                Ok(Stage::Writing { position, file, stripes_left: unfinished })
+                Ok(Stage::Writing { position, file, stripes_left })
             }
             Stage::Adopting(id) => {
                 let current = self.entries.checkpoint().map(|current| current.file.id());

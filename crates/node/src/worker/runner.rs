@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use commands::{Call, Error, Flags, Spec};
 use consensus::Moment;
-use keyspace::{Access, Db, DbIndex, Mode, Prefetch, STRIPES, Scratch, Seq, StripeSet};
+use keyspace::{Access, Db, DbIndex, Mode, STRIPES, Scratch, Seq, StripeSet};
 use wire::{Batch, Reply};
 
 use super::Stats;
@@ -114,9 +114,11 @@ impl Runner {
         let (table, keyspace) = (&self.node.commands, &self.node.group.keyspace);
         plans.clear();
         self.hashes.clear();
+        let (mut previous, mut has_writes) = (None, false);
         for request in (0..batch.len()).map(|index| batch.request(index, input)) {
-            let command = table.resolve(request);
+            let command = table.resolve_like(request, &mut previous);
             let plan_call = |&number: &usize| {
+                has_writes |= table.command(number).spec.flags.contains(Flags::WRITE);
                 Call::plan(table.command(number), request, keyspace.seed(), |hash| {
                     if self.hashes.len() < MOST_PREFETCHED {
                         self.hashes.push(hash);
@@ -126,9 +128,8 @@ impl Runner {
             plans.push(Plan { call: command.as_ref().map(plan_call).unwrap_or_default(), command });
         }
         if self.hashes.len() > 1 {
-            for what in [Prefetch::Bucket, Prefetch::Entry] {
-                self.hashes.iter().for_each(|&hash| keyspace.prefetch(db, hash, what));
-            }
+            let is_logged = has_writes && self.node.durability != Durability::Off;
+            keyspace.prefetch(db, &self.hashes, is_logged);
         }
     }
 

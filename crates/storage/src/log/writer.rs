@@ -29,6 +29,8 @@ pub struct Log {
     /// Never goes back, so that no new file takes the name of garbage that awaits removal.
     last_file: FileNumber,
     buffer: AlignedBuffer,
+    /// If the last segment's file is new: the offset from which it has no blocks yet.
+    hole_offset: Option<u64>,
     /// Whether a write that failed for lack of space may have left a whole batch past the end.
     refused_batch: bool,
     poisoned: bool,
@@ -73,6 +75,7 @@ impl Log {
             spares: Vec::new(),
             last_file: FileNumber(0),
             buffer: AlignedBuffer::default(),
+            hole_offset: None,
             refused_batch: false,
             poisoned: false,
         };
@@ -198,15 +201,20 @@ impl Log {
             self.roll(batch_bytes as u64)?;
         }
         let (Segment { stamp, end, .. }, file) = (self.last_segment(), self.active_file());
-        let bytes = self.buffer.take(batch_bytes);
-        let locations = batch::encode(entries, hard_state, stamp, end, bytes);
+        let zero_bytes = self.zeros_ahead(end + batch_bytes as u64, batch_bytes as u64);
+        let bytes = self.buffer.take(batch_bytes + zero_bytes);
+        let locations = batch::encode(entries, hard_state, stamp, end, &mut bytes[..batch_bytes]);
+        bytes[batch_bytes..].fill(0);
         self.refused_batch = true;
+        // If the zeros find no space, the next attempt goes without them.
+        let hole_offset = self.hole_offset.take();
         file.write_at(bytes, end)?;
+        self.hole_offset = hole_offset.map(|offset| offset.max(end + bytes.len() as u64));
         file.sync()?;
         self.refused_batch = false;
         self.manifest.hard_state = hard_state;
         self.manifest.segments.last_mut().expect("an open log has a segment").end +=
-            bytes.len() as u64;
+            batch_bytes as u64;
         if let (Some(first), Some(last)) = (entries.first(), entries.last()) {
             self.extents.record(stamp.generation, first.index..last.index + 1);
         }
@@ -215,6 +223,7 @@ impl Log {
 
     /// Seals the last segment and starts one in another file, with room for `batch_bytes`.
     fn roll(&mut self, batch_bytes: u64) -> Result<()> {
+        let is_new = self.spares.is_empty();
         let file = match self.spares.last() {
             Some(&spare) => self.directory.open(Name::Log(spare), Access::WriteBlocks)?,
             None => {
@@ -237,7 +246,21 @@ impl Log {
         if begun.as_ref().is_err_and(Error::is_full) {
             self.spares.push(number);
         }
+        self.hole_offset = (is_new && begun.is_ok()).then_some(0);
         begun
+    }
+
+    /// How many zeros to write after a batch that ends at `end`.
+    ///
+    /// A write that needs new blocks makes its sync wait for the file system's journal, which about
+    /// doubles its cost. Giving a new file its blocks in stretches leaves most batches overwrites.
+    fn zeros_ahead(&self, end: u64, batch_bytes: u64) -> usize {
+        let stretch = (self.options.segment_bytes / 64).min(end);
+        let is_worthwhile =
+            self.hole_offset.is_some_and(|hole| end > hole) && stretch >= 4 * batch_bytes;
+        let bytes =
+            if is_worthwhile { stretch.min(self.last_segment().file_bytes - end) } else { 0 };
+        bytes as usize / BLOCK_BYTES * BLOCK_BYTES
     }
 
     /// Seals what recovery found, and goes on in the same file under a new stamp, so that no
