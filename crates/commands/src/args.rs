@@ -52,7 +52,7 @@ impl<'a> Args<'a> {
         self.next().ok_or(Error::SYNTAX)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self) -> Result<Key<'a>> {
         let position = self.next;
         let bytes = self.bytes()?;

@@ -12,6 +12,7 @@ mod machine;
 mod offline;
 mod operator;
 mod peers;
+mod purger;
 mod serve;
 mod sockets;
 
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
         report(panic);
         std::process::abort();
     }));
+    purger::configure_allocator();
     match cli::run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

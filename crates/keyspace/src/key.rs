@@ -131,6 +131,11 @@ impl StripeSet {
         StripeSet(self.0 | other.0)
     }
 
+    #[inline]
+    pub(crate) fn is_single(self) -> bool {
+        self.0.is_power_of_two()
+    }
+
     /// In ascending order, which is the order of locking.
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = usize> {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use crate::codec::Malformed;
-use crate::locked::Locked;
+
 use crate::stripe::Stripe;
 use crate::{
     Access, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, STRIPES, Scratch, SnapshotSlice,
@@ -28,6 +28,13 @@ pub struct Keyspace {
 pub(crate) enum Prefetch {
     Bucket,
     Entry,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PrefetchHints {
+    pub for_logged_writes: bool,
+    /// Taking each lock once for a whole batch is cheaper, where no other worker would wait for it.
+    pub may_keep_locks: bool,
 }
 
 /// The size of a database. Keys count until their deletion, even past their deadlines.
@@ -89,12 +96,9 @@ impl Keyspace {
         access: Access,
         scratch: &'a mut Scratch,
     ) -> Db<'a> {
-        let mut locked = Locked::new(stripes);
-        for index in stripes.iter() {
-            locked.push(self.stripes[index].0.lock());
-        }
-        // The time is read under the locks, so that it never goes back for any one key.
-        Db::new(self, locked, self.now(), access, scratch)
+        let mut db = Db::new(self, access, scratch);
+        db.acquire(stripes, |index| self.stripes[index].0.lock());
+        db
     }
 
     /// Whether every lock has been free at some moment of this call. It never waits.
@@ -105,16 +109,30 @@ impl Keyspace {
     /// Starts fetching what the lookups of these keys will need: first all their buckets, then all
     /// their entries, so that the cache misses overlap. A key whose stripe is in use is passed
     /// over, since a hint is not worth a wait.
-    pub fn prefetch(&self, db: DbIndex, hashes: &[KeyHash], for_logged_writes: bool) {
+    pub fn prefetch(&self, db: DbIndex, hashes: &[KeyHash], hints: PrefetchHints) {
+        let fetch = |stripe: &Stripe, hash, what| {
+            stripe.prefetch(db, hash, what);
+            if hints.for_logged_writes && what == Prefetch::Bucket {
+                stripe.recent.prefetch(hash);
+            }
+        };
+        let mut kept = [const { None }; STRIPES];
+        let stripes =
+            hashes.iter().filter(|_| hints.may_keep_locks).map(|&hash| StripeSet::of(hash));
+        let stripes = stripes.fold(StripeSet::NONE, StripeSet::union);
+        stripes.iter().for_each(|index| kept[index] = self.stripes[index].0.try_lock());
         for what in [Prefetch::Bucket, Prefetch::Entry] {
             for &hash in hashes {
-                let Some(stripe) = self.stripes[hash.stripe()].0.try_lock() else { continue };
-                stripe.prefetch(db, hash, what);
-                if for_logged_writes && what == Prefetch::Bucket {
-                    stripe.recent.prefetch(hash);
+                match &kept[hash.stripe()] {
+                    Some(stripe) => fetch(stripe, hash, what),
+                    None if let Some(stripe) = self.stripes[hash.stripe()].0.try_lock() => {
+                        fetch(&stripe, hash, what)
+                    }
+                    None => {}
                 }
             }
         }
+        stripes.iter().for_each(|index| kept[index] = None);
     }
 
     /// The memory of all data. Stripes are visited in turn, so this is not of one instant.

@@ -30,7 +30,7 @@ pub use db::{Access, Counters, Db, Mode, Outcome, Scratch, WrongType};
 pub use effect::{Cause, Change, Effect, Effects, Place};
 pub use key::{DATABASES, DbIndex, HashSeed, Key, KeyHash, STRIPES, StripeSet};
 use keyspace::Prefetch;
-pub use keyspace::{Census, Keyspace};
+pub use keyspace::{Census, Keyspace, PrefetchHints};
 pub use recent_writes::Seq;
 pub use snapshot::SnapshotSlice;
 pub use table::Entry;

@@ -1,29 +1,30 @@
 //! Stripes whose locks are held, and how an effect applies to them.
 
 use parking_lot::MutexGuard;
-use smallvec::SmallVec;
 
 use crate::stripe::Stripe;
 use crate::table::{Detached, Table};
-use crate::{DbIndex, Effect, HashSeed, Key, Place, StripeSet};
+use crate::{DbIndex, Effect, HashSeed, Key, Place, STRIPES, StripeSet};
 
 const UNDECLARED: &str = "a command touches only the stripes that it declared";
 
+#[derive(Default)]
 pub(crate) struct Locked<'a> {
     set: StripeSet,
-    /// In the order of `set`.
-    guards: SmallVec<[MutexGuard<'a, Stripe>; 2]>,
+    /// In the order of `set`. Most work has only the first, and then allocates nothing.
+    first: Option<MutexGuard<'a, Stripe>>,
+    others: Vec<MutexGuard<'a, Stripe>>,
 }
 
 impl<'a> Locked<'a> {
-    #[inline]
-    pub fn new(set: StripeSet) -> Self {
-        Locked { set, guards: SmallVec::new() }
-    }
-
-    #[inline]
-    pub fn push(&mut self, guard: MutexGuard<'a, Stripe>) {
-        self.guards.push(guard);
+    #[inline(always)]
+    pub fn acquire(&mut self, set: StripeSet, lock: impl Fn(usize) -> MutexGuard<'a, Stripe>) {
+        let mut indexes = set.iter();
+        (self.set, self.first) = (set, indexes.next().map(&lock));
+        if !set.is_single() {
+            self.others.reserve_exact(STRIPES);
+            self.others.extend(indexes.map(lock));
+        }
     }
 
     pub fn set(&self) -> StripeSet {
@@ -32,12 +33,18 @@ impl<'a> Locked<'a> {
 
     #[inline]
     pub fn stripe(&self, index: usize) -> &Stripe {
-        &self.guards[self.set.rank(index).expect(UNDECLARED)]
+        match self.set.rank(index).expect(UNDECLARED) {
+            0 => self.first.as_ref().expect(UNDECLARED),
+            rank => &self.others[rank - 1],
+        }
     }
 
     #[inline]
     pub fn stripe_mut(&mut self, index: usize) -> &mut Stripe {
-        &mut self.guards[self.set.rank(index).expect(UNDECLARED)]
+        match self.set.rank(index).expect(UNDECLARED) {
+            0 => self.first.as_mut().expect(UNDECLARED),
+            rank => &mut self.others[rank - 1],
+        }
     }
 
     #[inline]
@@ -48,12 +55,12 @@ impl<'a> Locked<'a> {
     /// Every stripe of the keyspace, in order.
     pub fn all(&self) -> impl Iterator<Item = &Stripe> {
         assert_eq!(self.set, StripeSet::ALL, "{UNDECLARED}");
-        self.guards.iter().map(|guard| &**guard)
+        self.first.iter().chain(&self.others).map(|guard| &**guard)
     }
 
     pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Stripe> {
         assert_eq!(self.set, StripeSet::ALL, "{UNDECLARED}");
-        self.guards.iter_mut().map(|guard| &mut **guard)
+        self.first.iter_mut().chain(&mut self.others).map(|guard| &mut **guard)
     }
 
     pub fn apply(&mut self, effect: &Effect<'_>, seed: &HashSeed) {

@@ -9,6 +9,7 @@ use node::Crew;
 
 use super::Event;
 use crate::machine::spawn;
+use crate::purger::{IDLE_AFTER, Purger};
 
 /// How often a write that found no space is tried again.
 const FULL_DISK_PERIOD: Duration = Duration::from_millis(100);
@@ -77,11 +78,19 @@ fn run<P: Send + 'static>(
     let work = move || {
         let thread = std::thread::current();
         bell(&part).connect(move || thread.unpark());
+        let (mut purger, mut is_purged) = (Purger::new(), false);
         let error = loop {
             match step(&mut part) {
                 Ok(wait) if wait.is_zero() || bell(&part).is_rung() => {}
-                Ok(Duration::MAX) => std::thread::park(),
-                Ok(wait) => std::thread::park_timeout(wait),
+                Ok(Duration::MAX) if is_purged => {
+                    std::thread::park();
+                    is_purged = false;
+                }
+                Ok(wait) => {
+                    std::thread::park_timeout(wait.min(IDLE_AFTER));
+                    is_purged =
+                        wait > IDLE_AFTER / 2 && !bell(&part).is_rung() && purger.purge_if_due();
+                }
                 Err(error) => break error,
             }
         };

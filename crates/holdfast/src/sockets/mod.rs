@@ -10,7 +10,7 @@ use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use consensus::Mailbox;
@@ -22,7 +22,6 @@ use tracing::{debug, warn};
 use crate::machine::spawn;
 
 const KEEPALIVE: Duration = Duration::from_secs(300);
-const PURGE_PERIOD: Duration = Duration::from_millis(250);
 
 /// New connections, on their way to a worker.
 pub type Arrivals = Arc<Mailbox<TcpStream>>;
@@ -140,23 +139,5 @@ fn endpoints(stream: &TcpStream) -> Endpoints {
         remote: show(stream.peer_addr()),
         local: show(stream.local_addr()),
         descriptor: stream.as_raw_fd(),
-    }
-}
-
-/// The allocator returns freed memory to the system only when it is called, which an idle worker
-/// would never do.
-struct Purger(Instant);
-
-impl Purger {
-    fn new() -> Purger {
-        Purger(Instant::now())
-    }
-
-    /// Call it before a long wait.
-    fn purge_if_due(&mut self) {
-        if self.0.elapsed() >= PURGE_PERIOD {
-            self.0 = Instant::now();
-            mimalloc::collect(true);
-        }
     }
 }

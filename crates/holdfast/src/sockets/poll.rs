@@ -8,7 +8,8 @@ use mio::net::TcpStream;
 use mio::{Events, Poll, Token, Waker};
 use node::{ConnectionId, Interest, Worker};
 
-use super::{Arrivals, Purger, endpoints};
+use super::{Arrivals, endpoints};
+use crate::purger::Purger;
 
 const BELL: Token = Token(usize::MAX);
 /// The most read from one connection before the others have their turns.

@@ -12,7 +12,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 
 use super::ring::{Completion, Ring};
-use super::{Arrivals, Purger, endpoints};
+use super::{Arrivals, endpoints};
+use crate::purger::Purger;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Receiving {

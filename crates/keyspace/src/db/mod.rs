@@ -5,8 +5,11 @@ mod read;
 mod upkeep;
 mod write;
 
+use parking_lot::MutexGuard;
+
 use crate::locked::Locked;
-use crate::{DbIndex, HashSeed, Key, KeyHash, Keyspace, Seq, UnixMillis};
+use crate::stripe::Stripe;
+use crate::{DbIndex, HashSeed, Key, KeyHash, Keyspace, Seq, StripeSet, UnixMillis};
 
 /// A key holds another type than the command works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,17 +97,23 @@ pub struct Db<'a> {
 }
 
 impl<'a> Db<'a> {
-    #[inline]
-    pub(crate) fn new(
-        keyspace: &'a Keyspace,
-        locked: Locked<'a>,
-        now: UnixMillis,
-        access: Access,
-        scratch: &'a mut Scratch,
-    ) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(keyspace: &'a Keyspace, access: Access, scratch: &'a mut Scratch) -> Self {
         debug_assert!(scratch.effects.is_empty(), "a Db that changed something was not finished");
         let outcome = Outcome { depends_on: Seq::NONE, needs_leader: false };
+        let (locked, now) = (Locked::default(), UnixMillis::default());
         Db { keyspace, locked, scratch, access, now, outcome, swept: false }
+    }
+
+    #[inline(always)]
+    pub(crate) fn acquire(
+        &mut self,
+        stripes: StripeSet,
+        lock: impl Fn(usize) -> MutexGuard<'a, Stripe>,
+    ) {
+        self.locked.acquire(stripes, lock);
+        // The time is read under the locks, so that it never goes back for any one key.
+        self.now = self.keyspace.now();
     }
 
     #[inline]

@@ -1,14 +1,14 @@
 //! The memory of one table's entries: pages of equal cells, named by 32-bit handles.
 //!
 //! A general allocator would round a 51-byte entry up to 64 bytes and need an 8-byte pointer to it.
-//! Here it takes 56 and 4. Pages also give expiry and snapshots something sequential to walk.
+//! Here it takes 52 and 4. Pages also give expiry and snapshots something sequential to walk.
 
 use super::Entry;
 use super::cell::Cell;
 use crate::prefetch::prefetch;
 use crate::{Big, Value};
 
-const MAX_CELLS: usize = 256;
+const MAX_CELLS: usize = 512;
 const MIN_PAGE_BYTES: usize = 256;
 const MAX_PAGE_BYTES: usize = 16 << 10;
 /// A longer entry, which takes a long key, has a page to itself.
@@ -21,7 +21,7 @@ pub(super) struct Handle(u32);
 impl Handle {
     #[inline]
     fn new(page: usize, cell: usize) -> Handle {
-        Handle(u32::try_from(page * MAX_CELLS + cell).expect("a stripe holds under 2^24 pages"))
+        Handle(u32::try_from(page * MAX_CELLS + cell).expect("a stripe holds under 2^23 pages"))
     }
 
     #[inline]
@@ -98,7 +98,7 @@ pub(super) struct Heap {
     expiring_hashes: usize,
 }
 
-/// The class of an entry and the size of its cell: steps of 8 bytes, then of an eighth.
+/// The class of an entry and the size of its cell: steps of 4 bytes, then of a sixteenth.
 #[inline]
 fn class_of(cell: &Cell<'_>) -> (Option<u8>, usize) {
     let bytes = cell.bytes();
@@ -106,9 +106,9 @@ fn class_of(cell: &Cell<'_>) -> (Option<u8>, usize) {
         return (None, bytes);
     }
     let coarseness = ((bytes - 1) | 64).ilog2() - 6;
-    let steps = ((bytes - 1) >> (3 + coarseness)) + 1;
-    let size_class = coarseness as usize * 8 + steps - 1;
-    (Some(size_class as u8 * 2 + u8::from(cell.packed.is_none())), steps << (3 + coarseness))
+    let steps = ((bytes - 1) >> (2 + coarseness)) + 1;
+    let size_class = coarseness as usize * 16 + steps - 1;
+    (Some(size_class as u8 * 2 + u8::from(cell.packed.is_none())), steps << (2 + coarseness))
 }
 
 impl Heap {
@@ -261,7 +261,8 @@ impl Heap {
             }
             // Pages grow with their class, so that a small table stays small.
             let cells = &mut self.classes[class].cells;
-            let wanted = (*cells * cell_bytes).clamp(MIN_PAGE_BYTES, MAX_PAGE_BYTES);
+            let wanted =
+                (*cells * cell_bytes).next_power_of_two().clamp(MIN_PAGE_BYTES, MAX_PAGE_BYTES);
             let capacity = (wanted / cell_bytes).clamp(1, MAX_CELLS);
             *cells += capacity;
             capacity

@@ -184,7 +184,7 @@ impl Index {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: Key<'_>, heap: &Heap) -> Option<Handle> {
         let segment = self.segment_at(key.hash.position());
         let (at, slot) = segment.search(key.hash, |handle| heap.cell(handle).key == key.bytes)?;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use commands::{Call, Error, Flags, Spec};
 use consensus::Moment;
-use keyspace::{Access, Db, DbIndex, Mode, STRIPES, Scratch, Seq, StripeSet};
+use keyspace::{Access, Db, DbIndex, Mode, PrefetchHints, STRIPES, Scratch, Seq, StripeSet};
 use wire::{Batch, Reply};
 
 use super::Stats;
@@ -128,8 +128,11 @@ impl Runner {
             plans.push(Plan { call: command.as_ref().map(plan_call).unwrap_or_default(), command });
         }
         if self.hashes.len() > 1 {
-            let is_logged = has_writes && self.node.durability != Durability::Off;
-            keyspace.prefetch(db, &self.hashes, is_logged);
+            let hints = PrefetchHints {
+                for_logged_writes: has_writes && self.node.durability != Durability::Off,
+                may_keep_locks: self.node.workers() == 1,
+            };
+            keyspace.prefetch(db, &self.hashes, hints);
         }
     }
 

@@ -15,9 +15,9 @@ use crate::Node;
 use crate::control::{Action, Context, Control};
 
 /// How many requests are parsed and prefetched together.
-const BATCH_REQUESTS: usize = 32;
+const BATCH_REQUESTS: usize = 64;
 /// After this many batches, other sessions get their turns.
-const TURN_BATCHES: usize = 8;
+const TURN_BATCHES: usize = 4;
 /// A node that starts keeps requests waiting this long before it says that it is loading.
 const LOADING_PATIENCE: Duration = Duration::from_secs(1);
 
