@@ -3,7 +3,7 @@
 use keyspace::{DbIndex, HashSeed, Key, KeyHash};
 use wire::{Request, parse_i64};
 
-use crate::{Command, Error, Result};
+use crate::{Block, Command, Error, Result};
 
 /// The arguments that a handler has yet to take. Asking for one too many is a syntax error.
 #[derive(Clone)]
@@ -14,12 +14,20 @@ pub struct Args<'a> {
     seed: &'a HashSeed,
     /// The position and hash of a key that was hashed already, to lock and prefetch it.
     pub(crate) hashed: Option<(usize, KeyHash)>,
+    pub(crate) block: Option<Box<Block>>,
 }
 
 impl<'a> Args<'a> {
     #[inline]
     pub fn new<H>(command: &Command<H>, request: Request<'a>, seed: &'a HashSeed) -> Args<'a> {
-        Args { name: command.spec.name, request, next: command.name_words, seed, hashed: None }
+        Args {
+            name: command.spec.name,
+            request,
+            next: command.name_words,
+            seed,
+            hashed: None,
+            block: None,
+        }
     }
 
     /// The command's declared name, for error texts.
@@ -125,6 +133,11 @@ impl<'a> Args<'a> {
     /// Takes all the remaining arguments as keys.
     pub fn keys(&mut self) -> impl Iterator<Item = Key<'a>> {
         std::iter::from_fn(|| self.key().ok())
+    }
+
+    /// Says that the command would wait, and that its reply is only for where it cannot.
+    pub fn block(&mut self, block: Block) {
+        self.block = Some(Box::new(block));
     }
 
     /// Fails if any argument is left.

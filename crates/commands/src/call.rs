@@ -3,11 +3,20 @@
 use keyspace::{Db, HashSeed, KeyHash, StripeSet};
 use wire::{Reply, Request};
 
-use crate::{Args, Command, Flags, Result};
+use crate::{Args, Block, Command, Flags, Result};
 
 /// Runs a command on data. It checks everything before it changes anything; if it fails, what it
 /// wrote of a reply is replaced by the error.
 pub type Handler = fn(&mut Db<'_>, &mut Args<'_>, &mut Reply<'_>) -> Result;
+
+/// How a command ended. It has written one reply in every case.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ran {
+    Done,
+    Failed,
+    /// It changed nothing. A caller that can wait takes the reply back.
+    Blocked(Box<Block>),
+}
 
 /// What a request needs before it can run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,7 +47,7 @@ impl Call {
         call
     }
 
-    /// Runs `handler` and writes exactly one reply. Says whether that is not an error.
+    /// Runs `handler` and writes exactly one reply.
     #[inline]
     pub fn run<H>(
         &self,
@@ -47,7 +56,7 @@ impl Call {
         request: Request<'_>,
         db: &mut Db<'_>,
         out: &mut Reply<'_>,
-    ) -> bool {
+    ) -> Ran {
         let mut args = Args::new(command, request, db.seed());
         args.hashed = self.first_key;
         let (start, before) = (out.position(), *db.counters());
@@ -56,10 +65,11 @@ impl Call {
             // The hit rate is that of reads; what a write looks up on its way does not count.
             (db.counters().hits, db.counters().misses) = (before.hits, before.misses);
         }
-        if let Err(error) = &result {
+        if let Err(error) = result {
             out.rewind(start);
             out.error(error.text());
+            return Ran::Failed;
         }
-        result.is_ok()
+        args.block.map_or(Ran::Done, Ran::Blocked)
     }
 }

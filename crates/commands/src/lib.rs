@@ -9,6 +9,7 @@
 //! - [`Call`] is a request bound to its handler: it says which stripes to lock, and runs.
 
 mod args;
+mod block;
 mod call;
 mod deadline;
 mod error;
@@ -27,7 +28,8 @@ mod spec;
 mod table;
 
 pub use args::Args;
-pub use call::{Call, Handler};
+pub use block::Block;
+pub use call::{Call, Handler, Ran};
 pub use error::{Error, Result};
 pub use families::data_commands;
 pub use help::help;

@@ -68,6 +68,8 @@ pub struct Spec {
     pub keys: &'static [KeySpec],
     /// It touches keys that it does not name, so it locks every stripe.
     pub whole_keyspace: bool,
+    /// It may make effects although it is not flagged as a write: a script, or a message.
+    replicates: bool,
     /// How it differs from Valkey on purpose, and why; empty if it does not.
     pub difference: &'static str,
     declared_categories: Categories,
@@ -78,6 +80,12 @@ impl Spec {
     pub fn accepts(&self, words: usize) -> bool {
         let arity = self.arity.unsigned_abs() as usize;
         words == arity || (self.arity < 0 && words > arity)
+    }
+
+    /// Whether running it twice could do more than running it once.
+    #[inline]
+    pub fn may_write(&self) -> bool {
+        self.replicates || self.flags.contains(Flags::WRITE)
     }
 
     /// Those declared, and those that follow from its flags.
@@ -129,6 +137,7 @@ impl<H: Copy> Command<H> {
             flags: Flags::empty(),
             keys: &[],
             whole_keyspace: false,
+            replicates: false,
             difference: "",
             declared_categories: Categories::empty(),
         };
@@ -157,6 +166,11 @@ impl<H: Copy> Command<H> {
 
     pub const fn whole_keyspace(mut self) -> Self {
         self.spec.whole_keyspace = true;
+        self
+    }
+
+    pub const fn replicates(mut self) -> Self {
+        self.spec.replicates = true;
         self
     }
 

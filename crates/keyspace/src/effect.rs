@@ -27,6 +27,16 @@ pub enum Effect<'a> {
     },
     Flush(DbIndex),
     Swap(DbIndex, DbIndex),
+    /// It changes no data.
+    Publish(Message<'a>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message<'a> {
+    /// Shard channels have names of their own, and no patterns.
+    pub is_sharded: bool,
+    pub channel: &'a [u8],
+    pub payload: &'a [u8],
 }
 
 /// What happens to a single key.
@@ -59,6 +69,7 @@ const MOVE: u8 = 6;
 const COPY: u8 = 7;
 const FLUSH: u8 = 8;
 const SWAP: u8 = 9;
+const PUBLISH: u8 = 10;
 
 impl<'a> Effect<'a> {
     #[inline]
@@ -101,6 +112,11 @@ impl<'a> Effect<'a> {
                 first.encode(out);
                 second.encode(out);
             }
+            Effect::Publish(Message { is_sharded, channel, payload }) => {
+                out.extend([PUBLISH, is_sharded.into()]);
+                out.put_bytes(channel);
+                out.put_bytes(payload);
+            }
         }
     }
 
@@ -121,6 +137,11 @@ impl<'a> Effect<'a> {
             COPY => Effect::Copy { from: Place::decode(r)?, to: Place::decode(r)? },
             FLUSH => Effect::Flush(DbIndex::decode(r)?),
             SWAP => Effect::Swap(DbIndex::decode(r)?, DbIndex::decode(r)?),
+            PUBLISH => Effect::Publish(Message {
+                is_sharded: r.flag()?,
+                channel: r.bytes()?,
+                payload: r.bytes()?,
+            }),
             _ => return Err(Malformed),
         })
     }

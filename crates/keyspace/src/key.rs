@@ -84,7 +84,7 @@ impl fmt::Debug for HashSeed {
 }
 
 /// From the top, its bits pick the stripe, the segment and the bucket; the low ones are tags.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyHash(pub(crate) u64);
 
 impl KeyHash {

@@ -1,16 +1,21 @@
 //! The stripes of one group, and the work on them that changes nothing a client can see.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::codec::Malformed;
 
 use crate::stripe::Stripe;
 use crate::{
-    Access, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, STRIPES, Scratch, SnapshotSlice,
-    StripeSet, UnixMillis,
+    Access, Audience, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, STRIPES, Scratch,
+    SnapshotSlice, StripeSet, UnixMillis,
 };
+
+/// How long work that can be put off waits for a lock, which a script may hold for any time.
+const LOCK_PATIENCE: Duration = Duration::from_millis(5);
 
 /// Keeps neighbouring locks off each other's cache lines.
 #[repr(align(128))]
@@ -21,6 +26,11 @@ pub struct Keyspace {
     stripes: Box<[Padded]>,
     /// The group's time. It never goes back, whatever the machines' clocks do.
     clock: AtomicU64,
+    /// Each stripe's memory when it was last asked for.
+    stripe_bytes: [AtomicUsize; STRIPES],
+    /// Whether any stripe may have marks. While none has, writes do not look for them.
+    pub(crate) has_marks: AtomicBool,
+    pub(crate) audience: OnceLock<Arc<dyn Audience>>,
 }
 
 /// The two cache misses of a lookup. Starting each for a whole batch of keys overlaps their waits.
@@ -68,7 +78,19 @@ impl std::iter::Sum for Census {
 impl Keyspace {
     pub fn new(seed: HashSeed) -> Keyspace {
         let stripes = (0..STRIPES).map(|_| Padded(Mutex::new(Stripe::new(seed)))).collect();
-        Keyspace { seed, stripes, clock: AtomicU64::new(0) }
+        Keyspace {
+            seed,
+            stripes,
+            clock: AtomicU64::new(0),
+            stripe_bytes: [const { AtomicUsize::new(0) }; STRIPES],
+            has_marks: AtomicBool::new(false),
+            audience: OnceLock::new(),
+        }
+    }
+
+    /// Without one, nothing that is published has receivers.
+    pub fn set_audience(&self, audience: Arc<dyn Audience>) {
+        self.audience.get_or_init(|| audience);
     }
 
     #[inline]
@@ -97,8 +119,35 @@ impl Keyspace {
         scratch: &'a mut Scratch,
     ) -> Db<'a> {
         let mut db = Db::new(self, access, scratch);
-        db.acquire(stripes, |index| self.stripes[index].0.lock());
+        db.acquire(stripes, |index| Some(self.stripes[index].0.lock()));
         db
+    }
+
+    /// As [`Keyspace::lock`], but while a stripe stays taken it keeps asking whether to give up.
+    #[inline(always)]
+    pub fn lock_unless<'a>(
+        &'a self,
+        stripes: StripeSet,
+        access: Access,
+        scratch: &'a mut Scratch,
+        gives_up: impl Fn() -> bool,
+    ) -> Option<Db<'a>> {
+        let mut db = Db::new(self, access, scratch);
+        let lock = |index: usize| {
+            self.stripes[index].0.try_lock().or_else(|| self.wait_for(index, &gives_up))
+        };
+        db.acquire(stripes, lock).then_some(db)
+    }
+
+    #[cold]
+    fn wait_for(
+        &self,
+        index: usize,
+        gives_up: &dyn Fn() -> bool,
+    ) -> Option<MutexGuard<'_, Stripe>> {
+        std::iter::repeat_with(|| self.stripes[index].0.try_lock_for(LOCK_PATIENCE))
+            .find(|guard| guard.is_some() || gives_up())
+            .flatten()
     }
 
     /// Whether every lock has been free at some moment of this call. It never waits.
@@ -135,15 +184,25 @@ impl Keyspace {
         stripes.iter().for_each(|index| kept[index] = None);
     }
 
-    /// The memory of all data. Stripes are visited in turn, so this is not of one instant.
+    /// The memory of all data. Stripes are visited in turn, so this is not of one instant, and one
+    /// that is in use counts as it did the last time.
     pub fn bytes(&self) -> usize {
-        self.stripes.iter().map(|stripe| stripe.0.lock().bytes()).sum()
+        let each = self.stripes.iter().zip(&self.stripe_bytes).map(|(stripe, known)| {
+            if let Some(stripe) = stripe.0.try_lock() {
+                known.store(stripe.bytes(), Ordering::Relaxed);
+            }
+            known.load(Ordering::Relaxed)
+        });
+        each.sum()
     }
 
     /// Gives back about a page of one stripe's memory that flushes or deletions left unused.
-    /// False if there is none to give.
+    /// False if there is none to give, or the stripe is in use.
     pub fn reclaim_step(&self, stripe: usize) -> bool {
-        self.stripes[stripe].0.lock().reclaim_step()
+        self.stripes[stripe]
+            .0
+            .try_lock_for(LOCK_PATIENCE)
+            .is_some_and(|mut stripe| stripe.reclaim_step())
     }
 
     /// Adds some of a stripe's entries, as they were at [`Db::begin_snapshot`], to `slice`. True

@@ -17,6 +17,7 @@ mod effect;
 mod key;
 mod keyspace;
 mod locked;
+mod marks;
 mod prefetch;
 mod recent_writes;
 mod replay;
@@ -26,8 +27,8 @@ mod table;
 mod time;
 mod value;
 
-pub use db::{Access, Counters, Db, Mode, Outcome, Scratch, WrongType};
-pub use effect::{Cause, Change, Effect, Effects, Place};
+pub use db::{Access, Audience, Counters, Db, Mode, Outcome, Published, Scratch, WrongType};
+pub use effect::{Cause, Change, Effect, Effects, Message, Place};
 pub use key::{DATABASES, DbIndex, HashSeed, Key, KeyHash, STRIPES, StripeSet};
 use keyspace::Prefetch;
 pub use keyspace::{Census, Keyspace, PrefetchHints};

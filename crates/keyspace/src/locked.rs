@@ -17,14 +17,21 @@ pub(crate) struct Locked<'a> {
 }
 
 impl<'a> Locked<'a> {
+    /// False if `lock` gave up on a stripe.
     #[inline(always)]
-    pub fn acquire(&mut self, set: StripeSet, lock: impl Fn(usize) -> MutexGuard<'a, Stripe>) {
+    pub fn acquire(
+        &mut self,
+        set: StripeSet,
+        lock: impl Fn(usize) -> Option<MutexGuard<'a, Stripe>>,
+    ) -> bool {
         let mut indexes = set.iter();
-        (self.set, self.first) = (set, indexes.next().map(&lock));
-        if !set.is_single() {
-            self.others.reserve_exact(STRIPES);
-            self.others.extend(indexes.map(lock));
+        let Some(first) = indexes.next() else { return true };
+        (self.set, self.first) = (set, lock(first));
+        if self.first.is_none() || set.is_single() {
+            return self.first.is_some();
         }
+        self.others.reserve_exact(STRIPES);
+        indexes.all(|index| lock(index).map(|guard| self.others.push(guard)).is_some())
     }
 
     pub fn set(&self) -> StripeSet {
@@ -80,6 +87,7 @@ impl<'a> Locked<'a> {
                 let detached = entry.map(|entry| (entry.value.into(), entry.deadline));
                 self.put(to, detached, seed);
             }
+            Effect::Publish(_) => {}
             Effect::Flush(db) => self.all_mut().for_each(|stripe| stripe.flush(db)),
             Effect::Swap(first, second) => {
                 self.all_mut().for_each(|stripe| stripe.swap(first, second))

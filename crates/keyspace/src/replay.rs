@@ -6,7 +6,7 @@
 use crate::codec::Malformed;
 use crate::locked::Locked;
 use crate::stripe::Stripe;
-use crate::{Change, DbIndex, Effect, Effects, HashSeed, Key, Prefetch, STRIPES};
+use crate::{Change, DbIndex, Effect, Effects, HashSeed, Key, Message, Prefetch, STRIPES};
 
 /// A shorter run takes less time than starting threads for it.
 const MIN_SHARED_RUN: usize = 4096;
@@ -24,6 +24,7 @@ pub(crate) fn replay<'a>(
     seed: &HashSeed,
     records: impl Iterator<Item = &'a [u8]>,
     threads: usize,
+    mut publish: impl FnMut(Message<'_>),
 ) -> Result<(), Malformed> {
     let mut run = Vec::new();
     for effect in records.flat_map(Effects::new) {
@@ -31,6 +32,7 @@ pub(crate) fn replay<'a>(
             Effect::Key(place, change) => {
                 run.push(Step { db: place.db, key: seed.key(place.key), change });
             }
+            Effect::Publish(message) => publish(message),
             other => {
                 apply_run(locked, &run, threads);
                 run.clear();

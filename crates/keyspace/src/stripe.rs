@@ -1,5 +1,6 @@
 //! Everything under one lock: a share of each database's keys.
 
+use crate::marks::Marks;
 use crate::recent_writes::RecentWrites;
 use crate::table::Table;
 use crate::{DATABASES, DbIndex, HashSeed, KeyHash, Prefetch, SnapshotSlice};
@@ -10,12 +11,19 @@ pub(crate) struct Stripe {
     /// Flushed tables, which are freed a little at a time once no snapshot needs them.
     discarded: Vec<Table>,
     pub recent: RecentWrites,
+    pub marks: Marks,
 }
 
 impl Stripe {
     pub fn new(seed: HashSeed) -> Stripe {
         let tables = Default::default();
-        Stripe { seed, tables, discarded: Vec::new(), recent: RecentWrites::default() }
+        Stripe {
+            seed,
+            tables,
+            discarded: Vec::new(),
+            recent: RecentWrites::default(),
+            marks: Marks::default(),
+        }
     }
 
     #[inline]

@@ -38,12 +38,23 @@ pub(crate) struct Activity {
     pub protocol: Protocol,
     pub reads_locally: bool,
     pub is_blocked: bool,
-    pub channels: usize,
+    /// Whether what it waits for is a key, which `CLIENT UNBLOCK` can end.
+    pub is_blocked_on_keys: bool,
+    /// How many channels, patterns and shard channels.
+    pub subscriptions: [usize; 3],
+    pub queued_commands: Option<usize>,
+    pub watched_keys: usize,
     pub input_bytes: usize,
     pub output_bytes: usize,
     pub commands: u64,
     pub received_bytes: u64,
     pub sent_bytes: u64,
+}
+
+impl Activity {
+    pub fn is_subscriber(&self) -> bool {
+        self.subscriptions != [0; 3]
+    }
 }
 
 pub(crate) struct Client {
@@ -93,6 +104,10 @@ impl Clients {
 
     pub fn remove(&self, id: u64) {
         self.by_id.lock().remove(&id);
+    }
+
+    pub fn get(&self, id: u64) -> Option<Arc<Client>> {
+        self.by_id.lock().get(&id).cloned()
     }
 
     /// In the order of their ids.

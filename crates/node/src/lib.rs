@@ -10,6 +10,7 @@
 //! Every part has a bell and a `step`. The server gives each a thread; the simulator steps them in
 //! a seeded order.
 
+mod channels;
 mod clients;
 mod control;
 mod group;

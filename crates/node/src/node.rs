@@ -9,11 +9,12 @@ use keyspace::UnixMillis;
 use parking_lot::Mutex;
 use storage::{Disk, Options};
 
+use crate::channels::Channels;
 use crate::clients::Clients;
 use crate::control::{self, CommandTable};
 use crate::group::{Group, Input};
 use crate::peer::Content;
-use crate::worker::{Mail, Post};
+use crate::worker::{Mail, Post, Waiters};
 use crate::{Applier, Checkpointer, Durability, Host, PeerMessage, Sequencer, Settings, View};
 
 /// Who and where a node is.
@@ -41,6 +42,8 @@ pub struct Node {
     pub(crate) commands: CommandTable,
     pub(crate) group: Group,
     pub(crate) clients: Clients,
+    pub(crate) channels: Arc<Channels>,
+    pub(crate) waiters: Mutex<Waiters>,
     pub(crate) pause: Pause,
     pub(crate) posts: Box<[Post]>,
     pub(crate) started: Moment,
@@ -64,8 +67,13 @@ impl Node {
     pub fn new(settings: Settings, placement: Placement, host: Arc<dyn Host>) -> Arc<Node> {
         let (workers, started) = (settings.threads.max(1) as usize, host.now());
         let me = member(&placement, &settings);
+        let group = Group::new(&placement.identity, me, settings.durability, workers, started);
+        let channels = Arc::<Channels>::default();
+        group.keyspace.set_audience(channels.clone());
         Arc::new(Node {
-            group: Group::new(&placement.identity, me, settings.durability, workers, started),
+            group,
+            channels,
+            waiters: Mutex::default(),
             host,
             placement,
             durability: settings.durability,
@@ -105,10 +113,14 @@ impl Node {
     pub fn deliver(&self, from: NodeId, PeerMessage(content): PeerMessage) {
         match content {
             Content::Consensus(message) => self.group.inputs.send(Input::Peer(from, message)),
-            Content::Forward(forward) => {
-                let worker =
-                    (forward.id.worker as usize + forward.id.slot as usize) % self.workers();
-                self.posts[worker].mailbox.send(Mail::Forward(from, forward));
+            Content::Order(order) => {
+                // A node's own order stays on its worker; others' are spread by their slots.
+                let spread = if from == self.id() { 0 } else { order.id.slot as usize };
+                let worker = (order.id.worker as usize + spread) % self.workers();
+                self.posts[worker].mailbox.send(Mail::Order(from, order));
+            }
+            Content::Subscribers(census) => {
+                self.channels.handle_census(from, &census, self.host.now())
             }
             Content::Answer(answer) => {
                 if let Some(post) = self.posts.get(answer.id.worker as usize) {
@@ -163,6 +175,12 @@ impl Node {
             true => self.deliver(to, PeerMessage(content)),
             false => self.host.send(to, PeerMessage(content)),
         }
+    }
+
+    /// On a leader: whether a member answers it.
+    pub(crate) fn can_reach(&self, id: NodeId) -> bool {
+        id == self.id()
+            || self.group.view.lock().progress_of(id).is_some_and(|progress| progress.reachable)
     }
 
     pub(crate) fn wall_clock(&self) -> UnixMillis {

@@ -1,4 +1,6 @@
-//! What nodes say to each other.
+//! What nodes say to each other. A node sends itself the same orders as it sends to a leader.
+
+use std::time::Duration;
 
 use bytes::Bytes;
 use consensus::Lane;
@@ -6,29 +8,56 @@ use keyspace::DbIndex;
 use keyspace::codec::{Malformed, Put, Reader};
 use wire::Protocol;
 
-/// Names a batch of forwarded requests, among those of its origin.
+use crate::channels::{Census, Topic};
+
+/// Names an order, among those of its origin.
 ///
-/// A slot has one batch under way at a time, and its serials only rise, across restarts too. The
+/// A slot has one order under way at a time, and its serials only rise, across restarts too. The
 /// leader therefore needs to remember one receipt for each slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct BatchId {
+pub(crate) struct OrderId {
     pub worker: u32,
     pub slot: u32,
     pub serial: u64,
 }
 
-/// Requests on data, from one connection, for the leader to run.
+/// A key under WATCH, and the token that the leader gave for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Watch {
+    pub db: DbIndex,
+    pub key: Vec<u8>,
+    pub token: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Run a pipeline, or as much of it as one answer holds.
+    Run,
+    /// Give a token for each key of a WATCH, as numbers.
+    Watch,
+    /// Run a transaction. The replies are a flag that says whether it ran, and then those of its
+    /// commands on data, each as bytes.
+    Exec(Vec<Watch>),
+    /// Run one command, once it has something to take.
+    Block,
+    /// Take such a command back, if it has not run. The replies are then for no request.
+    Withdraw,
+}
+
+/// Requests from one connection, for the leader to run.
 #[derive(Clone, Debug)]
-pub(crate) struct Forward {
-    pub id: BatchId,
+pub(crate) struct Order {
+    pub id: OrderId,
+    pub purpose: Purpose,
     pub db: DbIndex,
     pub protocol: Protocol,
+    pub has_scripts: bool,
     /// In RESP.
     pub requests: Bytes,
 }
 
-/// The committed replies to the first `requests` of a batch.
-#[derive(Clone, Debug)]
+/// The committed replies to the first `requests` of an order.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Replies {
     pub requests: usize,
     pub bytes: Bytes,
@@ -36,20 +65,36 @@ pub(crate) struct Replies {
     pub overflowed: bool,
 }
 
+/// A command that waits at the leader.
+#[derive(Clone, Debug)]
+pub(crate) struct Blocked {
+    pub timeout: Option<Duration>,
+    /// What to send from now on, to this leader or the next.
+    pub request: Bytes,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Verdict {
+    /// This attempt did nothing.
+    Refused,
+    Blocked(Blocked),
+    Done(Replies),
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Answer {
-    pub id: BatchId,
-    /// None if this attempt did nothing.
-    pub replies: Option<Replies>,
-    /// The leader's commit index, which covers the batch.
+    pub id: OrderId,
+    pub verdict: Verdict,
+    /// The leader's commit index, which covers the order.
     pub committed: u64,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Content {
     Consensus(consensus::Message),
-    Forward(Forward),
+    Order(Order),
     Answer(Answer),
+    Subscribers(Census),
 }
 
 /// A message between nodes, opaque to what carries it.
@@ -60,7 +105,7 @@ impl PeerMessage {
     pub fn lane(&self) -> Lane {
         match &self.0 {
             Content::Consensus(message) => message.lane(),
-            Content::Forward(_) | Content::Answer(_) => Lane::Requests,
+            _ => Lane::Requests,
         }
     }
 
@@ -69,8 +114,14 @@ impl PeerMessage {
         size_of::<Self>()
             + match &self.0 {
                 Content::Consensus(message) => message.payload_bytes(),
-                Content::Forward(forward) => forward.requests.len(),
-                Content::Answer(answer) => answer.replies.as_ref().map_or(0, |r| r.bytes.len()),
+                Content::Order(order) => order.requests.len(),
+                Content::Answer(Answer { verdict: Verdict::Done(replies), .. }) => {
+                    replies.bytes.len()
+                }
+                Content::Answer(_) => 0,
+                Content::Subscribers(census) => {
+                    census.counts.iter().map(|(_, name, _)| name.len()).sum()
+                }
             }
     }
 
@@ -80,19 +131,22 @@ impl PeerMessage {
                 out.push(0);
                 message.encode(out);
             }
-            Content::Forward(Forward { id, db, protocol, requests }) => {
+            Content::Order(order) => {
                 out.push(1);
-                id.encode(out);
-                db.encode(out);
-                out.push((*protocol == Protocol::Resp3).into());
-                out.put_bytes(requests);
+                order.encode(out);
             }
-            Content::Answer(Answer { id, replies, committed }) => {
+            Content::Answer(answer) => {
                 out.push(2);
-                id.encode(out);
-                out.put_number(*committed);
-                out.push(replies.is_some().into());
-                replies.iter().for_each(|replies| replies.encode(out));
+                answer.encode(out);
+            }
+            Content::Subscribers(Census { is_complete, counts }) => {
+                out.extend([3, u8::from(*is_complete)]);
+                out.put_number(counts.len() as u64);
+                for (topic, name, count) in counts {
+                    out.push(*topic as u8);
+                    out.put_bytes(name);
+                    out.put_number((*count).into());
+                }
             }
         }
     }
@@ -102,34 +156,110 @@ impl PeerMessage {
         let r = &mut Reader(frame);
         Ok(PeerMessage(match r.byte()? {
             0 => Content::Consensus(consensus::Message::decode(&frame.slice(1..))?),
-            1 => Content::Forward(Forward {
-                id: BatchId::decode(r)?,
-                db: DbIndex::decode(r)?,
-                protocol: if r.flag()? { Protocol::Resp3 } else { Protocol::Resp2 },
-                requests: frame.slice_ref(r.bytes()?),
-            }),
-            2 => Content::Answer(Answer {
-                id: BatchId::decode(r)?,
-                committed: r.number()?,
-                replies: r
-                    .flag()?
-                    .then(|| Replies::decode(r, |b| frame.slice_ref(b)))
-                    .transpose()?,
+            1 => Content::Order(Order::decode(r, frame)?),
+            2 => Content::Answer(Answer::decode(r, frame)?),
+            3 => Content::Subscribers(Census {
+                is_complete: r.flag()?,
+                counts: r.list(|r| {
+                    let topic = *Topic::ALL.get(usize::from(r.byte()?)).ok_or(Malformed)?;
+                    Ok((topic, r.bytes()?.to_vec(), r.narrow()?))
+                })?,
             }),
             _ => return Err(Malformed),
         }))
     }
 }
 
-impl BatchId {
+impl OrderId {
     fn encode(self, out: &mut Vec<u8>) {
         [self.worker.into(), self.slot.into(), self.serial]
             .into_iter()
             .for_each(|n| out.put_number(n));
     }
 
-    fn decode(r: &mut Reader<'_>) -> Result<BatchId, Malformed> {
-        Ok(BatchId { worker: r.narrow()?, slot: r.narrow()?, serial: r.number()? })
+    fn decode(r: &mut Reader<'_>) -> Result<OrderId, Malformed> {
+        Ok(OrderId { worker: r.narrow()?, slot: r.narrow()?, serial: r.number()? })
+    }
+}
+
+impl Order {
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.id.encode(out);
+        match &self.purpose {
+            Purpose::Run => out.push(0),
+            Purpose::Watch => out.push(1),
+            Purpose::Exec(watches) => {
+                out.push(2);
+                out.put_number(watches.len() as u64);
+                for Watch { db, key, token } in watches {
+                    db.encode(out);
+                    out.put_bytes(key);
+                    out.put_number(*token);
+                }
+            }
+            Purpose::Block => out.push(3),
+            Purpose::Withdraw => out.push(4),
+        }
+        self.db.encode(out);
+        out.extend([u8::from(self.protocol == Protocol::Resp3), u8::from(self.has_scripts)]);
+        out.put_bytes(&self.requests);
+    }
+
+    fn decode(r: &mut Reader<'_>, frame: &Bytes) -> Result<Order, Malformed> {
+        let watch = |r: &mut Reader<'_>| {
+            Ok(Watch { db: DbIndex::decode(r)?, key: r.bytes()?.to_vec(), token: r.number()? })
+        };
+        Ok(Order {
+            id: OrderId::decode(r)?,
+            purpose: match r.byte()? {
+                0 => Purpose::Run,
+                1 => Purpose::Watch,
+                2 => Purpose::Exec(r.list(watch)?),
+                3 => Purpose::Block,
+                4 => Purpose::Withdraw,
+                _ => return Err(Malformed),
+            },
+            db: DbIndex::decode(r)?,
+            protocol: if r.flag()? { Protocol::Resp3 } else { Protocol::Resp2 },
+            has_scripts: r.flag()?,
+            requests: frame.slice_ref(r.bytes()?),
+        })
+    }
+}
+
+impl Answer {
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.id.encode(out);
+        out.put_number(self.committed);
+        match &self.verdict {
+            Verdict::Refused => out.push(0),
+            Verdict::Done(replies) => {
+                out.push(1);
+                replies.encode(out);
+            }
+            Verdict::Blocked(Blocked { timeout, request }) => {
+                out.push(2);
+                out.put_number(timeout.map_or(0, |timeout| timeout.as_millis() as u64));
+                out.put_bytes(request);
+            }
+        }
+    }
+
+    fn decode(r: &mut Reader<'_>, frame: &Bytes) -> Result<Answer, Malformed> {
+        Ok(Answer {
+            id: OrderId::decode(r)?,
+            committed: r.number()?,
+            verdict: match r.byte()? {
+                0 => Verdict::Refused,
+                1 => Verdict::Done(Replies::decode(r, |bytes| frame.slice_ref(bytes))?),
+                2 => Verdict::Blocked(Blocked {
+                    timeout: Some(Duration::from_millis(r.number()?))
+                        .filter(|timeout| !timeout.is_zero()),
+                    request: frame.slice_ref(r.bytes()?),
+                }),
+                _ => return Err(Malformed),
+            },
+        })
     }
 }
 

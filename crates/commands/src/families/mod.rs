@@ -8,6 +8,7 @@ macro_rules! with {
 }
 
 mod bitmap;
+mod blocking;
 mod database;
 mod expiry;
 mod geo;
@@ -18,6 +19,7 @@ mod lcs;
 mod list;
 mod memory;
 mod object;
+mod publish;
 mod set;
 mod sort;
 mod sorted_set;
@@ -34,6 +36,7 @@ pub fn data_commands() -> impl Iterator<Item = Command> {
         ("hash", Categories::HASH, hash::COMMANDS),
         ("hash", Categories::HASH, hash::expiry::COMMANDS),
         ("list", Categories::LIST, list::COMMANDS),
+        ("list", Categories::LIST, blocking::LIST_COMMANDS),
         ("set", Categories::SET, set::COMMANDS),
         ("set", Categories::SET, set::algebra::COMMANDS),
         ("sorted-set", Categories::SORTEDSET, sorted_set::COMMANDS),
@@ -45,6 +48,8 @@ pub fn data_commands() -> impl Iterator<Item = Command> {
         ("geo", Categories::GEO, geo::COMMANDS),
         ("geo", Categories::GEO, geo::search::COMMANDS),
         ("generic", sortable | Categories::DANGEROUS, sort::COMMANDS),
+        ("sorted-set", Categories::SORTEDSET, blocking::SORTED_SET_COMMANDS),
+        ("pubsub", Categories::empty(), publish::COMMANDS),
         ("generic", Categories::KEYSPACE, key::COMMANDS),
         ("generic", Categories::KEYSPACE, expiry::COMMANDS),
         ("generic", Categories::KEYSPACE, object::COMMANDS),

@@ -364,3 +364,14 @@ pub fn wait_for_counting(server: &Server, key: &str) {
     let first = read();
     wait_until("the counter rises", || read() > first + 200);
 }
+
+/// Runs `test` with the node that its main client uses, and another: on a node that stores nothing,
+/// on one that does, and on a follower beside its leader.
+pub fn on_each_kind_of_node(test: impl Fn(&Server, &Server)) {
+    for flags in ["--durability off", ""] {
+        let server = Server::running(flags);
+        test(&server, &server);
+    }
+    let nodes = group("");
+    test(&nodes[1], &nodes[0]);
+}

@@ -1,11 +1,16 @@
 //! The one way to read and change data.
 
 mod collections;
+mod listen;
 mod read;
 mod upkeep;
 mod write;
 
+use std::collections::VecDeque;
+
 use parking_lot::MutexGuard;
+
+pub use self::listen::{Audience, Published};
 
 use crate::locked::Locked;
 use crate::stripe::Stripe;
@@ -56,6 +61,8 @@ pub struct Counters {
 pub struct Scratch {
     effects: Vec<u8>,
     written: Vec<KeyHash>,
+    woken: VecDeque<(DbIndex, KeyHash)>,
+    published: Vec<Published>,
     random: fastrand::Rng,
     pub counters: Counters,
 }
@@ -65,6 +72,8 @@ impl Scratch {
         Scratch {
             effects: Vec::new(),
             written: Vec::new(),
+            woken: VecDeque::new(),
+            published: Vec::new(),
             random: fastrand::Rng::with_seed(random_seed),
             counters: Counters::default(),
         }
@@ -109,11 +118,12 @@ impl<'a> Db<'a> {
     pub(crate) fn acquire(
         &mut self,
         stripes: StripeSet,
-        lock: impl Fn(usize) -> MutexGuard<'a, Stripe>,
-    ) {
-        self.locked.acquire(stripes, lock);
+        lock: impl Fn(usize) -> Option<MutexGuard<'a, Stripe>>,
+    ) -> bool {
+        let has_all = self.locked.acquire(stripes, lock);
         // The time is read under the locks, so that it never goes back for any one key.
         self.now = self.keyspace.now();
+        has_all
     }
 
     #[inline]
@@ -173,6 +183,12 @@ impl<'a> Db<'a> {
     /// its time and encoded effects, and gives the record its place in the order.
     #[inline(always)]
     pub fn finish(mut self, log: impl FnOnce(UnixMillis, &[u8]) -> Seq) -> Outcome {
+        self.seal(log)
+    }
+
+    /// As [`Db::finish`], but the locks last until it is dropped.
+    #[inline(always)]
+    pub fn seal(&mut self, log: impl FnOnce(UnixMillis, &[u8]) -> Seq) -> Outcome {
         const EFFECT_BYTES_KEPT: usize = 64 << 10;
         if self.has_effects() {
             let seq = log(self.now, &self.scratch.effects);

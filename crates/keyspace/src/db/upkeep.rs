@@ -1,5 +1,7 @@
 //! What the server, and no command, does under locks: expiry, snapshots and replay.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Db;
 use crate::codec::Malformed;
 use crate::recent_writes::RecentWrites;
@@ -36,7 +38,14 @@ impl Db<'_> {
         records: impl Iterator<Item = &'r [u8]>,
         threads: usize,
     ) -> Result<(), Malformed> {
-        replay::replay(&mut self.locked, self.keyspace.seed(), records, threads)
+        // Watches do not outlast the leadership under which they were placed.
+        if self.keyspace.has_marks.swap(false, Relaxed) {
+            self.locked.all_mut().for_each(|stripe| stripe.marks.clear());
+        }
+        let published = &mut self.scratch.published;
+        replay::replay(&mut self.locked, self.keyspace.seed(), records, threads, |message| {
+            published.push(message.into())
+        })
     }
 
     /// Forgets everything, in order to load committed state anew. Needs all stripes.

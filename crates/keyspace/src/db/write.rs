@@ -1,5 +1,7 @@
 //! Changes. Every one passes through [`Db::record`], so none can miss the log.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Db, Mode};
 use crate::{Cause, Change, DbIndex, Edit, Effect, Key, Place, UnixMillis};
 
@@ -79,7 +81,7 @@ impl Db<'_> {
 
     /// Notes an effect that is about to be applied. False if it must not be.
     #[inline(always)]
-    fn record(&mut self, effect: &Effect<'_>, written: &[Key<'_>]) -> bool {
+    pub(super) fn record(&mut self, effect: &Effect<'_>, written: &[Key<'_>]) -> bool {
         match self.access.mode {
             Mode::Logged => {
                 effect.encode(&mut self.scratch.effects);
@@ -92,6 +94,9 @@ impl Db<'_> {
             }
         }
         self.scratch.counters.changes += 1;
+        if self.keyspace.has_marks.load(Relaxed) {
+            self.fire_marks(effect, written);
+        }
         true
     }
 

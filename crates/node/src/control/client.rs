@@ -57,6 +57,9 @@ pub(super) const COMMANDS: &[C] = &[
     ]),
     C::new("client|setinfo", 4, setinfo, "Names the client's library or its version.").flags(OWN),
     C::new("client|setname", 3, setname, "Names the connection.").flags(OWN),
+    C::new("client|unblock", -3, client_list::unblock, "Ends a connection's wait for a key.")
+        .flags(ADMIN)
+        .difference("It does not end a WAIT."),
     C::new("client|unpause", 2, unpause, "Ends a pause.").flags(ADMIN),
 ];
 

@@ -1,4 +1,4 @@
-//! `CLIENT INFO`, `LIST` and `KILL`, and the filters that the last two share.
+//! The `CLIENT` commands that look at connections, or act on others'.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -57,6 +57,26 @@ pub(super) fn kill(context: &mut Context, args: &mut Args, out: &mut Reply) -> R
     Ok(())
 }
 
+/// CLIENT UNBLOCK id [TIMEOUT|ERROR]
+pub(super) fn unblock(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let id = args.bytes()?;
+    let is_error = match args.len() {
+        0 => false,
+        1 => args
+            .choice(&[("timeout", false), ("error", true)])
+            .ok_or(Error::new("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR"))?,
+        _ => return Err(Error::SYNTAX),
+    };
+    let client = context.node.clients.get(parse_i64(id).ok_or(Error::NOT_AN_INTEGER)? as u64);
+    let blocked =
+        client.filter(|client| std::mem::take(&mut client.activity.lock().is_blocked_on_keys));
+    out.count(blocked.iter().len());
+    if let Some(client) = blocked {
+        context.node.posts[client.worker].mailbox.send(Mail::Unblock { client, is_error });
+    }
+    Ok(())
+}
+
 fn matching(context: &Context, args: &mut Args, mut skips_self: bool) -> Result<Vec<Arc<Client>>> {
     let (mut clients, now) = (context.node.clients.all(), context.node.host.now());
     while let Some(filter) = args.next() {
@@ -99,7 +119,7 @@ fn matching(context: &Context, args: &mut Args, mut skips_self: bool) -> Result<
             b"user" if value == b"default" => {}
             b"user" => return Err(Error::quoting("ERR No such user '", value, "'")),
             b"type" if is("normal") || is("pubsub") => {
-                clients.retain(|client| (client.activity.lock().channels > 0) == is("pubsub"));
+                clients.retain(|client| client.activity.lock().is_subscriber() == is("pubsub"));
             }
             // Peers are not clients.
             b"type" if is("master") || is("primary") || is("replica") || is("slave") => {
@@ -130,7 +150,8 @@ fn seconds(filter: &str, value: &[u8]) -> Result<Duration> {
 fn describe(client: &Client, now: Moment) -> String {
     let (labels, activity) = (client.labels.lock().clone(), *client.activity.lock());
     let flags = [
-        (activity.channels > 0, 'P'),
+        (activity.is_subscriber(), 'P'),
+        (activity.queued_commands.is_some(), 'x'),
         (activity.is_blocked, 'b'),
         (activity.reads_locally, 'r'),
         (labels.no_evict, 'e'),
@@ -149,11 +170,11 @@ fn describe(client: &Client, now: Moment) -> String {
         ("flags", &if flags.is_empty() { "N" } else { &flags }),
         ("capa", &if labels.redirects { "r" } else { "" }),
         ("db", &activity.db),
-        ("sub", &activity.channels),
-        ("psub", &0),
-        ("ssub", &0),
-        ("multi", &-1),
-        ("watch", &0),
+        ("sub", &activity.subscriptions[0]),
+        ("psub", &activity.subscriptions[1]),
+        ("ssub", &activity.subscriptions[2]),
+        ("multi", &activity.queued_commands.map_or(-1, |count| count as i64)),
+        ("watch", &activity.watched_keys),
         ("qbuf", &activity.input_bytes),
         ("qbuf-free", &0),
         ("argv-mem", &0),

@@ -101,7 +101,7 @@ fn ping(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
         return Err(args.wrong_arity());
     }
     match args.next() {
-        message if !context.session.channels.is_empty() && !out.is_resp3() => {
+        message if context.session.is_subscriber() && !out.is_resp3() => {
             out.bulks([b"pong", message.unwrap_or_default()]);
         }
         Some(message) => out.bulk(message),
@@ -137,7 +137,8 @@ fn reset(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
     (session.db, session.protocol, session.replying) =
         (DbIndex::FIRST, Protocol::Resp2, Replying::On);
     session.reads_locally = false;
-    session.channels.clear();
+    session.unsubscribe_all(context.node);
+    (session.transaction, session.watches) = Default::default();
     let mut labels = session.client.labels.lock();
     (labels.name, labels.no_evict, labels.no_touch) = Default::default();
     out.status("RESET");

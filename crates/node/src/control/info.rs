@@ -74,7 +74,10 @@ fn clients(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("connected_clients", activities.len());
     lines.add("maxclients", node.settings().maxclients);
     lines.add("blocked_clients", activities.iter().filter(|activity| activity.is_blocked).count());
-    lines.add("pubsub_clients", activities.iter().filter(|activity| activity.channels > 0).count());
+    lines.add(
+        "pubsub_clients",
+        activities.iter().filter(|activity| activity.is_subscriber()).count(),
+    );
 }
 
 fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {

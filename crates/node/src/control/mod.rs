@@ -10,6 +10,7 @@ mod replication;
 mod sentinel;
 mod server;
 mod subscribe;
+mod transaction;
 
 use commands::{Args, Categories, Command, Handler, Result, Table};
 use keyspace::Seq;
@@ -29,6 +30,19 @@ type ControlCommand = Command<Control>;
 pub(crate) enum Action {
     Data(Handler),
     Control(Control),
+    Watch,
+    Exec,
+}
+
+impl Action {
+    /// Whether it runs against the keyspace, and so at the leader.
+    pub fn is_on_data(self) -> bool {
+        matches!(self, Action::Data(_))
+    }
+
+    pub fn is_script(self) -> bool {
+        false
+    }
 }
 
 pub(crate) type CommandTable = Table<Action>;
@@ -48,7 +62,8 @@ pub(crate) fn command_table() -> CommandTable {
         .into_iter()
         .flat_map(|(group, category, list)| Command::family(group, category, list));
     let data = commands::data_commands().map(|command| command.map(Action::Data));
-    Table::new(data.chain(control.map(|command| command.map(Action::Control))))
+    let control = control.map(|command| command.map(Action::Control));
+    Table::new(data.chain(transaction::commands()).chain(control))
 }
 
 /// What a control command works on, and what it asks of its worker.

@@ -116,8 +116,11 @@ fn wait_for_copies(
     reply: fn((bool, i64), &mut Reply),
 ) -> Result {
     let timeout = client::timeout(context, args)?;
-    let deadline =
-        if timeout.is_zero() { Moment::NEVER } else { context.node.host.now() + timeout };
+    let deadline = match () {
+        _ if context.session.is_in_exec => Moment::PAST,
+        _ if timeout.is_zero() => Moment::NEVER,
+        _ => context.node.host.now() + timeout,
+    };
     let (seq, forwarded_index) =
         (context.session.last_dependency, context.session.last_forwarded_index);
     let mut index = None;

@@ -2,6 +2,7 @@
 
 use commands::{Args, Error, Flags as F, Result};
 use consensus::Member;
+use keyspace::Published;
 use wire::Reply;
 
 use super::{Context, ControlCommand as C, help, host_and_port};
@@ -29,11 +30,12 @@ pub(super) const COMMANDS: &[C] = &[
     C::new("sentinel|slaves", 3, replicas, "Describes the members that do not lead.").flags(FLAGS),
 ];
 
-/// The channel and the message that announce a new leader.
-pub(crate) fn switch_master(settings: &Settings, old: &str, new: &str) -> (&'static str, String) {
+/// The message that announces a new leader.
+pub(crate) fn switch_master(settings: &Settings, old: &str, new: &str) -> Published {
     let ((old_host, old_port), (new_host, new_port)) = (host_and_port(old), host_and_port(new));
     let name = &settings.sentinel_master_name;
-    ("+switch-master", format!("{name} {old_host} {old_port} {new_host} {new_port}"))
+    let payload = format!("{name} {old_host} {old_port} {new_host} {new_port}").into();
+    Published { is_sharded: false, channel: b"+switch-master".to_vec(), payload }
 }
 
 /// The group, if the next argument is its name.

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use consensus::probe::{self, Bug, Path};
 use consensus::{Bell, Checkpoint, Entries, Error, Position, Result};
 use keyspace::codec::Malformed;
-use keyspace::{Access, Db, Keyspace, STRIPES, Scratch, StripeSet};
+use keyspace::{Access, Db, Keyspace, STRIPES, Scratch, Seq, StripeSet};
 use tracing::info;
 
 use super::records::{self, Assembler};
@@ -119,6 +119,11 @@ impl Applier {
         let group = &self.node.group;
         let mut db = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
         work(&mut db)?;
+        // What is replayed at a start or a reload was published long ago.
+        let is_live = self.node.is_loaded() && !group.is_reloading.load(SeqCst);
+        for message in db.take_published().into_iter().filter(|_| is_live) {
+            self.node.channels.deliver(&self.node, message, Seq::NONE);
+        }
         if exact.is_some() {
             *group.exact_position.lock() = exact;
         }

@@ -1,7 +1,8 @@
-//! Sends a session's requests to the leader, and goes on sending them until it has the replies.
+//! Sends a session's requests to the leader as an order, and goes on sending until it has the replies.
 //!
-//! Sending a batch again is always safe: the leader stores the replies in the same record as the
-//! effects, and answers a repeat from there.
+//! Sending an order again is always safe: the leader stores the replies in the same record as the
+//! effects, and answers a repeat from there. A leader's own sessions use orders too, for
+//! transactions, scripts and blocking, so those work the same on every node.
 
 use std::time::Duration;
 
@@ -12,226 +13,331 @@ use tracing::warn;
 use wire::encode_request;
 
 use super::session::{BACKLOG_BYTES, Replying, Wait};
+use super::waiters::RENEWAL_PERIOD;
 use super::{ConnectionId, Worker};
 use crate::control::Action;
-use crate::peer::{Answer, BatchId, Content, Forward};
-use crate::{Node, View};
+use crate::peer::{Answer, Blocked, Content, Order, OrderId, Purpose, Replies, Verdict};
+use crate::{Durability, Node, View};
 
-const BATCH_REQUESTS: usize = 1024;
-/// The wait for an answer before a batch is sent again. It doubles each time.
+const ORDER_REQUESTS: usize = 1024;
+/// The wait for an answer before an order is sent again. It doubles each time.
 const ANSWER_PATIENCE: Duration = Duration::from_millis(250);
 const MAX_ANSWER_PATIENCE: Duration = Duration::from_secs(2);
-/// What that wait grows by for each MiB of the batch.
+/// What that wait grows by for each MiB of the order.
 const PATIENCE_PER_MIB: Duration = Duration::from_millis(100);
-/// The wait after a node said that it could not run the batch.
+/// The wait after a node said that it could not run the order, and the least between two checks.
 const REFUSAL_PATIENCE: Duration = Duration::from_millis(10);
-/// A leader that is there and does not answer is given up on after this long.
+/// Another node that leads and does not answer is given up on after this long.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 const NO_LEADER: &str = "CLUSTERDOWN The group has no leader, so the command was not run";
 const REMOVED: &str =
     "CLUSTERDOWN This node was removed from its group, so the command was not run";
+const UNBLOCKED: &str = "UNBLOCKED client unblocked via CLIENT UNBLOCK";
 
 struct Outstanding {
-    connection: ConnectionId,
-    forward: Forward,
+    /// None once it is gone, and the order only has to be withdrawn.
+    connection: Option<ConnectionId>,
+    order: Order,
     /// Where each request ends in the session's input.
     ends: Vec<usize>,
-    has_writes: bool,
-    since: Moment,
+    may_write: bool,
+    created: Moment,
+    last_answered: Moment,
     /// The leader and term that it was last sent to.
     sent_to: Option<(NodeId, u64)>,
     send_again_at: Moment,
     sends: u32,
     /// How many sends are known to have done nothing.
     refusals: u32,
+    /// Once it is known to be blocked: when it times out.
+    deadline: Option<Moment>,
+    /// Whether its withdrawal is answered with an error, and not as a timeout.
+    is_interrupted: bool,
 }
 
 pub(super) struct Forwarder {
-    /// By slot. The lowest free slots are used again first, which keeps the leader's receipts few.
-    batches: Slab<Outstanding>,
+    /// By slot. Free slots are used again at once, which keeps the leader's receipts few.
+    orders: Slab<Outstanding>,
     last_serial: u64,
-    next_check: Moment,
+    pub next_check: Moment,
 }
 
 impl Forwarder {
     pub fn new(first_serial: u64) -> Forwarder {
-        Forwarder { batches: Slab::new(), last_serial: first_serial, next_check: Moment::NEVER }
+        Forwarder { orders: Slab::new(), last_serial: first_serial, next_check: Moment::NEVER }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.batches.is_empty()
+        self.orders.is_empty()
     }
 
-    pub fn forget(&mut self, connection: ConnectionId) {
-        self.batches.retain(|_, batch| batch.connection != connection);
+    pub fn is_blocking(&self, slot: usize) -> bool {
+        self.orders[slot].order.purpose == Purpose::Block
     }
 }
 
 impl Outstanding {
-    fn send_if_due(&mut self, node: &Node, view: &View, now: Moment) {
-        let Some(leader) = view.leader.filter(|_| !view.is_removed) else { return };
+    /// Gives when it next needs looking at.
+    fn send_if_due(&mut self, node: &Node, view: &View, now: Moment) -> Moment {
+        if self.order.purpose == Purpose::Block
+            && self.deadline.is_some_and(|deadline| now >= deadline)
+        {
+            (self.order.purpose, self.send_again_at) = (Purpose::Withdraw, now);
+        }
+        let Some(leader) = view.leader.filter(|_| !view.is_removed) else { return now };
         if self.sent_to.replace((leader, view.term)) != Some((leader, view.term))
             || now >= self.send_again_at
         {
-            let unanswered = (self.sends - self.refusals).min(8);
-            let for_size = PATIENCE_PER_MIB * (self.forward.requests.len() >> 20) as u32;
-            self.send_again_at =
-                now + (ANSWER_PATIENCE * (1 << unanswered)).min(MAX_ANSWER_PATIENCE) + for_size;
-            self.sends += 1;
-            node.send(leader, Content::Forward(self.forward.clone()));
+            let backoff = ANSWER_PATIENCE * (1 << (self.sends - self.refusals).min(8));
+            let for_size = PATIENCE_PER_MIB * (self.order.requests.len() >> 20) as u32;
+            self.send_again_at = match self.order.purpose {
+                Purpose::Block => now + RENEWAL_PERIOD,
+                // Nothing is lost on the way to oneself.
+                _ if leader == node.id() => Moment::NEVER,
+                _ => now + backoff.min(MAX_ANSWER_PATIENCE) + for_size,
+            };
+            self.sends = self.sends.saturating_add(1);
+            node.send(leader, Content::Order(self.order.clone()));
         }
+        self.send_again_at.min(
+            self.deadline.filter(|_| self.order.purpose == Purpose::Block).unwrap_or(Moment::NEVER),
+        )
     }
 }
 
 impl Worker {
-    /// Forwards the requests on data that the session's input starts with.
+    /// Makes an order of the requests that the session's input starts with.
     pub(super) fn forward(&mut self, id: ConnectionId) {
-        let (session, now) = (&mut self.sessions[id.0], self.runner.conditions.now);
+        let (session, now, table) =
+            (&mut self.sessions[id.0], self.runner.conditions.now, &self.node.commands);
         let (state, input) = (&session.state, session.input.unread());
-        let most = if state.replying == Replying::On { BATCH_REQUESTS } else { 1 };
+        let most = if state.replying == Replying::On { ORDER_REQUESTS } else { 1 };
         session
             .parser
             .parse(input, most, &mut self.batch)
             .expect("its first request was parsed before");
-        let (mut requests, mut ends, mut has_writes) = (Vec::new(), Vec::new(), false);
+        let (mut requests, mut ends, mut purpose) = (Vec::new(), Vec::new(), Purpose::Run);
+        let (mut may_write, mut has_scripts) = (false, false);
         for index in 0..self.batch.len() {
             let request = self.batch.request(index, input);
-            let command = self
-                .node
-                .commands
+            let Some((spec, action)) = table
                 .resolve(request)
-                .map(|number| self.node.commands.command(number));
-            let Some(command) = command.ok().filter(|c| matches!(c.handler, Some(Action::Data(_))))
+                .ok()
+                .map(|n| table.command(n))
+                .and_then(|c| Some((&c.spec, c.handler?)))
             else {
                 break;
             };
-            if index > 0
-                && (requests.len() >= BACKLOG_BYTES
-                    || self.runner.conditions.is_paused(&command.spec))
-            {
+            let own_purpose = match action {
+                Action::Watch => Purpose::Watch,
+                Action::Exec => Purpose::Exec(state.watches.clone()),
+                _ if !action.is_on_data() => break,
+                _ if spec.flags.contains(Flags::BLOCKING) => Purpose::Block,
+                _ => Purpose::Run,
+            };
+            let is_full = requests.len() >= BACKLOG_BYTES || self.runner.conditions.is_paused(spec);
+            if index > 0 && (is_full || purpose != Purpose::Run || own_purpose != Purpose::Run) {
                 break;
             }
-            has_writes |= command.spec.flags.contains(Flags::WRITE);
-            encode_request(&mut requests, request.iter());
+            match (&own_purpose, &state.transaction) {
+                (Purpose::Exec(_), Some(queued)) => {
+                    (requests, may_write, has_scripts) =
+                        (queued.requests.clone(), queued.may_write, queued.has_scripts);
+                }
+                _ => encode_request(&mut requests, request.iter()),
+            }
+            (may_write, has_scripts) =
+                (may_write || spec.may_write(), has_scripts || action.is_script());
+            purpose = own_purpose;
             ends.push(self.batch.consumed_by(index + 1));
         }
         self.forwarder.last_serial += 1;
-        let slot = self.forwarder.batches.vacant_entry();
-        let batch_id = BatchId {
-            worker: self.runner.worker as u32,
-            slot: slot.key() as u32,
-            serial: self.forwarder.last_serial,
-        };
-        let batch = slot.insert(Outstanding {
-            connection: id,
-            forward: Forward {
-                id: batch_id,
+        let (slot, serial) = (self.forwarder.orders.vacant_key(), self.forwarder.last_serial);
+        let order_id = OrderId { worker: self.runner.worker as u32, slot: slot as u32, serial };
+        self.forwarder.orders.insert(Outstanding {
+            connection: Some(id),
+            order: Order {
+                id: order_id,
+                purpose,
                 db: state.db,
                 protocol: state.protocol,
+                has_scripts,
                 requests: requests.into(),
             },
             ends,
-            has_writes,
-            since: now,
+            may_write,
+            created: now,
+            last_answered: now,
             sent_to: None,
             send_again_at: now,
             sends: 0,
             refusals: 0,
+            deadline: None,
+            is_interrupted: false,
         });
-        batch.send_if_due(&self.node, &self.view, now);
-        self.forwarder.next_check = self.forwarder.next_check.min(batch.send_again_at);
-        session.wait = Some(Wait::Leader);
-        // A read index from before this batch does not cover its writes.
+        session.wait = Some(Wait::Leader(slot));
+        // A read index from before this order does not cover its writes.
         session.readable_bytes = 0;
+        self.send_order(slot);
     }
 
-    pub(super) fn handle_answer(&mut self, Answer { id, replies, committed }: Answer) {
-        let slot = id.slot as usize;
-        let Some(batch) =
-            self.forwarder.batches.get_mut(slot).filter(|batch| batch.forward.id == id)
+    /// Its client is gone. A blocked command must be taken back, or it would take an element.
+    pub(super) fn abandon_order(&mut self, slot: usize) {
+        let outstanding = &mut self.forwarder.orders[slot];
+        if outstanding.order.purpose == Purpose::Block && outstanding.sends > 0 {
+            outstanding.connection = None;
+            self.end_wait(slot, false);
+        } else if outstanding.order.purpose == Purpose::Withdraw {
+            outstanding.connection = None;
+        } else {
+            self.forwarder.orders.remove(slot);
+        }
+    }
+
+    /// Ends a blocked command's wait now, with an error or as its timeout would.
+    pub(super) fn end_wait(&mut self, slot: usize, is_interrupted: bool) {
+        let outstanding = &mut self.forwarder.orders[slot];
+        (outstanding.deadline, outstanding.is_interrupted) = (Some(Moment::PAST), is_interrupted);
+        self.send_order(slot);
+    }
+
+    pub(super) fn handle_answer(&mut self, Answer { id, verdict, committed }: Answer) {
+        let (slot, now) = (id.slot as usize, self.runner.conditions.now);
+        let Some(outstanding) =
+            self.forwarder.orders.get_mut(slot).filter(|found| found.order.id == id)
         else {
             return;
         };
-        let Some(replies) = replies else {
-            batch.refusals = batch.sends.min(batch.refusals + 1);
-            batch.send_again_at = self.runner.conditions.now + REFUSAL_PATIENCE;
-            self.forwarder.next_check = self.forwarder.next_check.min(batch.send_again_at);
+        match verdict {
+            Verdict::Refused => {
+                outstanding.refusals = outstanding.sends.min(outstanding.refusals + 1);
+                outstanding.send_again_at = now + REFUSAL_PATIENCE;
+                self.send_order(slot);
+            }
+            Verdict::Blocked(Blocked { timeout, request }) => {
+                (outstanding.order.requests, outstanding.last_answered) = (request, now);
+                outstanding.deadline.get_or_insert(
+                    timeout.map_or(Moment::NEVER, |timeout| outstanding.created + timeout),
+                );
+                if let Some(session) = outstanding.connection.map(|id| &mut self.sessions[id.0]) {
+                    session.is_blocked = true;
+                    session.publish_activity();
+                }
+                let connection = outstanding.connection;
+                self.send_order(slot);
+                connection.into_iter().for_each(|id| self.abort_if_forsaken(id));
+            }
+            Verdict::Done(replies) => {
+                let outstanding = self.forwarder.orders.remove(slot);
+                let Some(id) = outstanding.connection else { return };
+                let state = &mut self.sessions[id.0].state;
+                state.last_forwarded_index = state.last_forwarded_index.max(committed);
+                if self.node.durability == Durability::Async {
+                    // The answer came before its commit, which WAITAOF must still wait for.
+                    state.last_dependency = self.node.group.journal.last();
+                }
+                self.conclude(id, &outstanding, Ok(replies));
+            }
+        }
+    }
+
+    /// Sends orders again, or gives up on them. `is_new_leader` skips their waits.
+    pub(super) fn check_orders(&mut self, is_new_leader: bool) {
+        let now = self.runner.conditions.now;
+        if !(is_new_leader || now >= self.forwarder.next_check) {
             return;
-        };
-        let batch = self.forwarder.batches.remove(slot);
-        let session = &mut self.sessions[batch.connection.0];
-        session.state.last_forwarded_index = session.state.last_forwarded_index.max(committed);
-        match batch.ends.get(replies.requests.wrapping_sub(1)).filter(|_| !replies.overflowed) {
-            Some(&end) => self.conclude(&batch, replies.requests, end, &replies.bytes),
-            None => {
+        }
+        let is_hopeless = self.view.is_removed || self.is_leader_overdue();
+        let is_remote = self.view.leader != Some(self.node.id());
+        let (mut failed, mut next_check) = (Vec::new(), Moment::NEVER);
+        for (slot, outstanding) in &mut self.forwarder.orders {
+            match is_hopeless || (is_remote && now.since(outstanding.last_answered) > MAX_WAIT) {
+                true => failed.push(slot),
+                false => {
+                    next_check =
+                        next_check.min(outstanding.send_if_due(&self.node, &self.view, now))
+                }
+            }
+        }
+        self.forwarder.next_check = next_check.max(now + REFUSAL_PATIENCE);
+        for slot in failed {
+            let outstanding = self.forwarder.orders.remove(slot);
+            let Some(id) = outstanding.connection else { continue };
+            // Clients retry on an error, so one is given only if it is true. Otherwise the closed
+            // connection says that the outcome is unknown.
+            if outstanding.may_write && outstanding.refusals < outstanding.sends {
+                self.sessions[id.0].wait = None;
+                self.abort(id);
+            } else {
+                self.conclude(
+                    id,
+                    &outstanding,
+                    Err(if self.view.is_removed { REMOVED } else { NO_LEADER }),
+                );
+            }
+        }
+    }
+
+    fn send_order(&mut self, slot: usize) {
+        let due = self.forwarder.orders[slot].send_if_due(
+            &self.node,
+            &self.view,
+            self.runner.conditions.now,
+        );
+        self.forwarder.next_check = self.forwarder.next_check.min(due);
+    }
+
+    /// Gives a session its replies, or the error for each request that was not run.
+    fn conclude(
+        &mut self,
+        id: ConnectionId,
+        outstanding: &Outstanding,
+        result: Result<Replies, &str>,
+    ) {
+        let (session, ends) = (&mut self.sessions[id.0], &outstanding.ends);
+        (session.wait, session.is_blocked) = (None, false);
+        let start = session.output.bytes.len();
+        let requests =
+            result.as_ref().map_or(ends.len(), |replies| replies.requests.clamp(1, ends.len()));
+        let transaction =
+            session.state.end_transaction_if(matches!(outstanding.order.purpose, Purpose::Exec(_)));
+        match (result, transaction) {
+            (Err(error), _) => {
+                (0..requests).for_each(|_| session.reply().error(error));
+                self.runner.stats.errors += requests as u64;
+            }
+            (Ok(Replies { overflowed: true, .. }), _) => {
                 warn!(
                     "closing client {}: its replies exceed client-reply-buffer-limit",
                     session.state.client.id
                 );
-                self.abort(batch.connection);
+                self.runner.stats.output_limit_closures += 1;
+                return self.abort(id);
             }
-        }
-    }
-
-    /// Sends batches again, or gives up on them. `is_new_leader` skips their waits.
-    pub(super) fn check_forwards(&mut self, is_new_leader: bool) {
-        let now = self.runner.conditions.now;
-        if self.forwarder.is_idle() || !(is_new_leader || now >= self.forwarder.next_check) {
-            return;
-        }
-        let is_hopeless = self.view.is_removed || self.is_leader_overdue();
-        let (mut failed, mut next_check) = (Vec::new(), Moment::NEVER);
-        for (slot, batch) in &mut self.forwarder.batches {
-            if is_hopeless || now.since(batch.since) > MAX_WAIT {
-                failed.push(slot);
-            } else {
-                batch.send_if_due(&self.node, &self.view, now);
-                next_check = next_check.min(if self.view.leader.is_some() {
-                    batch.send_again_at
-                } else {
-                    now
-                });
+            (Ok(Replies { requests: 0, .. }), _) if outstanding.is_interrupted => {
+                session.reply().error(UNBLOCKED)
             }
-        }
-        self.forwarder.next_check = next_check;
-        for slot in failed {
-            let batch = self.forwarder.batches.remove(slot);
-            // Clients retry on an error, so one is given only if it is true. Otherwise the closed
-            // connection says that the outcome is unknown.
-            if batch.has_writes && batch.refusals < batch.sends {
-                self.abort(batch.connection);
-                continue;
+            (Ok(Replies { requests: 0, .. }), _) => session.reply().null_array(),
+            (Ok(replies), Some(transaction)) => {
+                transaction.conclude(&replies.bytes, &mut self.runner, session)
             }
-            let error = format!("-{}\r\n", if self.view.is_removed { REMOVED } else { NO_LEADER });
-            let requests = batch.ends.len();
-            self.runner.stats.errors += requests as u64;
-            self.conclude(
-                &batch,
-                requests,
-                batch.ends[requests - 1],
-                error.repeat(requests).as_bytes(),
-            );
+            (Ok(replies), None) if outstanding.order.purpose == Purpose::Watch => {
+                session.state.add_watches(&outstanding.order.requests, &replies.bytes);
+                session.reply().ok();
+            }
+            (Ok(replies), None) => session.output.bytes.extend_from_slice(&replies.bytes),
         }
-    }
-
-    fn conclude(
-        &mut self,
-        batch: &Outstanding,
-        requests: usize,
-        input_bytes: usize,
-        replies: &[u8],
-    ) {
-        let session = &mut self.sessions[batch.connection.0];
-        if session.state.end_command() {
-            session.output.bytes.extend_from_slice(replies);
+        if !session.state.end_command() {
+            session.output.bytes.truncate(start);
         }
-        session.consume(input_bytes);
+        session.consume(ends[requests - 1]);
         session.activity.commands += requests as u64;
         session.activity.last_active = self.runner.conditions.now;
-        session.wait = None;
         self.runner.stats.commands += requests as u64;
-        self.runner.stats.forwarded_commands += requests as u64;
-        self.make_runnable(batch.connection);
+        if outstanding.sent_to.is_some_and(|(leader, _)| leader != self.node.id()) {
+            self.runner.stats.forwarded_commands += requests as u64;
+        }
+        self.make_runnable(id);
     }
 }

@@ -1,12 +1,17 @@
 //! A worker: the connections of one thread. It never waits; its sessions do.
 
+mod execute;
 mod forward;
 mod output;
 mod runner;
 mod serve;
 mod session;
 mod stats;
+mod subscriber;
+mod transaction;
 mod turn;
+mod waiters;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -20,19 +25,20 @@ use wire::Batch;
 
 use self::forward::Forwarder;
 use self::runner::{Conditions, Plan, Runner};
-use self::serve::HeldAnswer;
+
 use self::session::{BACKLOG_BYTES, Session, Wait};
 pub(crate) use self::session::{Pending, Replying, State};
 pub(crate) use self::stats::Stats;
-use crate::peer::{Answer, Forward};
-use crate::{Endpoints, Node, View, control, group};
+pub(crate) use self::waiters::Waiters;
+use crate::channels::Delivery;
+use crate::clients::Client;
+use crate::peer::{Answer, Order};
+use crate::{Endpoints, Node, View, group};
 
 /// How often keys are expired and memory is tidied.
 const TICK: Duration = Duration::from_millis(100);
 /// How often a session that waits for time to pass is looked at.
 const WAITING_TICK: Duration = Duration::from_millis(10);
-/// A follower's read that gets no read index in this time goes to the leader instead.
-const READ_INDEX_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A connection's number within its worker. It is used again after [`Worker::handle_close`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,10 +58,15 @@ pub enum Interest {
 }
 
 pub(crate) enum Mail {
-    Forward(NodeId, Forward),
+    Order(NodeId, Order),
     Answer(Answer),
     /// A client has been marked as killed.
     Kill(ConnectionId),
+    Unblock {
+        client: Arc<Client>,
+        is_error: bool,
+    },
+    Message(Delivery),
 }
 
 /// A worker, as other threads see it.
@@ -82,7 +93,7 @@ pub struct Worker {
     watched: Vec<ConnectionId>,
     changed: Vec<ConnectionId>,
     forwarder: Forwarder,
-    held_answers: Vec<HeldAnswer>,
+
     seen_events: u64,
     next_tick: Moment,
     next_look: Moment,
@@ -103,7 +114,7 @@ impl Worker {
             runnable: Vec::new(),
             watched: Vec::new(),
             changed: Vec::new(),
-            held_answers: Vec::new(),
+
             seen_events: u64::MAX,
             next_tick: Moment::PAST,
             next_look: Moment::PAST,
@@ -142,15 +153,13 @@ impl Worker {
         if session.state.is_closing {
             return;
         }
-        let limit = self.runner.conditions.settings.client_query_buffer_limit;
-        if (session.input.unread().len() + bytes.len()) as u64 > limit.0 {
+        if session.input.unread().len() + bytes.len() > self.runner.conditions.query_limit_bytes() {
             warn!(
                 "closing client {}: its requests exceed client-query-buffer-limit",
                 session.state.client.id
             );
             self.runner.stats.input_limit_closures += 1;
-            session.state.client.is_killed.store(true, SeqCst);
-            return self.abort(id);
+            return self.kill(id);
         }
         session.input.push(bytes);
         session.wait.take_if(|wait| matches!(wait, Wait::Reader));
@@ -160,15 +169,17 @@ impl Worker {
     /// The client will send no more. What it has sent is still run and answered.
     pub fn handle_end_of_input(&mut self, id: ConnectionId) {
         self.sessions[id.0].is_input_ended = true;
+        self.abort_if_forsaken(id);
         self.make_runnable(id);
     }
 
     /// The connection is gone.
     pub fn handle_close(&mut self, id: ConnectionId) {
-        let session = self.sessions.remove(id.0);
+        let mut session = self.sessions.remove(id.0);
+        session.state.unsubscribe_all(&self.node);
         self.node.clients.remove(session.state.client.id);
-        if matches!(session.wait, Some(Wait::Leader)) {
-            self.forwarder.forget(id);
+        if let Some(Wait::Leader(slot)) = session.wait {
+            self.abandon_order(slot);
         }
         let lists = [
             (session.is_runnable, &mut self.runnable),
@@ -194,12 +205,18 @@ impl Worker {
         if is_tick {
             self.next_tick = now + TICK;
             self.runner.begin_tidying();
+            if self.runner.worker == 0 {
+                self.node.channels.handle_tick(&self.node, now);
+                self.node.waiters.lock().remove_stale(now);
+            }
         }
         let is_new_leader = (is_look || is_tick) && self.refresh_view();
 
         for mail in mail {
             match mail {
-                Mail::Forward(origin, forward) => self.handle_forward(origin, forward),
+                Mail::Order(origin, order) => self.runner.handle_order(origin, &order),
+                Mail::Unblock { client, is_error } => self.handle_unblock(&client, is_error),
+                Mail::Message(delivery) => self.handle_delivery(delivery),
                 Mail::Answer(answer) => self.handle_answer(answer),
                 Mail::Kill(id) => self.handle_kill(id),
             }
@@ -208,28 +225,21 @@ impl Worker {
             self.next_look = now + WAITING_TICK;
             self.look_at_watched();
         }
-        self.release_answers();
         self.run_sessions();
-        self.check_forwards(is_new_leader);
+        self.check_orders(is_new_leader);
         let is_tidying = self.runner.tidy();
-        self.runner.publish_stats();
+        self.runner.end_step();
 
-        let group = &self.node.group;
-        if std::mem::take(&mut self.runner.has_submitted)
-            && (group.journal.is_awaited.load(SeqCst) || self.runner.is_backlogged())
-        {
-            group.inputs.bell.ring();
-        }
         let is_waiting =
-            !(self.watched.is_empty() && self.held_answers.is_empty() && self.forwarder.is_idle());
+            !self.watched.is_empty() || self.runner.holds_answers() || !self.forwarder.is_idle();
         self.post().is_waiting.store(is_waiting, SeqCst);
         // What happened before the flag was set rang no bell.
         let has_missed = is_waiting && self.node.events.load(SeqCst) != events;
-        match () {
-            _ if has_missed || is_tidying || !self.runnable.is_empty() => Duration::ZERO,
-            _ if is_waiting => self.next_look.min(self.next_tick).since(now),
-            _ => self.next_tick.since(now),
+        if has_missed || is_tidying || !self.runnable.is_empty() {
+            return Duration::ZERO;
         }
+        let next_look = if self.watched.is_empty() { Moment::NEVER } else { self.next_look };
+        self.next_tick.min(next_look).min(self.forwarder.next_check).since(now)
     }
 
     /// A connection that may have output, or another [`Interest`], since it was last named.
@@ -273,7 +283,8 @@ impl Worker {
     pub fn is_finished(&self) -> bool {
         self.node.is_closing.load(SeqCst)
             && self.sessions.is_empty()
-            && self.held_answers.is_empty()
+            && self.forwarder.is_idle()
+            && !self.runner.holds_answers()
     }
 
     fn post(&self) -> &Post {
@@ -286,7 +297,8 @@ impl Worker {
             for id in Vec::from_iter(open.map(|(id, _)| ConnectionId(id))) {
                 let session = &mut self.sessions[id.0];
                 session.state.is_closing = true;
-                session.wait.take_if(|wait| !matches!(wait, Wait::Leader));
+                session.wait.take_if(|wait| !matches!(wait, Wait::Leader(_)));
+                self.abort_if_forsaken(id);
                 self.mark_changed(id);
             }
         }
@@ -296,97 +308,20 @@ impl Worker {
             let id = self.runnable[at];
             self.sessions[id.0].is_runnable = false;
             self.take_turn(id);
-            let session = &mut self.sessions[id.0];
-            session.publish_activity();
-            if session.needs_watching() && !std::mem::replace(&mut session.is_watched, true) {
-                self.watched.push(id);
-            }
+            self.sessions[id.0].publish_activity();
+            self.watch_if_needed(id);
             self.mark_changed(id);
         }
         self.runnable.drain(..count);
     }
 
-    /// Lets go of replies that have committed, and ends the waits that are over.
-    fn look_at_watched(&mut self) {
-        let Conditions { now, passage, .. } = self.runner.conditions;
-        let is_cut_off = self.is_leader_overdue();
-        let mut watched = std::mem::take(&mut self.watched);
-        watched.retain(|&id| {
-            let session = &mut self.sessions[id.0];
-            let ready_bytes = session.output.ready_bytes();
-            if !session.output.release(passage) || (is_cut_off && session.output.is_held()) {
-                self.abort(id);
-            }
-            let session = &mut self.sessions[id.0];
-            let is_over = match &mut session.wait {
-                None | Some(Wait::Reader | Wait::Leader) => false,
-                Some(Wait::Node) => true,
-                Some(Wait::Pending(finish)) => {
-                    let start = session.output.bytes.len();
-                    let is_over = finish(
-                        &self.node,
-                        &mut wire::Reply::new(&mut session.output.bytes, session.state.protocol),
-                    );
-                    if is_over && !session.state.end_command() {
-                        session.output.bytes.truncate(start);
-                    }
-                    // Its client may be gone, and nothing else would ever close the connection.
-                    let is_forsaken =
-                        !is_over && session.is_input_ended && session.state.may_wait_for_ever;
-                    session.state.is_closing |= is_forsaken;
-                    is_over || is_forsaken
-                }
-                Some(Wait::ReadIndex { ticket, input_bytes }) => {
-                    let is_readable = *ticket <= self.node.group.readable_ticket.load(SeqCst);
-                    if self.node.group.is_serving() {
-                        session.read_waiting_since = None;
-                    }
-                    if is_readable {
-                        (session.readable_bytes, session.read_waiting_since) = (*input_bytes, None);
-                    }
-                    session
-                        .read_waiting_since
-                        .is_none_or(|since| now.since(since) > READ_INDEX_PATIENCE)
-                }
-            };
-            session.wait.take_if(|_| is_over);
-            let needs_watching = session.needs_watching();
-            session.is_watched = needs_watching;
-            if is_over {
-                self.make_runnable(id);
-            } else if !needs_watching || session.output.ready_bytes() != ready_bytes {
-                self.mark_changed(id);
-            }
-            needs_watching
-        });
-        self.watched = watched;
-    }
-
     /// Says whether there is another leader, or none, since the last look.
     fn refresh_view(&mut self) -> bool {
         let before = std::mem::replace(&mut self.view, self.node.view());
-        let leader = self.view.leader_member().map(|member| &member.client_address);
-        if let Some(new) =
-            leader.filter(|&new| Some(new) != self.announced_leader.as_ref()).cloned()
-            && let Some(old) = self.announced_leader.replace(new.clone())
-        {
-            let (channel, message) =
-                control::switch_master(&self.runner.conditions.settings, &old, &new);
-            self.publish(channel, &message);
+        if self.runner.worker == 0 {
+            self.announce_leader();
         }
         (before.leader, before.term) != (self.view.leader, self.view.term)
-    }
-
-    /// Sends a message to this worker's subscribers of `channel`.
-    fn publish(&mut self, channel: &str, message: &str) {
-        let subscribers =
-            self.sessions.iter().filter(|(_, s)| s.state.channels.contains(channel.as_bytes()));
-        for id in Vec::from_iter(subscribers.map(|(id, _)| ConnectionId(id))) {
-            let mut out = self.sessions[id.0].reply();
-            out.push(3);
-            ["message", channel, message].iter().for_each(|word| out.bulk(word));
-            self.mark_changed(id);
-        }
     }
 
     /// Whether this node has been without a leader for longer than requests wait.
@@ -407,9 +342,34 @@ impl Worker {
         }
     }
 
+    fn handle_unblock(&mut self, client: &Arc<Client>, is_error: bool) {
+        let session = self
+            .sessions
+            .get(client.connection.0)
+            .filter(|found| Arc::ptr_eq(&found.state.client, client));
+        if let Some(&Session { wait: Some(Wait::Leader(slot)), .. }) = session
+            && self.forwarder.is_blocking(slot)
+        {
+            self.end_wait(slot, is_error);
+        }
+    }
+
+    /// A blocked command must not take an element for a client that may be gone, nor outlast a stop.
+    fn abort_if_forsaken(&mut self, id: ConnectionId) {
+        let session = &self.sessions[id.0];
+        if session.is_blocked && (session.is_input_ended || session.state.is_closing) {
+            self.abort(id);
+        }
+    }
+
+    fn kill(&mut self, id: ConnectionId) {
+        self.sessions[id.0].state.client.is_killed.store(true, SeqCst);
+        self.abort(id);
+    }
+
     fn abort(&mut self, id: ConnectionId) {
-        if matches!(self.sessions[id.0].wait, Some(Wait::Leader)) {
-            self.forwarder.forget(id);
+        if let Some(Wait::Leader(slot)) = self.sessions[id.0].wait {
+            self.abandon_order(slot);
         }
         self.sessions[id.0].abort();
         self.mark_changed(id);

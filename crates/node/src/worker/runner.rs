@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use commands::{Call, Error, Flags, Spec};
+use commands::{Call, Error, Flags, Ran, Spec};
 use consensus::Moment;
 use keyspace::{Access, Db, DbIndex, Mode, PrefetchHints, STRIPES, Scratch, Seq, StripeSet};
-use wire::{Batch, Reply};
+use wire::{Batch, Reply, Request};
 
 use super::Stats;
+use super::serve::Desk;
 use crate::control::Action;
 use crate::group::Passage;
 use crate::{Durability, Node, Settings};
@@ -55,7 +56,7 @@ impl Conditions {
 
     #[inline]
     pub fn is_paused(&self, spec: &Spec) -> bool {
-        self.is_all_paused || (self.are_writes_paused && spec.flags.contains(Flags::WRITE))
+        self.is_all_paused || (self.are_writes_paused && spec.may_write())
     }
 
     /// Whether a reply that depends on `seq` has to wait.
@@ -74,6 +75,10 @@ impl Conditions {
         }
     }
 
+    pub fn query_limit_bytes(&self) -> usize {
+        self.settings.client_query_buffer_limit.0 as usize
+    }
+
     pub fn reply_limit_bytes(&self) -> usize {
         self.settings.client_reply_buffer_limit.0 as usize
     }
@@ -86,7 +91,8 @@ pub(super) struct Runner {
     pub stats: Stats,
     /// Whether a record was submitted during this step.
     pub has_submitted: bool,
-    scratch: Scratch,
+    pub scratch: Scratch,
+    pub desk: Desk,
     hashes: Vec<keyspace::KeyHash>,
     /// The next of this worker's stripes to tidy, while a round is under way.
     tidying: Option<usize>,
@@ -101,6 +107,7 @@ impl Runner {
             worker,
             stats: Stats::default(),
             has_submitted: false,
+            desk: Desk::default(),
             hashes: Vec::new(),
             tidying: None,
         }
@@ -148,7 +155,7 @@ impl Runner {
         &mut self,
         stripes: StripeSet,
         db: DbIndex,
-        work: impl FnOnce(&mut Db<'_>, &Conditions) -> T,
+        work: impl FnOnce(&mut Db<'_>, &mut Executor<'_>) -> T,
     ) -> Option<(T, Seq)> {
         let group = &self.node.group;
         let mode =
@@ -160,7 +167,8 @@ impl Runner {
         if !group.is_serving() {
             return None;
         }
-        let result = work(&mut db, &self.conditions);
+        let result =
+            work(&mut db, &mut Executor { node: &self.node, conditions: &self.conditions });
         let mut submit = |time, effects: &[u8]| {
             self.has_submitted = true;
             group.journal.submit(self.worker, time, effects)
@@ -168,7 +176,12 @@ impl Runner {
         // Without a lease, an empty record proves by committing that this node still led.
         let needs_proof = !self.conditions.has_lease && !db.has_effects();
         let proof = if needs_proof { submit(db.now(), &[]) } else { Seq::NONE };
-        Some((result, db.finish(submit).depends_on.max(proof)))
+        let depends_on = db.seal(submit).depends_on.max(proof);
+        // Still under the locks, so that subscribers get messages in the order of the log.
+        for message in db.take_published() {
+            self.node.channels.deliver(&self.node, message, depends_on);
+        }
+        Some((result, depends_on))
     }
 
     /// Does `work`, which only reads, on a follower. None if it has to go to the leader after all.
@@ -176,7 +189,7 @@ impl Runner {
         &mut self,
         stripes: StripeSet,
         db: DbIndex,
-        work: impl FnOnce(&mut Db<'_>, &Conditions) -> T,
+        work: impl FnOnce(&mut Db<'_>, &mut Executor<'_>) -> T,
     ) -> Option<(T, Seq)> {
         let group = &self.node.group;
         let access =
@@ -185,7 +198,8 @@ impl Runner {
         if group.is_reloading.load(SeqCst) {
             return None;
         }
-        let result = work(&mut db, &self.conditions);
+        let result =
+            work(&mut db, &mut Executor { node: &self.node, conditions: &self.conditions });
         let outcome = db.finish(|_, _| unreachable!("a read-only Db has no effects"));
         (!outcome.needs_leader).then_some((result, outcome.depends_on))
     }
@@ -208,6 +222,7 @@ impl Runner {
                 self.tidying = Some(stripe + self.node.workers());
             }
         }
+        self.serve_woken();
         self.tidying.is_some()
     }
 
@@ -215,11 +230,23 @@ impl Runner {
         let Conditions { has_lease, are_writes_paused, is_all_paused, .. } = self.conditions;
         // Without a lease, each look would log an empty record.
         let may_expire = has_lease && !are_writes_paused && !is_all_paused && !self.is_backlogged();
-        let expire = |db: &mut Db<'_>, _: &Conditions| db.expire_step();
+        let expire = |db: &mut Db<'_>, _: &mut Executor<'_>| db.expire_step();
         may_expire
             && self
                 .lead(StripeSet::single(stripe), DbIndex::FIRST, expire)
                 .is_some_and(|(due, _)| due)
+    }
+
+    /// Passes on what a step has produced: answers, records and figures.
+    pub fn end_step(&mut self) {
+        self.release_answers();
+        self.publish_stats();
+        let group = &self.node.group;
+        if std::mem::take(&mut self.has_submitted)
+            && (group.journal.is_awaited.load(SeqCst) || self.is_backlogged())
+        {
+            group.inputs.bell.ring();
+        }
     }
 
     /// Adds this step's figures to the worker's totals.
@@ -229,23 +256,34 @@ impl Runner {
     }
 }
 
-/// Runs a request on data, or writes why it cannot run. Says whether the reply is not an error.
-#[inline(always)]
-pub(super) fn run_data(
-    node: &Node,
-    conditions: &Conditions,
-    (number, call): (usize, &Call),
-    request: wire::Request<'_>,
-    db: &mut Db<'_>,
-    out: &mut Reply<'_>,
-) -> bool {
-    let command = node.commands.command(number);
-    let Some(Action::Data(handler)) = command.handler else { unreachable!("the caller checked") };
-    match conditions.admit(&command.spec) {
-        Ok(()) => call.run(command, handler, request, db, out),
-        Err(refusal) => {
-            out.error(refusal.text());
-            false
-        }
+/// What running a command needs, besides its locks.
+pub(super) struct Executor<'a> {
+    pub node: &'a Node,
+    pub conditions: &'a Conditions,
+}
+
+impl Executor<'_> {
+    /// Runs a request on data, or writes why it cannot run.
+    #[inline(always)]
+    pub fn run(
+        &mut self,
+        number: usize,
+        call: &Call,
+        request: Request<'_>,
+        db: &mut Db<'_>,
+        out: &mut Reply<'_>,
+    ) -> Ran {
+        let command = self.node.commands.command(number);
+        let refusal = match (command.handler, self.conditions.admit(&command.spec)) {
+            (Some(Action::Data(handler)), Ok(())) => {
+                return call.run(command, handler, request, db, out);
+            }
+            (_, Err(refusal)) => refusal,
+            _ => Error::new(
+                "ERR the leader does not run this command on data; are the members of one version?",
+            ),
+        };
+        out.error(refusal.text());
+        Ran::Failed
     }
 }

@@ -1,123 +1,167 @@
-//! The leader's side of forwarding: runs another node's batch, at most once.
+//! The leader's side of an order: it runs at most once, and is answered once that has committed.
 //!
-//! A batch that may write is one record, which also stores its replies as a receipt in the system
-//! database. Whoever leads later finds the receipt exactly if the batch took effect.
+//! An order that may write is one record, which also stores its replies as a receipt in the system
+//! database. Whoever leads later finds the receipt exactly if the order took effect.
 
 use bytes::Bytes;
-use commands::Flags;
 use consensus::NodeId;
 use consensus::probe::{self, Bug, Path};
 use keyspace::codec::{Put, Reader};
-use keyspace::{Db, DbIndex, Key, Seq, StripeSet};
-use wire::{Reply, RequestParser};
+use keyspace::{Db, DbIndex, Key, KeyHash, Seq, StripeSet};
+use wire::{Batch, RequestParser};
 
-use super::Worker;
-use super::runner::run_data;
-use super::session::BACKLOG_BYTES;
-use crate::control::Action;
-use crate::peer::{Answer, BatchId, Content, Forward, Replies};
+use super::execute::{Execution, Outcome};
+use super::runner::{Plan, Runner};
+use crate::peer::{Answer, Content, Order, OrderId, Purpose, Replies, Verdict};
 
 /// An answer that waits at the gate.
-pub(super) struct HeldAnswer {
+struct HeldAnswer {
     depends_on: Seq,
     origin: NodeId,
-    id: BatchId,
-    replies: Replies,
+    id: OrderId,
+    verdict: Verdict,
 }
 
-impl Worker {
-    pub(super) fn handle_forward(&mut self, origin: NodeId, forward: Forward) {
-        match self.serve(origin, &forward) {
-            Some((Some(replies), depends_on)) => {
-                self.held_answers.push(HeldAnswer { depends_on, origin, id: forward.id, replies });
-            }
-            // The origin has moved on to a later batch.
-            Some((None, _)) => {}
-            None => {
-                let refusal = Answer { id: forward.id, replies: None, committed: 0 };
-                self.node.send(origin, Content::Answer(refusal));
+/// A runner's state for serving orders.
+#[derive(Default)]
+pub(super) struct Desk {
+    batch: Batch,
+    plans: Vec<Plan>,
+    held: Vec<HeldAnswer>,
+}
+
+impl Runner {
+    pub fn handle_order(&mut self, origin: NodeId, order: &Order) {
+        if self.attempt(origin, order, None).is_none() {
+            let refusal = Answer { id: order.id, verdict: Verdict::Refused, committed: 0 };
+            self.node.send(origin, Content::Answer(refusal));
+        }
+        self.serve_woken();
+    }
+
+    /// Runs the commands that were blocked on the keys just written, first come first served. What
+    /// they write wakes others in turn.
+    pub fn serve_woken(&mut self) {
+        while let Some((db, key)) = self.scratch.poll_woken() {
+            let mut place = 0;
+            while let Some((next, waiter)) = { self.node.waiters.lock().next(db, key, place) } {
+                place = next;
+                // No element is taken for a client whose node has gone.
+                let is_gone =
+                    waiter.is_stale(self.conditions.now) || !self.node.can_reach(waiter.origin);
+                if !is_gone && self.attempt(waiter.origin, &waiter.order, Some(key)) != Some(true) {
+                    break;
+                }
             }
         }
+    }
+
+    pub fn holds_answers(&self) -> bool {
+        !self.desk.held.is_empty()
     }
 
     /// Sends the answers that have committed. A lost one needs no word: its origin asks again.
-    pub(super) fn release_answers(&mut self) {
-        let passage = self.runner.conditions.passage;
-        let settled = self.held_answers.extract_if(.., |held| held.depends_on <= passage.committed);
-        // This worker's view may be older than the passage, and then would not cover the answers.
+    pub fn release_answers(&mut self) {
+        let (conditions, passage) = (&self.conditions, self.conditions.passage);
+        let is_settled = |held: &mut HeldAnswer| {
+            held.depends_on <= passage.committed || !conditions.must_hold(held.depends_on)
+        };
+        // A worker's view may be older than the passage, and then would not cover the answers.
         let mut committed = None;
-        for HeldAnswer { depends_on, origin, id, replies } in settled {
+        for HeldAnswer { depends_on, origin, id, verdict } in
+            self.desk.held.extract_if(.., is_settled)
+        {
             if !passage.is_lost(depends_on) {
                 let committed =
                     *committed.get_or_insert_with(|| self.node.group.view.lock().committed);
-                let answer = Answer { id, replies: Some(replies), committed };
-                self.node.send(origin, Content::Answer(answer));
+                self.node.send(origin, Content::Answer(Answer { id, verdict, committed }));
             }
         }
     }
 
-    /// None if this node cannot run the batch now.
-    fn serve(&mut self, origin: NodeId, forward: &Forward) -> Option<(Option<Replies>, Seq)> {
-        let (node, input) = (&*self.node, &forward.requests[..]);
-        RequestParser::default().parse(input, usize::MAX, &mut self.batch).ok()?;
-        self.runner.plan(&self.batch, input, forward.db, &mut self.plans);
-        let (mut stripes, mut has_writes) = (StripeSet::NONE, false);
-        for command in
-            self.plans.iter().filter_map(|plan| Some((plan, *plan.command.as_ref().ok()?)))
-        {
-            let (plan, command) = (command.0, node.commands.command(command.1));
-            let is_data = matches!(command.handler, Some(Action::Data(_)));
-            if !is_data || self.runner.conditions.is_paused(&command.spec) {
+    /// None if this node cannot run the order now. Otherwise, says whether the key that woke it,
+    /// if any, could still serve another waiter.
+    fn attempt(
+        &mut self,
+        origin: NodeId,
+        order: &Order,
+        woken_by: Option<KeyHash>,
+    ) -> Option<bool> {
+        let (mut batch, mut plans) =
+            (std::mem::take(&mut self.desk.batch), std::mem::take(&mut self.desk.plans));
+        let result = self.run_order(origin, order, woken_by, &mut batch, &mut plans);
+        (self.desk.batch, self.desk.plans) = (batch, plans);
+        let (outcome, depends_on) = result?;
+        let verdict = match outcome {
+            Outcome::Done(replies) => Verdict::Done(replies),
+            Outcome::Blocked(blocked) if woken_by.is_none() => Verdict::Blocked(blocked),
+            Outcome::Blocked(_) | Outcome::Superseded => return Some(true),
+            Outcome::Exhausted => return Some(false),
+        };
+        self.desk.held.push(HeldAnswer { depends_on, origin, id: order.id, verdict });
+        Some(true)
+    }
+
+    fn run_order(
+        &mut self,
+        origin: NodeId,
+        order: &Order,
+        woken_by: Option<KeyHash>,
+        batch: &mut Batch,
+        plans: &mut Vec<Plan>,
+    ) -> Option<(Outcome, Seq)> {
+        let node = self.node.clone();
+        let seed = node.group.keyspace.seed();
+        RequestParser::default().parse(&order.requests, usize::MAX, batch).ok()?;
+        self.plan(batch, &order.requests, order.db, plans);
+        let (mut stripes, mut may_write) = (StripeSet::NONE, false);
+        for plan in plans.iter() {
+            let Ok(number) = plan.command else { continue };
+            let spec = &node.commands.command(number).spec;
+            if self.conditions.is_paused(spec) && order.purpose != Purpose::Withdraw {
                 return None;
             }
-            has_writes |= command.spec.flags.contains(Flags::WRITE);
+            may_write |= spec.may_write();
             stripes = stripes.union(plan.call.stripes);
         }
-        if has_writes && self.runner.is_backlogged() {
+        if may_write && woken_by.is_none() && self.is_backlogged() {
             return None;
         }
-        // Even a write that changed nothing needs its receipt: run again later, it might.
-        let name = receipt_name(origin, forward.id);
-        let receipt = has_writes.then(|| node.group.keyspace.seed().key(&name));
+        if let Purpose::Exec(watches) = &order.purpose {
+            stripes = watches
+                .iter()
+                .fold(stripes, |all, watch| all.union(StripeSet::of(seed.hash(&watch.key))));
+        }
+        // Even a write that changed nothing needs its receipt: run again later, it might. And a
+        // script that only reads may be slow enough for its origin to send it again.
+        let name = receipt_name(origin, order.id);
+        let receipt =
+            (may_write || (order.has_scripts && origin != node.id())).then(|| seed.key(&name));
         stripes = receipt.map_or(stripes, |key| stripes.union(StripeSet::of(key.hash)));
 
-        let (batch, plans) = (&self.batch, &self.plans);
-        self.runner.lead(stripes, forward.db, |db, conditions| {
-            match receipt.and_then(|key| read_receipt(db, key)) {
-                Some((serial, replies))
-                    if serial >= forward.id.serial && !probe::is_planted(Bug::NoReceiptCheck) =>
-                {
-                    probe::reach(Path::RepeatAnsweredFromReceipt);
-                    return (serial == forward.id.serial).then_some(replies);
-                }
-                _ => {}
+        self.lead(stripes, order.db, |db, executor| {
+            if let Some((serial, replies)) = receipt.and_then(|key| read_receipt(db, key))
+                && serial >= order.id.serial
+                && !probe::is_planted(Bug::NoReceiptCheck)
+            {
+                probe::reach(Path::RepeatAnsweredFromReceipt);
+                node.waiters.lock().remove(origin, order.id);
+                return if serial == order.id.serial {
+                    Outcome::Done(replies)
+                } else {
+                    Outcome::Superseded
+                };
             }
-            let (mut bytes, mut requests) = (Vec::new(), 0);
-            let mut out =
-                Reply::new(&mut bytes, forward.protocol).limited(conditions.reply_limit_bytes());
-            while let Some(plan) = plans.get(requests).filter(|_| out.position() < BACKLOG_BYTES) {
-                let request = batch.request(requests, input);
-                match plan.command {
-                    Ok(number) => {
-                        _ = run_data(node, conditions, (number, &plan.call), request, db, &mut out)
-                    }
-                    Err(ref error) => out.error(error.text()),
-                }
-                requests += 1;
+            let outcome = Execution { origin, order, batch, plans, woken_by }.run(db, executor);
+            if let (Some(key), Outcome::Done(replies)) = (receipt, &outcome) {
+                write_receipt(db, key, order.id.serial, replies);
             }
-            let overflowed = out.has_overflowed();
-            let replies = Replies {
-                requests,
-                overflowed,
-                bytes: if overflowed { Bytes::new() } else { bytes.into() },
-            };
-            receipt.into_iter().for_each(|key| write_receipt(db, key, forward.id.serial, &replies));
-            Some(replies)
+            outcome
         })
     }
 }
 
-fn receipt_name(origin: NodeId, id: BatchId) -> Vec<u8> {
+fn receipt_name(origin: NodeId, id: OrderId) -> Vec<u8> {
     let mut name = b"receipt:".to_vec();
     [origin.0, id.worker.into(), id.slot.into()]
         .into_iter()

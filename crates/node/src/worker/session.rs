@@ -8,8 +8,10 @@ use keyspace::{DbIndex, Seq};
 use wire::{Protocol, Reply, RequestParser};
 
 use super::output::{IDLE_BUFFER_BYTES, Output};
+use super::transaction::Transaction;
 use crate::Node;
 use crate::clients::{Activity, Client};
+use crate::peer::Watch;
 
 /// A session stops running requests when this much output is unsent, and stops reading when this
 /// much input waits for something other than its client.
@@ -25,8 +27,8 @@ pub(super) enum Wait {
     /// Its client has to read first.
     Reader,
     Pending(Pending),
-    /// A batch of its requests is at the leader.
-    Leader,
+    /// Its requests are at the leader, as the order in this slot.
+    Leader(usize),
     /// The reads in the first `input_bytes` may run here once `ticket` is readable.
     ReadIndex {
         ticket: u64,
@@ -53,7 +55,12 @@ pub(crate) struct State {
     pub replying: Replying,
     /// `READONLY`: a follower answers this session's reads itself.
     pub reads_locally: bool,
-    pub channels: BTreeSet<Vec<u8>>,
+    /// By [`crate::channels::Topic`].
+    pub subscriptions: [BTreeSet<Vec<u8>>; 3],
+    pub transaction: Option<Transaction>,
+    pub watches: Vec<Watch>,
+    /// Whether a transaction's commands are being run, which cannot wait.
+    pub is_in_exec: bool,
     /// No more requests are run, and the connection closes once its replies are out.
     pub is_closing: bool,
     /// Whether the command that is pending waits for something that may never happen.
@@ -128,6 +135,8 @@ pub(super) struct Session {
     pub read_waiting_since: Option<Moment>,
     /// How much of the input arrived before a read index that has been reached.
     pub readable_bytes: usize,
+    /// Whether the leader has said that its order waits for a key.
+    pub is_blocked: bool,
     /// The client will send nothing more.
     pub is_input_ended: bool,
     pub activity: Activity,
@@ -147,7 +156,10 @@ impl Session {
                 protocol: Protocol::Resp2,
                 replying: Replying::On,
                 reads_locally: false,
-                channels: BTreeSet::new(),
+                subscriptions: Default::default(),
+                transaction: None,
+                watches: Vec::new(),
+                is_in_exec: false,
                 is_closing: false,
                 may_wait_for_ever: false,
                 last_dependency: Seq::NONE,
@@ -159,6 +171,7 @@ impl Session {
             wait: None,
             read_waiting_since: None,
             readable_bytes: 0,
+            is_blocked: false,
             is_input_ended: false,
             activity,
             is_runnable: false,
@@ -187,7 +200,7 @@ impl Session {
     /// Whether it waits for something that only a look at the node will show.
     #[inline]
     pub fn needs_watching(&self) -> bool {
-        self.output.is_held() || !matches!(self.wait, None | Some(Wait::Reader | Wait::Leader))
+        self.output.is_held() || !matches!(self.wait, None | Some(Wait::Reader | Wait::Leader(_)))
     }
 
     pub fn publish_activity(&mut self) {
@@ -195,8 +208,11 @@ impl Session {
         activity.db = self.state.db.number().unwrap_or_default();
         activity.protocol = self.state.protocol;
         activity.reads_locally = self.state.reads_locally;
-        activity.channels = self.state.channels.len();
-        activity.is_blocked = matches!(self.wait, Some(Wait::Pending(_)));
+        activity.subscriptions = self.state.subscriptions.each_ref().map(BTreeSet::len);
+        activity.queued_commands = self.state.transaction.as_ref().map(|queued| queued.count);
+        activity.watched_keys = self.state.watches.len();
+        activity.is_blocked = self.is_blocked || matches!(self.wait, Some(Wait::Pending(_)));
+        activity.is_blocked_on_keys = self.is_blocked;
         activity.input_bytes = self.input.unread().len();
         activity.output_bytes = self.output.bytes.len();
         *self.state.client.activity.lock() = *activity;

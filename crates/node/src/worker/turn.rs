@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use commands::{Args, Command, Error, Flags};
+use commands::{Args, Command, Error, Flags, Ran};
 use keyspace::Seq;
 use tracing::warn;
 use wire::{Protocol, Reply, Request};
 
-use super::runner::{Conditions, Plan, Runner, run_data};
+use super::runner::{Conditions, Plan, Runner};
 use super::session::{Session, Wait};
 use super::{ConnectionId, Worker};
 use crate::Node;
@@ -22,6 +22,10 @@ const TURN_BATCHES: usize = 4;
 const LOADING_PATIENCE: Duration = Duration::from_secs(1);
 
 const LOADING: Error = Error::new("LOADING Valkey is loading the dataset in memory");
+
+const TOO_MUCH_QUEUED: Error =
+    Error::new("ERR the transaction is too big for client-query-buffer-limit");
+const DOOMED: &str = "EXECABORT Transaction discarded because of previous errors.";
 
 /// What became of a request.
 enum Flow {
@@ -148,7 +152,7 @@ impl Step<'_> {
                 false => refuse(self.request, &LOADING, runner, session),
             };
         }
-        if !session.state.channels.is_empty()
+        if session.state.is_subscriber()
             && let Err(error) = check_subscriber(spec.name, session.state.protocol)
         {
             return refuse(self.request, &error, runner, session);
@@ -157,13 +161,55 @@ impl Step<'_> {
             return Flow::Wait(Wait::Node);
         }
         session.activity.last_command = Some(spec.name);
+        if session.state.transaction.is_some()
+            && !["exec", "discard", "quit", "reset"].contains(&spec.name)
+        {
+            return self.queue(command, runner, session);
+        }
         match command.handler {
             Some(Action::Data(_)) => self.run_on_data(node, number, runner, session),
             Some(Action::Control(control)) => {
-                self.run_control(node, command, control, runner, session)
+                let db = session.state.db;
+                run_control(command, control, self.request, runner, session);
+                // The rest of the batch was prefetched for the database that was selected.
+                if session.wait.is_some() || session.state.db != db {
+                    Flow::Last
+                } else {
+                    Flow::Done
+                }
             }
+            Some(Action::Watch)
+                if session.state.transaction_bytes() > runner.conditions.query_limit_bytes() =>
+            {
+                refuse(self.request, &TOO_MUCH_QUEUED, runner, session)
+            }
+            Some(Action::Watch) => to_leader(session),
+            Some(Action::Exec) => match &session.state.transaction {
+                Some(queued) if !queued.is_doomed => to_leader(session),
+                _ => {
+                    let ended = session.state.end_transaction_if(true);
+                    session.reply().error(if ended.is_some() {
+                        DOOMED
+                    } else {
+                        "ERR EXEC without MULTI"
+                    });
+                    runner.stats.errors += 1;
+                    Flow::Done
+                }
+            },
             None => unreachable!("a container's arity asks for a subcommand"),
         }
+    }
+
+    fn queue(&self, command: &Command<Action>, runner: &mut Runner, session: &mut Session) -> Flow {
+        let transaction = session.state.transaction.as_mut().expect("the caller checked");
+        let is_full = transaction.requests.len() > runner.conditions.query_limit_bytes() / 2;
+        match if is_full { Err(TOO_MUCH_QUEUED) } else { transaction.queue(command, self.request) }
+        {
+            Ok(()) => session.reply().status("QUEUED"),
+            Err(error) => return refuse(self.request, &error, runner, session),
+        }
+        Flow::Done
     }
 
     #[inline(always)]
@@ -175,22 +221,22 @@ impl Step<'_> {
         session: &mut Session,
     ) -> Flow {
         let (state, output, call) = (&mut session.state, &mut session.output, &self.plan.call);
-        let flags = node.commands.command(number).spec.flags;
+        let spec = &node.commands.command(number).spec;
         let start = output.bytes.len();
         let mut out = Reply::new(&mut output.bytes, state.protocol)
             .limited(runner.conditions.reply_limit_bytes());
         let ran = if node.group.is_serving() {
-            if flags.contains(Flags::WRITE) && runner.is_backlogged() {
+            if spec.may_write() && runner.is_backlogged() {
                 return Flow::Wait(Wait::Node);
             }
-            runner.lead(call.stripes, state.db, |db, conditions| {
-                run_data(node, conditions, (number, call), self.request, db, &mut out)
+            runner.lead(call.stripes, state.db, |db, executor| {
+                executor.run(number, call, self.request, db, &mut out)
             })
-        } else if !(state.reads_locally && flags.contains(Flags::READONLY)) {
+        } else if !(state.reads_locally && spec.flags.contains(Flags::READONLY)) {
             None
         } else if self.is_readable {
-            runner.follow(call.stripes, state.db, |db, conditions| {
-                run_data(node, conditions, (number, call), self.request, db, &mut out)
+            runner.follow(call.stripes, state.db, |db, executor| {
+                executor.run(number, call, self.request, db, &mut out)
             })
         } else if session.read_waiting_since.take().is_none() {
             session.read_waiting_since = Some(runner.conditions.now);
@@ -200,12 +246,14 @@ impl Step<'_> {
         } else {
             None
         };
-        let Some((succeeded, depends_on)) = ran else {
+        if runner.scratch.has_woken() {
+            runner.serve_woken();
+        }
+        let Some((ran @ (Ran::Done | Ran::Failed), depends_on)) = ran else {
             output.bytes.truncate(start);
-            // What it ran as leader must be settled first, or its requests could overtake each other.
-            return if output.is_held() { Flow::Wait(Wait::Node) } else { Flow::Forward };
+            return to_leader(session);
         };
-        runner.stats.errors += u64::from(!succeeded);
+        runner.stats.errors += u64::from(matches!(ran, Ran::Failed));
         if depends_on != Seq::NONE {
             state.last_dependency = state.last_dependency.max(depends_on);
             if runner.conditions.must_hold(depends_on) {
@@ -214,38 +262,40 @@ impl Step<'_> {
         }
         Flow::Done
     }
+}
 
-    fn run_control(
-        &self,
-        node: &Node,
-        command: &Command<Action>,
-        control: Control,
-        runner: &mut Runner,
-        session: &mut Session,
-    ) -> Flow {
-        runner.publish_stats();
-        session.publish_activity();
-        let (start, db) = (session.output.bytes.len(), session.state.db);
-        let mut out = Reply::new(&mut session.output.bytes, session.state.protocol);
-        out = out.limited(runner.conditions.reply_limit_bytes());
-        let mut context = Context::new(node, &mut session.state);
-        let mut args = Args::new(command, self.request, node.group.keyspace.seed());
-        if let Err(error) = control(&mut context, &mut args, &mut out) {
-            out.rewind(start);
-            out.error(error.text());
-            runner.stats.errors += 1;
-        }
-        let Context { pending, depends_on, changed_node, .. } = context;
-        if runner.conditions.must_hold(depends_on) {
-            session.output.hold(start, depends_on);
-        }
-        if changed_node {
-            runner.conditions = Conditions::of(node);
-        }
-        session.wait = pending.map(Wait::Pending);
-        // The rest of the batch was prefetched for the database that was selected.
-        if session.wait.is_some() || session.state.db != db { Flow::Last } else { Flow::Done }
+/// What a session ran here as leader must be settled first, or its requests could overtake each other.
+fn to_leader(session: &Session) -> Flow {
+    if session.output.is_held() { Flow::Wait(Wait::Node) } else { Flow::Forward }
+}
+
+pub(super) fn run_control(
+    command: &Command<Action>,
+    control: Control,
+    request: Request<'_>,
+    runner: &mut Runner,
+    session: &mut Session,
+) {
+    runner.publish_stats();
+    session.publish_activity();
+    let (node, start) = (&*runner.node, session.output.bytes.len());
+    let mut out = Reply::new(&mut session.output.bytes, session.state.protocol)
+        .limited(runner.conditions.reply_limit_bytes());
+    let mut context = Context::new(node, &mut session.state);
+    let mut args = Args::new(command, request, node.group.keyspace.seed());
+    if let Err(error) = control(&mut context, &mut args, &mut out) {
+        out.rewind(start);
+        out.error(error.text());
+        runner.stats.errors += 1;
     }
+    let Context { pending, depends_on, changed_node, .. } = context;
+    if runner.conditions.must_hold(depends_on) {
+        session.output.hold(start, depends_on);
+    }
+    if changed_node {
+        runner.conditions = Conditions::of(node);
+    }
+    session.wait = pending.map(Wait::Pending);
 }
 
 #[cold]
@@ -257,8 +307,15 @@ fn refuse(request: Request<'_>, error: &Error, runner: &mut Runner, session: &mu
         session.state.is_closing = true;
         return Flow::Last;
     }
-    session.reply().error(error.text());
     runner.stats.errors += 1;
+    if name.eq_ignore_ascii_case(b"exec") {
+        session.state.end_transaction_if(true);
+        let cause = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
+        session.reply().error([b"EXECABORT Transaction discarded because of: ", cause].concat());
+        return Flow::Done;
+    }
+    session.state.transaction.iter_mut().for_each(|queued| queued.is_doomed = true);
+    session.reply().error(error.text());
     Flow::Done
 }
 

@@ -1,0 +1,120 @@
+//! Commands that wait for an element, on a single node and through a follower.
+
+use client::{Client, Frame};
+
+use crate::fixture::{Server, Talk, assert_has, group, on_each_kind_of_node, wait_until};
+
+/// A new connection whose request is blocked.
+fn blocked(server: &Server, request: &str) -> Client {
+    let before = server.number("clients", "blocked_clients");
+    let mut client = server.connect();
+    client.send(format!("{request}\r\n"));
+    wait_until("it is blocked", || server.number("clients", "blocked_clients") > before);
+    client
+}
+
+fn reply(client: &mut Client) -> String {
+    client.receive().unwrap().to_string()
+}
+
+#[test]
+fn waiters_are_served_in_order_before_the_next_command() {
+    on_each_kind_of_node(|near, far| {
+        let mut waiters = [near, far, near].map(|server| blocked(server, "BLPOP other q 0"));
+        let mut pusher = far.connect();
+        pusher.send("RPUSH q a b c d\r\nLLEN q\r\n");
+        assert_eq!([pusher.next(), pusher.next()], ["4", "1"]);
+        assert_eq!(
+            waiters.each_mut().map(reply),
+            ["a", "b", "c"].map(|e| format!("[\"q\", \"{e}\"]"))
+        );
+    });
+}
+
+#[test]
+fn a_served_move_wakes_the_waiters_of_its_destination() {
+    on_each_kind_of_node(|near, far| {
+        let mut last = blocked(near, "BLMPOP 0 1 c LEFT");
+        let mut movers =
+            ["BLMOVE b c LEFT LEFT 0", "BRPOPLPUSH a b 0"].map(|request| blocked(near, request));
+        far.ask("LPUSH a x");
+        assert_eq!(movers.each_mut().map(reply), ["\"x\""; 2]);
+        assert_eq!(reply(&mut last), "[\"c\", [\"x\"]]");
+    });
+}
+
+#[test]
+fn a_waiter_sees_only_the_end_of_a_transaction_and_its_own_type() {
+    let server = Server::running("");
+    let mut waiter = blocked(&server, "BZPOPMIN k 0");
+    let mut writer = server.connect();
+    for request in [
+        "MULTI",
+        "ZADD k 1 brief",
+        "DEL k",
+        "EXEC",
+        "SET k text",
+        "DEL k",
+        "SELECT 1",
+        "ZADD k 2 kept",
+    ] {
+        writer.ask(request);
+    }
+    assert_eq!(server.number("clients", "blocked_clients"), 1);
+    writer.ask("SWAPDB 0 1");
+    assert_eq!(reply(&mut waiter), "[\"k\", \"kept\", \"2\"]");
+}
+
+#[test]
+fn earlier_replies_are_sent_and_later_requests_wait() {
+    on_each_kind_of_node(|near, _| {
+        let mut client = near.connect();
+        client.send("SET a 1\r\nBLPOP q 0\r\nGET a\r\n");
+        assert_eq!(client.next(), "OK");
+        near.ask("SET a 2");
+        near.ask("LPUSH q x");
+        assert_eq!([reply(&mut client), reply(&mut client)], ["[\"q\", \"x\"]", "\"2\""]);
+    });
+}
+
+#[test]
+fn a_wait_that_has_ended_takes_nothing() {
+    on_each_kind_of_node(|near, far| {
+        assert_eq!(near.connect().call(&["BLPOP", "q", "0.05"]).unwrap(), Frame::NullArray);
+        for (reason, expected) in [("TIMEOUT", "(nil array)"), ("ERROR", "UNBLOCKED")] {
+            let mut client = near.connect();
+            let id = client.ask("CLIENT ID");
+            client.send("BLPOP q 0\r\n");
+            wait_until("it is unblocked", || {
+                near.ask(&format!("CLIENT UNBLOCK {id} {reason}")) == "1"
+            });
+            assert_has(reply(&mut client), expected);
+        }
+        drop(blocked(near, "BLPOP q 0"));
+        wait_until("it is gone", || near.number("clients", "blocked_clients") == 0);
+        // A round through the same link, behind the withdrawal.
+        near.ask("SET flushed 1");
+        far.ask("LPUSH q x");
+        assert_eq!(far.ask("LLEN q"), "1");
+    });
+}
+
+#[test]
+fn a_wait_outlasts_its_leader() {
+    let mut nodes = group("");
+    let mut waiter = blocked(&nodes[1], "BRPOP q 0");
+    nodes[0].kill();
+    assert_eq!(nodes[2].ask("RPUSH q x y"), "2");
+    assert_eq!(reply(&mut waiter), "[\"q\", \"y\"]");
+    assert_eq!(nodes[2].ask("LLEN q"), "1");
+}
+
+#[test]
+fn a_bad_timeout_is_refused() {
+    let server = Server::running("--durability off");
+    for (timeout, error) in
+        [("-1", "is negative"), ("soon", "not a float"), ("1e18", "is out of range")]
+    {
+        assert_has(server.ask(&format!("BLPOP q {timeout}")), error);
+    }
+}

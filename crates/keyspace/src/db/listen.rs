@@ -1,0 +1,103 @@
+//! Who hears of a change: watchers, blocked clients and subscribers.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Db, Scratch};
+use crate::{DbIndex, Effect, Key, KeyHash, Message};
+
+/// A message that a piece of work published, for its caller to deliver.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Published {
+    pub is_sharded: bool,
+    pub channel: Vec<u8>,
+    pub payload: Vec<u8>,
+}
+
+impl From<Message<'_>> for Published {
+    fn from(Message { is_sharded, channel, payload }: Message<'_>) -> Published {
+        Published { is_sharded, channel: channel.to_vec(), payload: payload.to_vec() }
+    }
+}
+
+/// Knows who subscribes to what.
+pub trait Audience: Send + Sync {
+    fn receivers(&self, message: Message<'_>) -> usize;
+}
+
+impl Scratch {
+    /// The next key that was written while a client was blocked on it.
+    #[inline]
+    pub fn poll_woken(&mut self) -> Option<(DbIndex, KeyHash)> {
+        self.woken.pop_front()
+    }
+
+    #[inline]
+    pub fn has_woken(&self) -> bool {
+        !self.woken.is_empty()
+    }
+}
+
+impl Db<'_> {
+    /// Gives a token for [`Db::is_unchanged`].
+    pub fn watch(&mut self, key: Key<'_>) -> u64 {
+        self.touch(key);
+        let watch = (self.random().u64(..), self.peek(key).is_some());
+        self.mark(key).watch.get_or_insert(watch).0
+    }
+
+    /// Whether `key` has not been written, nor expired, since this keyspace gave `token` for it.
+    pub fn is_unchanged(&mut self, key: Key<'_>, token: u64) -> bool {
+        self.touch(key);
+        let mark = self.locked.stripe(key.hash.stripe()).marks.get(self.access.db, key.hash);
+        mark.and_then(|mark| mark.watch).is_some_and(|(current, _)| current == token)
+    }
+
+    /// Makes the next write to `key` show in [`Scratch::poll_woken`].
+    pub fn await_write(&mut self, key: Key<'_>) {
+        self.mark(key).is_awaited = true;
+    }
+
+    /// Publishes as part of this record, and gives the number of receivers.
+    pub fn publish(&mut self, message: Message<'_>) -> usize {
+        let receivers =
+            self.keyspace.audience.get().map_or(0, |audience| audience.receivers(message));
+        if self.record(&Effect::Publish(message), &[]) && receivers > 0 {
+            self.scratch.published.push(message.into());
+        }
+        receivers
+    }
+
+    /// What has been published or replayed so far.
+    #[inline]
+    pub fn take_published(&mut self) -> Vec<Published> {
+        std::mem::take(&mut self.scratch.published)
+    }
+
+    fn mark(&mut self, key: Key<'_>) -> &mut crate::marks::Mark {
+        // Whoever writes the key takes this stripe's lock first, and so sees the flag.
+        self.keyspace.has_marks.store(true, Relaxed);
+        self.locked.stripe_mut(key.hash.stripe()).marks.place(self.access.db, key.hash)
+    }
+
+    /// `written` are the keys that `effect` changes, in the order in which it names them.
+    pub(super) fn fire_marks(&mut self, effect: &Effect<'_>, written: &[Key<'_>]) {
+        let (dbs, is_sweeping) = match *effect {
+            Effect::Key(place, _) | Effect::Copy { to: place, .. } => ([place.db; 2], false),
+            Effect::Move { from, to } => ([from.db, to.db], false),
+            Effect::Flush(db) => ([db; 2], true),
+            Effect::Swap(first, second) => ([first, second], true),
+            Effect::Publish(_) => return,
+        };
+        let woken = &mut self.scratch.woken;
+        for (db, key) in dbs.into_iter().zip(written) {
+            if self.locked.stripe_mut(key.hash.stripe()).marks.fire(db, key.hash) {
+                woken.push_back((db, key.hash));
+            }
+        }
+        for db in dbs.into_iter().filter(|_| is_sweeping) {
+            for stripe in self.locked.all_mut() {
+                stripe.marks.fire_all(db, dbs[0] != dbs[1], |hash| woken.push_back((db, hash)));
+            }
+        }
+    }
+}

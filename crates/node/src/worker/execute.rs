@@ -1,0 +1,212 @@
+//! What each kind of order does, under its locks.
+
+use commands::{Args, Block, Ran};
+use consensus::NodeId;
+use keyspace::codec::Put;
+use keyspace::{Db, Key, KeyHash};
+use wire::{Batch, Reply, Request};
+
+use super::runner::{Executor, Plan};
+use super::session::BACKLOG_BYTES;
+use super::waiters::Waiter;
+use crate::peer::{Blocked, Order, Purpose, Replies, Watch};
+
+pub(super) enum Outcome {
+    Done(Replies),
+    Blocked(Blocked),
+    /// It goes on waiting, and the key that woke it is gone, so no one behind it need be tried.
+    Exhausted,
+    /// Its origin has moved on, and wants no answer.
+    Superseded,
+}
+
+pub(super) struct Execution<'a> {
+    pub origin: NodeId,
+    pub order: &'a Order,
+    pub batch: &'a Batch,
+    pub plans: &'a [Plan],
+    pub woken_by: Option<KeyHash>,
+}
+
+impl Execution<'_> {
+    pub fn run(&self, db: &mut Db<'_>, executor: &mut Executor<'_>) -> Outcome {
+        let mut bytes = Vec::new();
+        let requests = match &self.order.purpose {
+            Purpose::Run => self.pipeline(db, executor, &mut bytes),
+            Purpose::Watch => {
+                self.keys(db, executor).into_iter().for_each(|key| bytes.put_number(db.watch(key)));
+                1
+            }
+            Purpose::Exec(watches) => {
+                self.transaction(watches, db, executor, &mut bytes);
+                1
+            }
+            Purpose::Block => match self.blocking(db, executor, &mut bytes) {
+                Some(outcome) => return outcome,
+                None => 1,
+            },
+            Purpose::Withdraw => {
+                executor.node.waiters.lock().remove(self.origin, self.order.id);
+                0
+            }
+        };
+        let overflowed = bytes.len() > executor.conditions.reply_limit_bytes();
+        Outcome::Done(Replies {
+            requests,
+            overflowed,
+            bytes: if overflowed { Vec::new() } else { bytes }.into(),
+        })
+    }
+
+    fn request(&self, index: usize) -> Request<'_> {
+        self.batch.request(index, &self.order.requests)
+    }
+
+    fn run_request(
+        &self,
+        index: usize,
+        db: &mut Db<'_>,
+        executor: &mut Executor<'_>,
+        bytes: &mut Vec<u8>,
+    ) -> Ran {
+        let mut out =
+            Reply::new(bytes, self.order.protocol).limited(executor.conditions.reply_limit_bytes());
+        match self.plans[index] {
+            Plan { command: Ok(number), ref call } => {
+                executor.run(number, call, self.request(index), db, &mut out)
+            }
+            // The origin knew the command, so it is of a newer version.
+            Plan { command: Err(ref error), .. } => {
+                out.error(error.text());
+                Ran::Failed
+            }
+        }
+    }
+
+    /// The keys of the first request's first specification.
+    fn keys(&self, db: &Db<'_>, executor: &Executor<'_>) -> Vec<Key<'_>> {
+        let Some(&Plan { command: Ok(number), .. }) = self.plans.first() else { return Vec::new() };
+        let (request, specs) = (self.request(0), executor.node.commands.command(number).spec.keys);
+        let positions = specs.iter().take(1).flat_map(|spec| spec.positions(request));
+        positions.filter_map(|position| request.get(position)).map(|key| db.key(key)).collect()
+    }
+
+    /// Gives how many requests it ran.
+    fn pipeline(&self, db: &mut Db<'_>, executor: &mut Executor<'_>, bytes: &mut Vec<u8>) -> usize {
+        let mut requests = 0;
+        while requests < self.plans.len() && bytes.len() < BACKLOG_BYTES {
+            self.run_request(requests, db, executor, bytes);
+            requests += 1;
+        }
+        requests
+    }
+
+    fn transaction(
+        &self,
+        watches: &[Watch],
+        db: &mut Db<'_>,
+        executor: &mut Executor<'_>,
+        bytes: &mut Vec<u8>,
+    ) {
+        let table = &executor.node.commands;
+        let commands = || {
+            self.plans
+                .iter()
+                .map(|plan| plan.command.as_ref().ok().map(|&number| table.command(number)))
+        };
+        if let Some(refusal) =
+            commands().flatten().find_map(|command| executor.conditions.admit(&command.spec).err())
+        {
+            let text = [b"EXECABORT Transaction discarded because of: ", refusal.text()].concat();
+            bytes.push(false.into());
+            return Reply::new(bytes, self.order.protocol).error(text);
+        }
+        let is_unchanged = |watch: &Watch| {
+            db.within(watch.db, |db| db.is_unchanged(db.key(&watch.key), watch.token))
+        };
+        let may_run = watches.iter().all(is_unchanged);
+        bytes.push(may_run.into());
+        if !may_run {
+            return Reply::new(bytes, self.order.protocol).null_array();
+        }
+        let mut reply = Vec::new();
+        for (index, command) in commands().enumerate() {
+            match command {
+                Some(select) if select.spec.name == "select" => {
+                    let chosen = Args::new(select, self.request(index), db.seed()).database();
+                    chosen.into_iter().for_each(|chosen| db.select(chosen));
+                }
+                // Its origin runs it, once it knows that the transaction ran.
+                Some(command) if !command.handler.is_some_and(|action| action.is_on_data()) => {}
+                _ => {
+                    self.run_request(index, db, executor, &mut reply);
+                    if bytes.len() <= executor.conditions.reply_limit_bytes() {
+                        bytes.put_bytes(&reply);
+                    }
+                    reply.clear();
+                }
+            }
+        }
+    }
+
+    /// None if it ran.
+    fn blocking(
+        &self,
+        db: &mut Db<'_>,
+        executor: &mut Executor<'_>,
+        bytes: &mut Vec<u8>,
+    ) -> Option<Outcome> {
+        let (waiters, now, id) = (&executor.node.waiters, executor.conditions.now, self.order.id);
+        let known = match waiters.lock().get_mut(self.origin, id) {
+            Some(waiter) if waiter.order.id == id => {
+                waiter.renewed = if self.woken_by.is_none() { now } else { waiter.renewed };
+                Some(waiter.clone())
+            }
+            Some(newer) if newer.order.id.serial > id.serial => return Some(Outcome::Superseded),
+            _ if self.woken_by.is_some() || self.plans.len() != 1 => {
+                return Some(Outcome::Superseded);
+            }
+            _ => None,
+        };
+        let keys = self.keys(db, executor);
+        // A key that has taken another type does not end a wait, as it would fail a new command.
+        let mut is_worth_trying = |waiter: &Waiter| {
+            waiter.wakes_on_loss
+                || keys
+                    .iter()
+                    .any(|&key| db.get(key).is_some_and(|entry| entry.value.kind() == waiter.kind))
+        };
+        let blocked = match known {
+            Some(waiter) if !is_worth_trying(&waiter) => waiter.blocked,
+            _ => match (self.run_request(0, db, executor, bytes), known) {
+                (Ran::Blocked(_), Some(waiter)) => waiter.blocked,
+                (Ran::Blocked(block), None) => {
+                    let Block { kind, timeout, wakes_on_loss, request } = *block;
+                    let blocked = Blocked {
+                        timeout,
+                        request: request.map_or_else(|| self.order.requests.clone(), Into::into),
+                    };
+                    let order = Order { requests: blocked.request.clone(), ..self.order.clone() };
+                    let waiter = Waiter {
+                        origin: self.origin,
+                        order,
+                        blocked: blocked.clone(),
+                        kind,
+                        wakes_on_loss,
+                        renewed: now,
+                    };
+                    waiters.lock().push(waiter, keys.iter().map(|key| key.hash).collect());
+                    blocked
+                }
+                (Ran::Done | Ran::Failed, _) => {
+                    waiters.lock().remove(self.origin, id);
+                    return None;
+                }
+            },
+        };
+        keys.iter().for_each(|&key| db.await_write(key));
+        let is_exhausted =
+            keys.iter().any(|&key| Some(key.hash) == self.woken_by && !db.contains(key));
+        Some(if is_exhausted { Outcome::Exhausted } else { Outcome::Blocked(blocked) })
+    }
+}
