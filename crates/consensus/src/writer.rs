@@ -31,6 +31,7 @@ pub(crate) enum Job {
         keep_from: u64,
     },
     Discard(CheckpointId),
+    ReleaseSpares,
     SetIdentity(Identity),
 }
 
@@ -176,6 +177,7 @@ impl LogWriter {
             Job::Discard(checkpoint) => {
                 self.errands.send(Errand::Remove(self.log.discard(checkpoint)))
             }
+            Job::ReleaseSpares => self.errands.send(Errand::Remove(self.log.release_spares())),
             Job::SetIdentity(ref identity) => self.log.set_identity(identity.encode())?,
         }
         Ok(())

@@ -77,6 +77,11 @@ impl Replica {
         self.wiring.jobs.send(Job::Adopt { checkpoint, keep_from });
     }
 
+    /// Deletes the log files that are kept for reuse, because their space is needed.
+    pub fn release_spare_files(&mut self) {
+        self.wiring.jobs.send(Job::ReleaseSpares);
+    }
+
     /// Whether a member waits for a newer checkpoint than there is. Asking clears it.
     pub fn poll_wants_checkpoint(&mut self) -> bool {
         std::mem::take(&mut self.catch_up.wants_checkpoint)

@@ -24,7 +24,7 @@ const MAGIC: &[u8; 8] = b"HOLDPEER";
 /// The oldest and the newest version of the peer protocol that this build speaks.
 const VERSIONS: (u64, u64) = (1, 1);
 const WRONG_SECRET: &str = "the nodes do not have the same peer-secret";
-const MAX_FRAME_BYTES: u32 = 1024;
+const MAX_FRAME_BYTES: u32 = 16 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -47,6 +47,8 @@ pub struct Welcome {
     pub leader: Option<NodeId>,
     /// Only for a node that is about to join.
     pub seed: Option<HashSeed>,
+    /// The other members' peer addresses, likewise: the listener may be gone before it is in.
+    pub others: Vec<(NodeId, String)>,
 }
 
 impl Credentials {
@@ -159,7 +161,13 @@ pub(super) fn accept(
     [version, welcome.cluster.0, welcome.node.0, leader]
         .into_iter()
         .for_each(|number| body.put_number(number));
-    body.extend(welcome.seed.iter().filter(|_| caller.is_none()).flat_map(|seed| seed.0));
+    if let (None, Some(seed)) = (&caller, welcome.seed) {
+        body.extend(seed.0);
+        for (id, address) in &welcome.others {
+            body.put_number(id.0);
+            body.put_bytes(address.as_bytes());
+        }
+    }
     let mut verdict = vec![1];
     verdict
         .put_bytes(&credentials.mac(b"listen", &[&hello, &nonce, &body]).finalize().into_bytes());
@@ -190,5 +198,9 @@ fn read_welcome(reader: &mut Reader<'_>) -> Result<Welcome, Malformed> {
         node: NodeId(reader.number()?),
         leader: Some(NodeId(reader.number()?)).filter(|leader| leader.0 != 0),
         seed: reader.array().ok().map(HashSeed),
+        others: std::iter::from_fn(|| {
+            Some((NodeId(reader.number().ok()?), reader.text().ok()?.to_owned()))
+        })
+        .collect(),
     })
 }

@@ -53,7 +53,10 @@ pub fn listen(
 impl Inbound {
     fn receive(&self, stream: Arc<TcpStream>) -> io::Result<()> {
         let Identity { cluster, node, seed, .. } = self.identity;
-        let welcome = Welcome { cluster, node, leader: self.node.view().leader, seed: Some(seed) };
+        let view = self.node.view();
+        let others = view.membership.members.iter().filter(|member| member.id != node);
+        let others = others.map(|member| (member.id, member.peer_address.clone())).collect();
+        let welcome = Welcome { cluster, node, leader: view.leader, seed: Some(seed), others };
         let Some(caller) = handshake::accept(&stream, &self.links.credentials, welcome)? else {
             return Ok(());
         };

@@ -136,12 +136,9 @@ fn ask(member: &str, credentials: &Credentials) -> Result<(String, Welcome), Unj
 
 fn joiner(address: String, welcome: &Welcome) -> Result<Identity> {
     let seed = welcome.seed.context("the member did not describe its group")?;
-    Ok(Identity {
-        cluster: welcome.cluster,
-        seed,
-        contacts: vec![(welcome.node, address)],
-        ..founder()
-    })
+    let contacts =
+        [(welcome.node, address)].into_iter().chain(welcome.others.iter().cloned()).collect();
+    Ok(Identity { cluster: welcome.cluster, seed, contacts, ..founder() })
 }
 
 /// Sets a damaged member's files aside, to join again under a new id. It does so only if the group

@@ -271,6 +271,9 @@ impl Checkpointer {
             (true, false) => warn!("taking writes again: {free} bytes of disk are free"),
             _ => {}
         }
+        if is_short {
+            group.inputs.send(Input::SpaceIsShort);
+        }
         let last_bytes = self.entries.checkpoint().map_or(0, |last| last.file.bytes());
         let usual = self.node.settings().checkpoint_log_size.0.max(2 * last_bytes);
         let grown = written - self.written_bytes_at_checkpoint;

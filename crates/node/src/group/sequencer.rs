@@ -43,6 +43,7 @@ pub(crate) enum Input {
     Checkpoint(Arc<Checkpoint>),
     /// The cell is told whether it was begun.
     Operation(Operation, Arc<OnceLock<std::result::Result<(), Refusal>>>),
+    SpaceIsShort,
     Resign,
     Seal,
 }
@@ -158,6 +159,7 @@ impl Sequencer {
             }
             // With nobody to hand over to, there is nothing to do.
             Input::Resign => drop(self.operate(Operation::Transfer(None), now)),
+            Input::SpaceIsShort => self.replica.release_spare_files(),
             Input::Seal => self.is_sealing = true,
         }
         Ok(())
