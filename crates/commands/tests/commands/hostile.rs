@@ -156,7 +156,7 @@ fn no_arguments_panic_and_neither_errors_nor_reads_change_anything() {
                 let reply = catch_unwind(AssertUnwindSafe(|| fixture.call(&words)))
                     .unwrap_or_else(|_| panic!("{words:?} panicked"));
                 let failed = matches!(reply, Frame::Error(_));
-                if failed || !spec.flags.contains(Flags::WRITE) {
+                if failed || !spec.may_write() {
                     let mut effects = fixture.log[logged..].iter().flat_map(|r| Effects::new(r));
                     assert!(effects.all(|effect| is_expiry(effect.unwrap())), "{words:?}: {reply}");
                 }
