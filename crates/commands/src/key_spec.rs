@@ -81,7 +81,7 @@ impl KeySpec {
 
     /// The positions of its keys in `request`. Those that a malformed request lacks are left out;
     /// its handler then refuses it.
-    #[inline]
+    #[inline(always)]
     pub fn positions(&self, request: Request<'_>) -> impl Iterator<Item = usize> + use<> {
         let words = request.len();
         let begin = match self.begin {
@@ -104,6 +104,7 @@ impl KeySpec {
                 (begin + 1, begin + 1 + count.clamp(0, words as i64) as usize, 1)
             }
         };
-        (first..end.min(words)).step_by(step)
+        let positions = std::iter::successors(Some(first), move |position| Some(position + step));
+        positions.take_while(move |&position| position < end.min(words))
     }
 }

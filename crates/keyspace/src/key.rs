@@ -147,13 +147,8 @@ impl StripeSet {
         })
     }
 
-    /// How many members come before `index`, if it is one.
     #[inline]
-    pub(crate) fn rank(self, index: usize) -> Option<usize> {
-        let bit = 1 << index;
-        match self.0 {
-            only if only == bit => Some(0),
-            bits => (bits & bit != 0).then(|| (bits & (bit - 1)).count_ones() as usize),
-        }
+    pub fn includes(self, other: StripeSet) -> bool {
+        self.0 & other.0 == other.0
     }
 }

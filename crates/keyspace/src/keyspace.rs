@@ -37,14 +37,17 @@ pub struct Keyspace {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Prefetch {
     Bucket,
+    BucketAndLastWrite,
     Entry,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct PrefetchHints {
-    pub for_logged_writes: bool,
-    /// Taking each lock once for a whole batch is cheaper, where no other worker would wait for it.
-    pub may_keep_locks: bool,
+impl Prefetch {
+    pub fn passes(for_logged_writes: bool) -> &'static [Prefetch] {
+        match for_logged_writes {
+            true => &[Prefetch::BucketAndLastWrite, Prefetch::Entry],
+            false => &[Prefetch::Bucket, Prefetch::Entry],
+        }
+    }
 }
 
 /// The size of a database. Keys count until their deletion, even past their deadlines.
@@ -155,33 +158,16 @@ impl Keyspace {
         self.stripes.iter().all(|stripe| stripe.0.try_lock().is_some())
     }
 
-    /// Starts fetching what the lookups of these keys will need: first all their buckets, then all
-    /// their entries, so that the cache misses overlap. A key whose stripe is in use is passed
-    /// over, since a hint is not worth a wait.
-    pub fn prefetch(&self, db: DbIndex, hashes: &[KeyHash], hints: PrefetchHints) {
-        let fetch = |stripe: &Stripe, hash, what| {
-            stripe.prefetch(db, hash, what);
-            if hints.for_logged_writes && what == Prefetch::Bucket {
-                stripe.recent.prefetch(hash);
-            }
-        };
-        let mut kept = [const { None }; STRIPES];
-        let stripes =
-            hashes.iter().filter(|_| hints.may_keep_locks).map(|&hash| StripeSet::of(hash));
-        let stripes = stripes.fold(StripeSet::NONE, StripeSet::union);
-        stripes.iter().for_each(|index| kept[index] = self.stripes[index].0.try_lock());
-        for what in [Prefetch::Bucket, Prefetch::Entry] {
+    /// As [`Db::prefetch`], holding each lock only for a moment. A key whose stripe is in use is
+    /// passed over, since a hint is not worth a wait.
+    pub fn prefetch(&self, db: DbIndex, hashes: &[KeyHash], for_logged_writes: bool) {
+        for &what in Prefetch::passes(for_logged_writes) {
             for &hash in hashes {
-                match &kept[hash.stripe()] {
-                    Some(stripe) => fetch(stripe, hash, what),
-                    None if let Some(stripe) = self.stripes[hash.stripe()].0.try_lock() => {
-                        fetch(&stripe, hash, what)
-                    }
-                    None => {}
+                if let Some(stripe) = self.stripes[hash.stripe()].0.try_lock() {
+                    stripe.prefetch(db, hash, what);
                 }
             }
         }
-        stripes.iter().for_each(|index| kept[index] = None);
     }
 
     /// The memory of all data. Stripes are visited in turn, so this is not of one instant, and one

@@ -31,7 +31,7 @@ pub use db::{Access, Audience, Counters, Db, Mode, Outcome, Published, Scratch, 
 pub use effect::{Cause, Change, Effect, Effects, Message, Place};
 pub use key::{DATABASES, DbIndex, HashSeed, Key, KeyHash, STRIPES, StripeSet};
 use keyspace::Prefetch;
-pub use keyspace::{Census, Keyspace, PrefetchHints};
+pub use keyspace::{Census, Keyspace};
 pub use recent_writes::Seq;
 pub use snapshot::SnapshotSlice;
 pub use table::Entry;

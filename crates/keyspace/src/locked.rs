@@ -8,50 +8,64 @@ use crate::{DbIndex, Effect, HashSeed, Key, Place, STRIPES, StripeSet};
 
 const UNDECLARED: &str = "a command touches only the stripes that it declared";
 
+type Guard<'a> = MutexGuard<'a, Stripe>;
+
 #[derive(Default)]
 pub(crate) struct Locked<'a> {
     set: StripeSet,
-    /// In the order of `set`. Most work has only the first, and then allocates nothing.
-    first: Option<MutexGuard<'a, Stripe>>,
-    others: Vec<MutexGuard<'a, Stripe>>,
+    /// Most work has one stripe, and then allocates nothing.
+    only: Option<Guard<'a>>,
+    /// Otherwise there is a place for each.
+    several: Option<Box<[Option<Guard<'a>>; STRIPES]>>,
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // Going by the set spares the processor a guess at each place.
+        if let Some(guards) = &mut self.several {
+            self.set.iter().for_each(|index| guards[index] = None);
+        }
+    }
 }
 
 impl<'a> Locked<'a> {
     /// False if `lock` gave up on a stripe.
     #[inline(always)]
-    pub fn acquire(
-        &mut self,
-        set: StripeSet,
-        lock: impl Fn(usize) -> Option<MutexGuard<'a, Stripe>>,
-    ) -> bool {
-        let mut indexes = set.iter();
-        let Some(first) = indexes.next() else { return true };
-        (self.set, self.first) = (set, lock(first));
-        if self.first.is_none() || set.is_single() {
-            return self.first.is_some();
+    pub fn acquire(&mut self, set: StripeSet, lock: impl Fn(usize) -> Option<Guard<'a>>) -> bool {
+        self.set = set;
+        if set.is_single() {
+            self.only = set.iter().next().and_then(lock);
+            return self.only.is_some();
         }
-        self.others.reserve_exact(STRIPES);
-        indexes.all(|index| lock(index).map(|guard| self.others.push(guard)).is_some())
+        let guards = self.several.insert(Box::new([const { None }; STRIPES]));
+        set.iter().all(|index| lock(index).map(|guard| guards[index] = Some(guard)).is_some())
     }
 
     pub fn set(&self) -> StripeSet {
         self.set
     }
 
-    #[inline]
-    pub fn stripe(&self, index: usize) -> &Stripe {
-        match self.set.rank(index).expect(UNDECLARED) {
-            0 => self.first.as_ref().expect(UNDECLARED),
-            rank => &self.others[rank - 1],
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> Option<&Stripe> {
+        match &self.several {
+            Some(guards) => guards[index].as_deref(),
+            None => self.only.as_deref().filter(|_| self.set == StripeSet::single(index)),
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn stripe(&self, index: usize) -> &Stripe {
+        self.get(index).expect(UNDECLARED)
+    }
+
+    #[inline(always)]
     pub fn stripe_mut(&mut self, index: usize) -> &mut Stripe {
-        match self.set.rank(index).expect(UNDECLARED) {
-            0 => self.first.as_mut().expect(UNDECLARED),
-            rank => &mut self.others[rank - 1],
-        }
+        let stripe = match &mut self.several {
+            Some(guards) => guards[index].as_deref_mut(),
+            None => self.only.as_deref_mut().filter(|_| self.set == StripeSet::single(index)),
+        };
+        stripe.expect(UNDECLARED)
     }
 
     #[inline]
@@ -62,12 +76,15 @@ impl<'a> Locked<'a> {
     /// Every stripe of the keyspace, in order.
     pub fn all(&self) -> impl Iterator<Item = &Stripe> {
         assert_eq!(self.set, StripeSet::ALL, "{UNDECLARED}");
-        self.first.iter().chain(&self.others).map(|guard| &**guard)
+        self.several.iter().flat_map(|guards| guards.iter().flatten()).map(|guard| &**guard)
     }
 
     pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Stripe> {
         assert_eq!(self.set, StripeSet::ALL, "{UNDECLARED}");
-        self.first.iter_mut().chain(&mut self.others).map(|guard| &mut **guard)
+        self.several
+            .iter_mut()
+            .flat_map(|guards| guards.iter_mut().flatten())
+            .map(|guard| &mut **guard)
     }
 
     pub fn apply(&mut self, effect: &Effect<'_>, seed: &HashSeed) {

@@ -43,8 +43,11 @@ impl Stripe {
             .filter_map(|(db, table)| Some((db, table.as_deref_mut()?)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, db: DbIndex, hash: KeyHash, what: Prefetch) {
+        if what == Prefetch::BucketAndLastWrite {
+            self.recent.prefetch(hash);
+        }
         if let Some(table) = self.table(db) {
             table.prefetch(hash, what);
         }

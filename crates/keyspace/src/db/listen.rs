@@ -38,6 +38,12 @@ impl Scratch {
 }
 
 impl Db<'_> {
+    /// Whether blocked clients must be served before the next command.
+    #[inline]
+    pub fn has_woken(&self) -> bool {
+        self.scratch.has_woken()
+    }
+
     /// Gives a token for [`Db::is_unchanged`].
     pub fn watch(&mut self, key: Key<'_>) -> u64 {
         self.touch(key);

@@ -2,12 +2,26 @@
 
 use super::{Db, Mode, WrongType};
 use crate::key::STRIPE_BITS;
-use crate::{Cause, Census, Change, DbIndex, Edit, Entry, ItemBuffer, Key, STRIPES, Seq};
+use crate::{
+    Cause, Census, Change, DbIndex, Edit, Entry, ItemBuffer, Key, KeyHash, Prefetch, STRIPES, Seq,
+};
 
 /// A cursor is a hash without these low bits, so that it is exact even as a JavaScript number.
 const CURSOR_SHIFT: u32 = 12;
 
 impl Db<'_> {
+    /// Starts fetching what the lookups of these keys will need: first all their buckets, then all
+    /// their entries, so that the cache misses overlap. Keys of other stripes are passed over.
+    pub fn prefetch(&self, hashes: &[KeyHash], for_logged_writes: bool) {
+        for &what in Prefetch::passes(for_logged_writes) {
+            for &hash in hashes {
+                if let Some(stripe) = self.locked.get(hash.stripe()) {
+                    stripe.prefetch(self.access.db, hash, what);
+                }
+            }
+        }
+    }
+
     /// Looks a key up. One that is past its deadline is deleted, so that no failover to a node
     /// with a slower clock can bring it back.
     #[inline]

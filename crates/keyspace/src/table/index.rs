@@ -187,7 +187,11 @@ impl Index {
     #[inline(always)]
     pub fn find(&self, key: Key<'_>, heap: &Heap) -> Option<Handle> {
         let segment = self.segment_at(key.hash.position());
-        let (at, slot) = segment.search(key.hash, |handle| heap.cell(handle).key == key.bytes)?;
+        let (at, slot) = segment.search(
+            key.hash,
+            #[inline(always)]
+            |handle| heap.cell(handle).key == key.bytes,
+        )?;
         Some(segment.buckets[at].handles[slot])
     }
 

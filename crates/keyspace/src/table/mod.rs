@@ -90,10 +90,10 @@ impl Table {
         Census { keys, with_deadline, deadline_sum, bytes: self.heap.bytes() + self.index.bytes() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, hash: KeyHash, what: Prefetch) {
         match what {
-            Prefetch::Bucket => self.index.prefetch_bucket(hash),
+            Prefetch::Bucket | Prefetch::BucketAndLastWrite => self.index.prefetch_bucket(hash),
             Prefetch::Entry => self.index.prefetch_entry(hash, &self.heap),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use commands::{Call, Error, Flags, Ran, Spec};
 use consensus::Moment;
-use keyspace::{Access, Db, DbIndex, Mode, PrefetchHints, STRIPES, Scratch, Seq, StripeSet};
+use keyspace::{Access, Db, DbIndex, KeyHash, Mode, STRIPES, Scratch, Seq, StripeSet};
 use wire::{Batch, Reply, Request};
 
 use super::Stats;
@@ -93,7 +93,9 @@ pub(super) struct Runner {
     pub has_submitted: bool,
     pub scratch: Scratch,
     pub desk: Desk,
-    hashes: Vec<keyspace::KeyHash>,
+    /// The keys of the last plan, until they have been prefetched, and whether any is to be logged.
+    hashes: Vec<KeyHash>,
+    has_logged_writes: bool,
     /// The next of this worker's stripes to tidy, while a round is under way.
     tidying: Option<usize>,
 }
@@ -109,14 +111,14 @@ impl Runner {
             has_submitted: false,
             desk: Desk::default(),
             hashes: Vec::new(),
+            has_logged_writes: false,
             tidying: None,
         }
     }
 
-    /// Finds each request's command and stripes, and starts fetching their keys into the cache:
-    /// first all the buckets, then all the entries, so that the misses of a pipeline overlap.
+    /// Finds each request's command and stripes. Their keys are prefetched when work on them begins.
     #[inline]
-    pub fn plan(&mut self, batch: &Batch, input: &[u8], db: DbIndex, plans: &mut Vec<Plan>) {
+    pub fn plan(&mut self, batch: &Batch, input: &[u8], plans: &mut Vec<Plan>) {
         const MOST_PREFETCHED: usize = 128;
         let (table, keyspace) = (&self.node.commands, &self.node.group.keyspace);
         plans.clear();
@@ -134,13 +136,16 @@ impl Runner {
             };
             plans.push(Plan { call: command.as_ref().map(plan_call).unwrap_or_default(), command });
         }
-        if self.hashes.len() > 1 {
-            let hints = PrefetchHints {
-                for_logged_writes: has_writes && self.node.durability != Durability::Off,
-                may_keep_locks: self.node.workers() == 1,
-            };
-            keyspace.prefetch(db, &self.hashes, hints);
+        self.has_logged_writes = has_writes && self.node.durability != Durability::Off;
+        if self.hashes.len() == 1 {
+            self.hashes.clear();
         }
+    }
+
+    /// Prefetches the planned keys now, for work that will not lock them all at once.
+    pub fn prefetch(&mut self, db: DbIndex) {
+        self.node.group.keyspace.prefetch(db, &self.hashes, self.has_logged_writes);
+        self.hashes.clear();
     }
 
     /// Whether writes have to wait until the log has caught up.
@@ -166,6 +171,10 @@ impl Runner {
         let mut db = group.keyspace.lock(stripes, access, &mut self.scratch);
         if !group.is_serving() {
             return None;
+        }
+        if !self.hashes.is_empty() {
+            db.prefetch(&self.hashes, self.has_logged_writes);
+            self.hashes.clear();
         }
         let result =
             work(&mut db, &mut Executor { node: &self.node, conditions: &self.conditions });

@@ -113,7 +113,7 @@ impl Runner {
         let node = self.node.clone();
         let seed = node.group.keyspace.seed();
         RequestParser::default().parse(&order.requests, usize::MAX, batch).ok()?;
-        self.plan(batch, &order.requests, order.db, plans);
+        self.plan(batch, &order.requests, plans);
         let (mut stripes, mut may_write) = (StripeSet::NONE, false);
         for plan in plans.iter() {
             let Ok(number) = plan.command else { continue };

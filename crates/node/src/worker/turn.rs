@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use commands::{Args, Command, Error, Flags, Ran};
-use keyspace::Seq;
+use keyspace::{Seq, StripeSet};
 use tracing::warn;
-use wire::{Protocol, Reply, Request};
+use wire::{Batch, Protocol, Reply, Request};
 
 use super::runner::{Conditions, Plan, Runner};
-use super::session::{Session, Wait};
+use super::session::{Input, Replying, Session, Wait};
 use super::{ConnectionId, Worker};
 use crate::Node;
 use crate::control::{Action, Context, Control};
@@ -56,23 +56,16 @@ impl Worker {
                 session.state.is_closing = true;
                 break;
             }
-            self.runner.plan(&self.batch, input.unread(), session.state.db, &mut self.plans);
-            let most_output = input.most_output_bytes();
-            let mut done = 0;
-            while let (Flow::Done, Some(plan)) = (&flow, self.plans.get(done)) {
-                let step = Step {
-                    request: self.batch.request(done, input.unread()),
-                    plan,
-                    is_readable: session.readable_bytes > 0
-                        && self.batch.consumed_by(done + 1) <= session.readable_bytes,
-                    input_bytes: input.unread().len() - self.batch.consumed_by(done),
-                };
-                flow = match session.output.bytes.len() > most_output {
-                    true => Flow::Wait(Wait::Reader),
-                    false => step.run(&node, &mut self.runner, session),
-                };
-                done += usize::from(matches!(flow, Flow::Done | Flow::Last));
+            self.runner.plan(&self.batch, input.unread(), &mut self.plans);
+            if node.workers() > 1 {
+                self.runner.prefetch(session.state.db);
             }
+            let mut steps =
+                Steps { batch: &self.batch, plans: &self.plans, input: &input, done: 0 };
+            while matches!(flow, Flow::Done) && steps.done < steps.plans.len() {
+                flow = steps.next(&node, &mut self.runner, session);
+            }
+            let done = steps.done;
             session.input = input;
             if !session.state.is_closing {
                 session.consume(self.batch.consumed_by(done));
@@ -101,25 +94,33 @@ impl Worker {
     }
 }
 
-/// One request, about to run.
-struct Step<'a> {
-    request: Request<'a>,
-    plan: &'a Plan,
-    /// Whether a follower may answer it, if it is a read.
-    is_readable: bool,
-    /// The input from this request on.
-    input_bytes: usize,
+/// A batch of requests, being run.
+struct Steps<'a> {
+    batch: &'a Batch,
+    plans: &'a [Plan],
+    input: &'a Input,
+    done: usize,
 }
 
-impl Step<'_> {
+impl<'a> Steps<'a> {
     #[inline(always)]
-    fn run(&self, node: &Node, runner: &mut Runner, session: &mut Session) -> Flow {
-        let start = session.output.bytes.len();
-        let flow = match self.plan.command {
+    fn request(&self) -> Request<'a> {
+        self.batch.request(self.done, self.input.unread())
+    }
+
+    /// Runs the next request, and perhaps some that follow it.
+    fn next(&mut self, node: &Node, runner: &mut Runner, session: &mut Session) -> Flow {
+        let (start, done) = (session.output.bytes.len(), self.done);
+        let flow = match self.plans[done].command {
+            _ if start > self.input.most_output_bytes() => Flow::Wait(Wait::Reader),
             Ok(number) => self.run_command(node, number, runner, session),
-            Err(ref error) => refuse(self.request, error, runner, session),
+            Err(ref error) => refuse(self.request(), error, runner, session),
         };
-        if !matches!(flow, Flow::Done | Flow::Last) || session.wait.is_some() {
+        if !matches!(flow, Flow::Done | Flow::Last) {
+            return flow;
+        }
+        self.done = self.done.max(done + 1);
+        if session.wait.is_some() {
             return flow;
         }
         if !session.state.end_command() {
@@ -138,7 +139,7 @@ impl Step<'_> {
 
     #[inline(always)]
     fn run_command(
-        &self,
+        &mut self,
         node: &Node,
         number: usize,
         runner: &mut Runner,
@@ -149,13 +150,13 @@ impl Step<'_> {
         if !runner.conditions.is_loaded && !spec.flags.contains(Flags::LOADING) {
             return match node.uptime() < LOADING_PATIENCE {
                 true => Flow::Wait(Wait::Node),
-                false => refuse(self.request, &LOADING, runner, session),
+                false => refuse(self.request(), &LOADING, runner, session),
             };
         }
         if session.state.is_subscriber()
             && let Err(error) = check_subscriber(spec.name, session.state.protocol)
         {
-            return refuse(self.request, &error, runner, session);
+            return refuse(self.request(), &error, runner, session);
         }
         if runner.conditions.is_paused(spec) {
             return Flow::Wait(Wait::Node);
@@ -167,10 +168,16 @@ impl Step<'_> {
             return self.queue(command, runner, session);
         }
         match command.handler {
-            Some(Action::Data(_)) => self.run_on_data(node, number, runner, session),
+            Some(Action::Data(_)) if node.group.is_serving() => self.lead(node, runner, session),
+            Some(Action::Data(_))
+                if session.state.reads_locally && spec.flags.contains(Flags::READONLY) =>
+            {
+                self.follow(node, number, runner, session)
+            }
+            Some(Action::Data(_)) => to_leader(session),
             Some(Action::Control(control)) => {
                 let db = session.state.db;
-                run_control(command, control, self.request, runner, session);
+                run_control(command, control, self.request(), runner, session);
                 // The rest of the batch was prefetched for the database that was selected.
                 if session.wait.is_some() || session.state.db != db {
                     Flow::Last
@@ -181,7 +188,7 @@ impl Step<'_> {
             Some(Action::Watch)
                 if session.state.transaction_bytes() > runner.conditions.query_limit_bytes() =>
             {
-                refuse(self.request, &TOO_MUCH_QUEUED, runner, session)
+                refuse(self.request(), &TOO_MUCH_QUEUED, runner, session)
             }
             Some(Action::Watch) => to_leader(session),
             Some(Action::Exec) => match &session.state.transaction {
@@ -204,64 +211,114 @@ impl Step<'_> {
     fn queue(&self, command: &Command<Action>, runner: &mut Runner, session: &mut Session) -> Flow {
         let transaction = session.state.transaction.as_mut().expect("the caller checked");
         let is_full = transaction.requests.len() > runner.conditions.query_limit_bytes() / 2;
-        match if is_full { Err(TOO_MUCH_QUEUED) } else { transaction.queue(command, self.request) }
-        {
+        match if is_full {
+            Err(TOO_MUCH_QUEUED)
+        } else {
+            transaction.queue(command, self.request())
+        } {
             Ok(()) => session.reply().status("QUEUED"),
-            Err(error) => return refuse(self.request, &error, runner, session),
+            Err(error) => return refuse(self.request(), &error, runner, session),
         }
         Flow::Done
     }
 
+    /// Runs the next request, which is on data, and with it those that follow and need no other
+    /// locks. They make one record.
+    ///
+    /// Taking a lock stops the processor from overlapping one command with the next. So a worker
+    /// that has no other to hold up takes the locks of the whole batch at once.
     #[inline(always)]
-    fn run_on_data(
+    fn lead(&mut self, node: &Node, runner: &mut Runner, session: &mut Session) -> Flow {
+        let (state, output, first) = (&mut session.state, &mut session.output, self.done);
+        let is_backlogged = runner.is_backlogged();
+        let may_run = |plan: &Plan, conditions: &Conditions| {
+            let number = *plan.command.as_ref().ok()?;
+            let command = node.commands.command(number);
+            let must_wait =
+                conditions.is_paused(&command.spec) || (is_backlogged && command.spec.may_write());
+            (matches!(command.handler, Some(Action::Data(_))) && !must_wait).then_some(number)
+        };
+        if may_run(&self.plans[first], &runner.conditions).is_none() {
+            return Flow::Wait(Wait::Node);
+        }
+        let plans = &self.plans
+            [..if state.replying == Replying::On { self.plans.len() } else { first + 1 }];
+        let locking = plans[first..].iter().take(if node.workers() == 1 { usize::MAX } else { 1 });
+        let stripes = locking.fold(StripeSet::NONE, |all, plan| all.union(plan.call.stripes));
+        let (start, most_bytes, mut errors) =
+            (output.bytes.len(), self.input.most_output_bytes(), 0);
+        let mut out = Reply::new(&mut output.bytes, state.protocol)
+            .limited(runner.conditions.reply_limit_bytes());
+        let ran = runner.lead(stripes, state.db, |db, executor| {
+            while let Some(plan) =
+                plans.get(self.done).filter(|plan| stripes.includes(plan.call.stripes))
+                && let Some(number) = may_run(plan, executor.conditions)
+            {
+                let reply_start = out.position();
+                match executor.run(number, &plan.call, self.request(), db, &mut out) {
+                    Ran::Blocked(_) => return out.rewind(reply_start),
+                    ran => errors += u64::from(ran == Ran::Failed),
+                }
+                self.done += 1;
+                if db.has_woken() || out.position() > most_bytes {
+                    break;
+                }
+            }
+        });
+        runner.serve_woken();
+        runner.stats.errors += errors;
+        match ran {
+            Some(((), depends_on)) if self.done > first => gate(start, depends_on, runner, session),
+            _ => to_leader(session),
+        }
+    }
+
+    /// Answers a read on a follower, once that has applied all that committed before the read arrived.
+    fn follow(
         &self,
         node: &Node,
         number: usize,
         runner: &mut Runner,
         session: &mut Session,
     ) -> Flow {
-        let (state, output, call) = (&mut session.state, &mut session.output, &self.plan.call);
-        let spec = &node.commands.command(number).spec;
-        let start = output.bytes.len();
-        let mut out = Reply::new(&mut output.bytes, state.protocol)
-            .limited(runner.conditions.reply_limit_bytes());
-        let ran = if node.group.is_serving() {
-            if spec.may_write() && runner.is_backlogged() {
-                return Flow::Wait(Wait::Node);
+        if self.batch.consumed_by(self.done + 1) > session.readable_bytes {
+            // If it has waited once already, the index did not come.
+            if session.read_waiting_since.take().is_some() {
+                return to_leader(session);
             }
-            runner.lead(call.stripes, state.db, |db, executor| {
-                executor.run(number, call, self.request, db, &mut out)
-            })
-        } else if !(state.reads_locally && spec.flags.contains(Flags::READONLY)) {
-            None
-        } else if self.is_readable {
-            runner.follow(call.stripes, state.db, |db, executor| {
-                executor.run(number, call, self.request, db, &mut out)
-            })
-        } else if session.read_waiting_since.take().is_none() {
             session.read_waiting_since = Some(runner.conditions.now);
             let ticket = node.group.read_ticket.fetch_add(1, SeqCst) + 1;
             node.group.inputs.bell.ring();
-            return Flow::Wait(Wait::ReadIndex { ticket, input_bytes: self.input_bytes });
-        } else {
-            None
-        };
-        if runner.scratch.has_woken() {
-            runner.serve_woken();
+            let input_bytes = self.input.unread().len() - self.batch.consumed_by(self.done);
+            return Flow::Wait(Wait::ReadIndex { ticket, input_bytes });
         }
-        let Some((ran @ (Ran::Done | Ran::Failed), depends_on)) = ran else {
-            output.bytes.truncate(start);
-            return to_leader(session);
-        };
-        runner.stats.errors += u64::from(matches!(ran, Ran::Failed));
-        if depends_on != Seq::NONE {
-            state.last_dependency = state.last_dependency.max(depends_on);
-            if runner.conditions.must_hold(depends_on) {
-                output.hold(start, depends_on);
+        runner.prefetch(session.state.db);
+        let (call, db, start) =
+            (&self.plans[self.done].call, session.state.db, session.output.bytes.len());
+        let mut out = session.reply().limited(runner.conditions.reply_limit_bytes());
+        match runner.follow(call.stripes, db, |db, executor| {
+            executor.run(number, call, self.request(), db, &mut out)
+        }) {
+            Some((ran @ (Ran::Done | Ran::Failed), depends_on)) => {
+                runner.stats.errors += u64::from(ran == Ran::Failed);
+                gate(start, depends_on, runner, session)
+            }
+            _ => {
+                out.rewind(start);
+                to_leader(session)
             }
         }
-        Flow::Done
     }
+}
+
+/// Holds the replies from `start` on until what they depend on has committed.
+#[inline]
+fn gate(start: usize, depends_on: Seq, runner: &Runner, session: &mut Session) -> Flow {
+    session.state.last_dependency = session.state.last_dependency.max(depends_on);
+    if runner.conditions.must_hold(depends_on) {
+        session.output.hold(start, depends_on);
+    }
+    Flow::Done
 }
 
 /// What a session ran here as leader must be settled first, or its requests could overtake each other.
