@@ -155,6 +155,13 @@ impl<'a> Args<'a> {
     pub fn wrong_arity(&self) -> Error {
         Error::arity(self.name)
     }
+
+    /// For a subcommand's options that make no sense.
+    pub(crate) fn bad_subcommand(&self) -> Error {
+        let container = String::from_utf8_lossy(self.spelled(0)).to_uppercase();
+        let before = "ERR unknown subcommand or wrong number of arguments for '";
+        Error::quoting(before, self.spelled(1), &format!("'. Try {container} HELP."))
+    }
 }
 
 impl<'a> Iterator for Args<'a> {

@@ -26,9 +26,18 @@ impl Error {
 
     /// An error that repeats something a client sent, cut to a length that suits a message.
     pub fn quoting(before: &str, word: &[u8], after: &str) -> Error {
+        Error::joining(before.as_bytes(), word, after)
+    }
+
+    /// Goes on to repeat something else.
+    pub(crate) fn then_quoting(self, word: &[u8], after: &str) -> Error {
+        Error::joining(self.text(), word, after)
+    }
+
+    fn joining(before: &[u8], word: &[u8], after: &str) -> Error {
         const QUOTED_BYTES: usize = 128;
         let word = quotable(word, QUOTED_BYTES);
-        let mut text = [before.as_bytes(), word, after.as_bytes()].concat();
+        let mut text = [before, word, after.as_bytes()].concat();
         // Valkey drops line ends that would end a message, and makes spaces only of the others.
         while text.pop_if(|byte| matches!(byte, b'\r' | b'\n')).is_some() {}
         text.into()

@@ -7,6 +7,7 @@
 //! - [`Table`] finds a request's command. The node fills it with these and with its own, which
 //!   concern connections and the server.
 //! - [`Call`] is a request bound to its handler: it says which stripes to lock, and runs.
+//! - [`rdb`] reads and writes values in the format of `DUMP` and of RDB files.
 
 mod args;
 mod block;
@@ -20,6 +21,7 @@ mod help;
 mod key_spec;
 mod multi_pop;
 mod ranks;
+pub mod rdb;
 mod reply_limit;
 mod sample;
 mod scan;

@@ -4,7 +4,7 @@
 //! - [`Db`] is the one way to read and change data. It records each change as an [`Effect`], and
 //!   notes which uncommitted writes a read depended on.
 //! - A [`Collection`] is read through its view ([`List`], [`Set`], [`Hash`](struct@Hash),
-//!   [`SortedSet`]) and changed by an [`Edit`].
+//!   [`SortedSet`]) and changed by an [`Edit`]. So is a [`Stream`], which may be empty.
 //! - [`Db::replay`] applies recorded effects, for recovery and on followers.
 //! - [`Db::begin_snapshot`] and [`Keyspace::snapshot_step`] give the data as of one instant, as
 //!   effects too, while writes go on.
@@ -37,6 +37,7 @@ pub use snapshot::SnapshotSlice;
 pub use table::Entry;
 pub use time::UnixMillis;
 pub use value::{
-    Big, Collection, Edit, End, Field, Hash, Item, ItemBuffer, Items, Kind, List, Scored, Set,
-    SortedSet, Value,
+    Activity, Big, Collection, Consumer, Delivery, Edit, End, Field, Group, Hash, Item, ItemBuffer,
+    Items, Kind, List, Progress, Scored, Set, SortedSet, Stream, StreamEdit, StreamEntry,
+    StreamHistory, StreamId, Value,
 };

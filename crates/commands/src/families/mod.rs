@@ -10,6 +10,7 @@ macro_rules! with {
 mod bitmap;
 mod blocking;
 mod database;
+mod dump;
 mod expiry;
 mod geo;
 mod hash;
@@ -23,6 +24,7 @@ mod publish;
 mod set;
 mod sort;
 mod sorted_set;
+mod stream;
 mod string;
 
 use crate::{Categories, Command};
@@ -47,6 +49,12 @@ pub fn data_commands() -> impl Iterator<Item = Command> {
         ("hyperloglog", Categories::HYPERLOGLOG, hyperloglog::COMMANDS),
         ("geo", Categories::GEO, geo::COMMANDS),
         ("geo", Categories::GEO, geo::search::COMMANDS),
+        ("stream", Categories::STREAM, stream::COMMANDS),
+        ("stream", Categories::STREAM, stream::read::COMMANDS),
+        ("stream", Categories::STREAM, stream::group::COMMANDS),
+        ("stream", Categories::STREAM, stream::pending::COMMANDS),
+        ("stream", Categories::STREAM, stream::info::COMMANDS),
+        ("generic", Categories::KEYSPACE, dump::COMMANDS),
         ("generic", sortable | Categories::DANGEROUS, sort::COMMANDS),
         ("sorted-set", Categories::SORTEDSET, blocking::SORTED_SET_COMMANDS),
         ("pubsub", Categories::empty(), publish::COMMANDS),

@@ -113,10 +113,23 @@ fn describe(value: Value) -> String {
             let scored = |at: Scored| format!("{}={}", text(at.member), at.score);
             SortedSet::of(value).unwrap().iter().map(scored).collect()
         }
+        Kind::Stream => describe_stream(Stream::of(value).unwrap()),
     };
     assert!(!elements.is_empty(), "an empty collection was kept");
     if matches!(value.kind(), Kind::Set | Kind::Hash) {
         elements.sort();
     }
     format!("{} {elements:?}", value.kind().name())
+}
+
+fn describe_stream(stream: &Stream) -> Vec<String> {
+    let mut lines = vec![format!("{:?}", stream.history())];
+    lines.extend(stream.iter().map(|entry| format!("{entry:?}")));
+    for (name, group) in stream.groups() {
+        lines.push(format!("{name:?} {:?}", group.progress));
+        lines.extend(group.consumers().map(|it| format!("{:?} {:?}", it.name, it.activity)));
+        let pending = group.pending(StreamId::ALL);
+        lines.extend(pending.map(|it| format!("{it:?} {:?}", group.owner(it.id))));
+    }
+    lines
 }

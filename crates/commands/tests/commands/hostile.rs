@@ -14,13 +14,14 @@ const ROUNDS: usize = 12;
 const CALLS_PER_COMMAND: usize = 100;
 
 /// Each family has a small key, a big one and one that soon expires.
-const FAMILIES: [(&str, &[&str]); 7] = [
+const FAMILIES: [(&str, &[&str]); 8] = [
     ("string", &["APPEND", "1"]),
     ("list", &["RPUSH", "a", "b", "a", "1"]),
     ("set", &["SADD", "a", "b", "1"]),
     ("hash", &["HSET", "a", "1", "b", "x", "1", "2"]),
     ("sorted-set", &["ZADD", "-inf", "a", "2", "b", "inf", "1"]),
     ("hyperloglog", &["PFADD", "a", "b"]),
+    ("stream", &["XADD", "1", "a", "1"]),
     ("geo", &["GEOADD", "1", "2", "a", "-180", "85", "b", "1", "1", "1"]),
 ];
 const SMALL_NUMBERS: &str = "0 1 1 1 2 2 3 -1 -2 10 500";
@@ -28,11 +29,13 @@ const NUMBERS: &str = "9223372036854775807 -9223372036854775808 -922337203685477
     9223372036854775808 4611686018427387904 -4611686018427387903 2147483648 -2147483649 \
     4294967296 536870912 1700000000100 1.5 -0 1e308 1e4932 1e-4950 1e99999999999 0x1p-99999 0x. \
     . inf -inf nan";
-const WORDS: &str = "a a b c - + ( (1 [a (b * [ \\ \r\n string";
+const WORDS: &str = "a a b c - + ( (1 [a (b * [ \\ \r\n string $ > ~ 1-* \
+    18446744073709551615-18446744073709551615";
 const OPTIONS: &str = "NX XX GT LT GET IFEQ EX PX EXAT PXAT KEEPTTL PERSIST LEN IDX MINMATCHLEN \
     WITHMATCHLEN DB REPLACE MATCH COUNT TYPE ASYNC FIELDS FNX FXX NOVALUES NOSCORES WITHVALUES \
     WITHSCORE WITHSCORES RANK MAXLEN LIMIT CH INCR BYSCORE BYLEX REV WEIGHTS AGGREGATE MAX \
-    BIT BYTE OVERFLOW SAT FAIL i64 u63 #1 ANY DESC WITHDIST WITHCOORD STORE STOREDIST ALPHA BY SAMPLES";
+    BIT BYTE OVERFLOW SAT FAIL i64 u63 #1 ANY DESC WITHDIST WITHCOORD STORE STOREDIST ALPHA BY SAMPLES \
+    MINID NOMKSTREAM STREAMS GROUP BLOCK NOACK FULL FORCE JUSTID IDLE MKSTREAM ABSTTL";
 
 fn pick(words: &str, random: &mut Rng) -> String {
     random.choice(words.split(' ').collect::<Vec<_>>()).unwrap().to_owned()
@@ -47,6 +50,7 @@ fn populate(fixture: &mut Fixture) {
         }
         let tail: &[&str] = match family {
             "string" => &[&long],
+            "stream" => &["2", "3", &long],
             "geo" => &["3", "3", &long],
             _ => &["3", &long],
         };
@@ -55,6 +59,12 @@ fn populate(fixture: &mut Fixture) {
     }
     fixture.call(&["PFDEBUG", "TODENSE", "hyperloglog:big"]);
     fixture.call(&["ZADD", "geo:big", "inf", "2", "-1e300", "3"]);
+    for key in ["stream:small", "stream:big"] {
+        fixture.call(&["XGROUP", "CREATE", key, "a", "0"]);
+        fixture.call(&["XADD", key, "3", "a", "1"]);
+        fixture.call(&["XREADGROUP", "GROUP", "a", "b", "COUNT", "2", "STREAMS", key, ">"]);
+    }
+    fixture.call(&["XDEL", "stream:big", "1"]);
     fixture.call(&["HPEXPIRE", "hash:big", "20", "FIELDS", "2", "a", "b"]);
 }
 
@@ -85,6 +95,19 @@ fn outline(name: &str) -> &'static str {
         "geosearchstore" => "_ FROMLONLAT 1 2 BYRADIUS _ mi STOREDIST",
         "sort" => "BY * GET hash:*->a LIMIT _ _ STORE _",
         "sort_ro" => "BY _ GET _ LIMIT _ _ DESC",
+        "xadd" => "MAXLEN _ _ _ _",
+        "xtrim" => "MINID ~ _ LIMIT _",
+        "xsetid" => "_ ENTRIESADDED _ MAXDELETEDID _",
+        "xread" => "COUNT _ STREAMS _ _ _ _",
+        "xreadgroup" => "GROUP a _ COUNT _ STREAMS _ _ > _",
+        "xgroup|create" => "_ _ MKSTREAM ENTRIESREAD _",
+        "xgroup|setid" => "a _ ENTRIESREAD _",
+        "xgroup|createconsumer" | "xgroup|delconsumer" | "xack" => "a _",
+        "xinfo|consumers" => "a",
+        "xinfo|stream" => "FULL COUNT _",
+        "xpending" => "a IDLE _ - _ _",
+        "xclaim" => "a _ _ 1 2 _ IDLE _ RETRYCOUNT _ FORCE",
+        "xautoclaim" => "a _ _ - COUNT _",
         _ => "",
     }
 }
@@ -94,7 +117,7 @@ fn request(spec: &Spec, random: &mut Rng) -> Vec<String> {
     let extra = if spec.arity < 0 { random.usize(..3) * random.usize(..4) } else { 0 };
     let outline = Some(outline(spec.name)).filter(|outline| !outline.is_empty() && random.bool());
     let blanks = spec.arity.unsigned_abs() as usize + extra - words.len();
-    let key = (!matches!(spec.name, "bitop" | "pfdebug")).then_some("_");
+    let key = (!matches!(spec.name, "bitop" | "pfdebug" | "xread" | "xreadgroup")).then_some("_");
     let rest =
         outline.map_or(vec!["_"; blanks], |rest| key.into_iter().chain(rest.split(' ')).collect());
     words.extend(rest.into_iter().map(|word| match random.u8(..20) {
@@ -171,6 +194,8 @@ fn no_arguments_panic_and_neither_errors_nor_reads_change_anything() {
             fixture.log.clear();
         }
     }
+    // Chance makes no checksum. The tests of `dump` give it payloads.
+    never_succeeded.remove("restore");
     assert!(never_succeeded.is_empty(), "only errors were tried of {never_succeeded:?}");
 }
 

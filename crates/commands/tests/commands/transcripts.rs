@@ -24,7 +24,7 @@ macro_rules! transcripts {
 }
 
 transcripts!(strings, keys, expiry, hashes, field_expiry, lists, sets, sorted_sets);
-transcripts!(bitmaps, hyperloglogs, geo, sort);
+transcripts!(bitmaps, hyperloglogs, geo, sort, streams, stream_groups, dump);
 
 fn run(transcript: &str) {
     let (mut fixture, mut mismatches) = (Fixture::new(), Vec::new());

@@ -1,7 +1,7 @@
 //! Typed views of collections. An absent key gives an empty one.
 
 use super::{Db, WrongType};
-use crate::{Collection, Entry, Hash, Key, List, Set, SortedSet};
+use crate::{Collection, Entry, Hash, Key, List, Set, SortedSet, Stream};
 
 #[inline]
 fn view<'a, C: Collection<'a>>(entry: Option<Entry<'a>>) -> Result<C, WrongType> {
@@ -28,6 +28,12 @@ impl Db<'_> {
     #[inline]
     pub fn sorted_set(&mut self, key: Key<'_>) -> Result<SortedSet<'_>, WrongType> {
         view(self.get(key))
+    }
+
+    /// An absent key gives none, as a stream may be empty.
+    #[inline]
+    pub fn stream(&mut self, key: Key<'_>) -> Result<Option<&Stream>, WrongType> {
+        self.get(key).map(|entry| Stream::of(entry.value).ok_or(WrongType)).transpose()
     }
 
     /// As [`Db::peek`] is to [`Db::get`].

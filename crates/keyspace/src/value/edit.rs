@@ -1,6 +1,6 @@
 //! The vocabulary of changes to part of a value, and its stored form.
 
-use super::{Collection, Draft, End, Field, Items, Kind, Scored, SortedSet};
+use super::{Collection, Draft, End, Field, Items, Kind, Scored, SortedSet, StreamEdit};
 use super::{hash, list, set, sorted_set, string};
 use crate::codec::{Malformed, Put, Reader};
 use crate::effect::{decode_deadline, encode_deadline};
@@ -76,6 +76,8 @@ pub enum Edit<'a> {
         first: usize,
         count: usize,
     },
+
+    Stream(StreamEdit<'a>),
 }
 
 // Stored tags: never change or reuse one.
@@ -97,6 +99,7 @@ const REMOVE_SCORED: u8 = 14;
 const POP_SCORED: u8 = 15;
 const REMOVE_RANKS: u8 = 16;
 const REPLACE_BYTES: u8 = 17;
+const STREAM: u8 = 18;
 
 impl<'a> Edit<'a> {
     /// The type of value that it applies to.
@@ -111,6 +114,7 @@ impl<'a> Edit<'a> {
             PutScores(_) | RemoveScored(_) | PopScored { .. } | RemoveRanks { .. } => {
                 Kind::SortedSet
             }
+            Stream(_) => Kind::Stream,
         }
     }
 
@@ -159,6 +163,7 @@ impl<'a> Edit<'a> {
             Edit::RemoveRanks { first, count } => {
                 sorted_set::remove_ranks(draft, first..first + count)
             }
+            Edit::Stream(edit) => edit.apply(draft),
         }
     }
 
@@ -196,6 +201,7 @@ impl<'a> Edit<'a> {
             Edit::RemoveScored(members) => members.encode(head(out, REMOVE_SCORED, [])),
             Edit::PopScored { end, count } => _ = head(out, POP_SCORED, [back(end), count]),
             Edit::RemoveRanks { first, count } => _ = head(out, REMOVE_RANKS, [first, count]),
+            Edit::Stream(edit) => edit.encode(head(out, STREAM, [])),
         }
     }
 
@@ -226,6 +232,7 @@ impl<'a> Edit<'a> {
             REMOVE_SCORED => Edit::RemoveScored(Items::decode(r)?),
             POP_SCORED => Edit::PopScored { end: end(r)?, count: r.narrow()? },
             REMOVE_RANKS => Edit::RemoveRanks { first: r.narrow()?, count: r.narrow()? },
+            STREAM => Edit::Stream(StreamEdit::decode(r)?),
             _ => return Err(Malformed),
         })
     }

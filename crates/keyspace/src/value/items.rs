@@ -6,7 +6,8 @@ use std::marker::PhantomData;
 
 use smallvec::SmallVec;
 
-use super::{Field, Scored};
+use super::{Delivery, Field, Scored, StreamId};
+use crate::UnixMillis;
 use crate::codec::{Malformed, Number, Put, Reader};
 use crate::effect::{deadline_number, decode_deadline};
 
@@ -57,6 +58,26 @@ impl<'a> Item<'a> for Scored<'a> {
     }
 }
 
+impl Item<'_> for StreamId {
+    fn encode(self, out: &mut ItemBuffer) {
+        out.put_numbers([self.millis, self.sequence]);
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        StreamId::decode(reader)
+    }
+}
+
+impl Item<'_> for Delivery {
+    fn encode(self, out: &mut ItemBuffer) {
+        out.put_numbers([self.id.millis, self.id.sequence, self.time.0, self.count]);
+    }
+
+    fn decode(r: &mut Reader<'_>) -> Result<Self, Malformed> {
+        Ok(Delivery { id: StreamId::decode(r)?, time: UnixMillis(r.number()?), count: r.number()? })
+    }
+}
+
 /// Gathers items of one type. It copies them, so they may come from the value that is to be edited,
 /// and it allocates only beyond what a usual command has.
 #[derive(Default)]
@@ -86,6 +107,10 @@ impl ItemBuffer {
     pub(super) fn clear(&mut self) {
         self.0.clear();
     }
+
+    fn put_numbers<const N: usize>(&mut self, numbers: [u64; N]) {
+        numbers.into_iter().for_each(|number| self.0.extend_from_slice(&Number::new(number)));
+    }
 }
 
 impl<'a, T: Item<'a>> FromIterator<T> for ItemBuffer {
@@ -110,6 +135,17 @@ impl<'a, T: Item<'a>> Items<'a, T> {
         std::iter::from_fn(move || {
             (!reader.is_empty()).then(|| T::decode(&mut reader).expect("items are well formed"))
         })
+    }
+
+    /// Takes back what [`Items::stored_bytes`] gave.
+    #[inline]
+    pub(super) fn stored(encoded: &'a [u8]) -> Self {
+        Items { encoded: Reader(encoded), item: PhantomData }
+    }
+
+    #[inline]
+    pub(super) fn stored_bytes(self) -> &'a [u8] {
+        self.encoded.0
     }
 
     #[inline]

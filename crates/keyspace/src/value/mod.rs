@@ -13,6 +13,7 @@ mod names;
 mod records;
 mod set;
 mod sorted_set;
+mod stream;
 mod string;
 
 use std::sync::Arc;
@@ -24,6 +25,10 @@ pub use self::items::{Item, ItemBuffer, Items};
 pub use self::list::{End, List};
 pub use self::set::Set;
 pub use self::sorted_set::{Scored, SortedSet};
+pub use self::stream::{
+    Activity, Consumer, Delivery, Group, Progress, Stream, StreamEdit, StreamEntry, StreamHistory,
+    StreamId,
+};
 use crate::{Change, UnixMillis};
 
 /// The longest packed value. Beyond it, copying the value for each edit would cost too much.
@@ -39,11 +44,13 @@ pub enum Kind {
     Set,
     Hash,
     SortedSet,
+    Stream,
 }
 
 impl Kind {
     /// In the order of the variants.
-    pub const ALL: [Kind; 5] = [Kind::String, Kind::List, Kind::Set, Kind::Hash, Kind::SortedSet];
+    pub const ALL: [Kind; 6] =
+        [Kind::String, Kind::List, Kind::Set, Kind::Hash, Kind::SortedSet, Kind::Stream];
 
     /// As `TYPE` gives it.
     pub fn name(self) -> &'static str {
@@ -53,6 +60,7 @@ impl Kind {
             Kind::Set => "set",
             Kind::Hash => "hash",
             Kind::SortedSet => "zset",
+            Kind::Stream => "stream",
         }
     }
 }
@@ -80,6 +88,7 @@ pub enum Big {
     Set(Arc<names::NameTree>),
     Hash(Arc<BigHash>),
     SortedSet(Arc<sorted_set::BigSortedSet>),
+    Stream(Arc<Stream>),
 }
 
 impl Big {
@@ -91,6 +100,7 @@ impl Big {
             Big::Set(_) => Kind::Set,
             Big::Hash(_) => Kind::Hash,
             Big::SortedSet(_) => Kind::SortedSet,
+            Big::Stream(_) => Kind::Stream,
         }
     }
 
@@ -103,6 +113,7 @@ impl Big {
             Big::Set(set) => size_of_val(&**set) + set.bytes(),
             Big::Hash(hash) => size_of_val(&**hash) + hash.bytes(),
             Big::SortedSet(set) => size_of_val(&**set) + set.bytes(),
+            Big::Stream(stream) => size_of_val(&**stream) + stream.bytes(),
         }
     }
 }
@@ -171,6 +182,10 @@ impl<'a> Value<'a> {
             Kind::SortedSet => {
                 in_batches(self.view::<SortedSet>().iter(), emit, |b| Edit::PutScores(b.items()));
             }
+            Kind::Stream => {
+                let stream = Stream::of(self).expect("a stream is never packed");
+                stream.rebuild(&mut |edit| emit(Change::Edit(Edit::Stream(edit))));
+            }
         }
         if deadline.is_some() {
             emit(Change::SetDeadline(deadline));
@@ -211,7 +226,7 @@ impl Draft {
     #[inline]
     pub fn is_emptied(&self) -> bool {
         match self.value().kind() {
-            Kind::String => false,
+            Kind::String | Kind::Stream => false,
             Kind::List => self.view::<List>().is_empty(),
             Kind::Set => self.view::<Set>().is_empty(),
             Kind::Hash => self.view::<Hash>().is_empty(),
