@@ -3,7 +3,7 @@
 use keyspace::{Db, HashSeed, KeyHash, StripeSet};
 use wire::{Reply, Request};
 
-use crate::{Args, Block, Command, Flags, Result};
+use crate::{Args, Block, Command, Error, Flags, Result};
 
 /// Runs a command on data. It checks everything before it changes anything; if it fails, what it
 /// wrote of a reply is replaced by the error.
@@ -16,6 +16,16 @@ pub enum Ran {
     Failed,
     /// It changed nothing. A caller that can wait takes the reply back.
     Blocked(Box<Block>),
+}
+
+impl Ran {
+    /// Puts `error` in place of the reply that begins at `start`.
+    #[cold]
+    pub fn fail(error: &Error, start: usize, out: &mut Reply<'_>) -> Ran {
+        out.rewind(start);
+        out.error(error.text());
+        Ran::Failed
+    }
 }
 
 /// What a request needs before it can run.
@@ -66,9 +76,7 @@ impl Call {
             (db.counters().hits, db.counters().misses) = (before.hits, before.misses);
         }
         if let Err(error) = result {
-            out.rewind(start);
-            out.error(error.text());
-            return Ran::Failed;
+            return Ran::fail(&error, start, out);
         }
         args.block.map_or(Ran::Done, Ran::Blocked)
     }

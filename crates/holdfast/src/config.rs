@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgMatches};
-use node::settings::{SETTINGS, Setting};
+use node::settings::{Change, SETTINGS, Setting};
 use node::{Durability, Settings};
 
 /// One flag for each setting.
@@ -67,6 +67,7 @@ fn directive(line: &[u8], settings: &mut Settings) -> Result<()> {
     let words = words.collect::<Result<Vec<_>, _>>().or(Err(anyhow!("the text is not UTF-8")))?;
     let Some((name, values)) = words.split_first() else { return Ok(()) };
     let setting = Setting::named(name)
+        .filter(|setting| setting.change != Change::Ignored)
         .with_context(|| format!("there is no setting {name:?}; see holdfast --help"))?;
     if values.is_empty() || (values.len() > 1 && !setting.value_name.ends_with("...")) {
         bail!(

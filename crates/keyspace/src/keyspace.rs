@@ -1,13 +1,13 @@
 //! The stripes of one group, and the work on them that changes nothing a client can see.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::codec::Malformed;
-
+use crate::meter::Meter;
 use crate::stripe::Stripe;
 use crate::{
     Access, Audience, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, STRIPES, Scratch,
@@ -26,8 +26,8 @@ pub struct Keyspace {
     stripes: Box<[Padded]>,
     /// The group's time. It never goes back, whatever the machines' clocks do.
     clock: AtomicU64,
-    /// Each stripe's memory when it was last asked for.
-    stripe_bytes: [AtomicUsize; STRIPES],
+    held_bytes: Meter,
+    pub(crate) used_bytes: Meter,
     /// Whether any stripe may have marks. While none has, writes do not look for them.
     pub(crate) has_marks: AtomicBool,
     pub(crate) audience: OnceLock<Arc<dyn Audience>>,
@@ -85,7 +85,8 @@ impl Keyspace {
             seed,
             stripes,
             clock: AtomicU64::new(0),
-            stripe_bytes: [const { AtomicUsize::new(0) }; STRIPES],
+            held_bytes: Meter::new(),
+            used_bytes: Meter::new(),
             has_marks: AtomicBool::new(false),
             audience: OnceLock::new(),
         }
@@ -148,9 +149,12 @@ impl Keyspace {
         index: usize,
         gives_up: &dyn Fn() -> bool,
     ) -> Option<MutexGuard<'_, Stripe>> {
-        std::iter::repeat_with(|| self.stripes[index].0.try_lock_for(LOCK_PATIENCE))
-            .find(|guard| guard.is_some() || gives_up())
-            .flatten()
+        while !gives_up() {
+            if let Some(guard) = self.stripes[index].0.try_lock_for(LOCK_PATIENCE) {
+                return Some(guard);
+            }
+        }
+        None
     }
 
     /// Whether every lock has been free at some moment of this call. It never waits.
@@ -173,13 +177,19 @@ impl Keyspace {
     /// The memory of all data. Stripes are visited in turn, so this is not of one instant, and one
     /// that is in use counts as it did the last time.
     pub fn bytes(&self) -> usize {
-        let each = self.stripes.iter().zip(&self.stripe_bytes).map(|(stripe, known)| {
-            if let Some(stripe) = stripe.0.try_lock() {
-                known.store(stripe.bytes(), Ordering::Relaxed);
-            }
-            known.load(Ordering::Relaxed)
-        });
-        each.sum()
+        self.measure(&self.held_bytes, Stripe::bytes)
+    }
+
+    /// Likewise, the part of it that only a deletion would free.
+    pub fn used_bytes(&self) -> usize {
+        self.measure(&self.used_bytes, Stripe::used_bytes)
+    }
+
+    fn measure(&self, meter: &Meter, figure: fn(&Stripe) -> usize) -> usize {
+        for (index, stripe) in self.stripes.iter().enumerate() {
+            stripe.0.try_lock().into_iter().for_each(|stripe| meter.set(index, figure(&stripe)));
+        }
+        meter.total()
     }
 
     /// Gives back about a page of one stripe's memory that flushes or deletions left unused.

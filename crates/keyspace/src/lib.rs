@@ -18,6 +18,7 @@ mod key;
 mod keyspace;
 mod locked;
 mod marks;
+mod meter;
 mod prefetch;
 mod recent_writes;
 mod replay;

@@ -59,6 +59,12 @@ impl Stripe {
         tables.map(|table| table.census().bytes).sum()
     }
 
+    /// The part of its memory that only a deletion would free.
+    pub fn used_bytes(&self) -> usize {
+        size_of::<Stripe>()
+            + self.tables.iter().flatten().map(|table| table.used_bytes()).sum::<usize>()
+    }
+
     pub fn flush(&mut self, db: DbIndex) {
         const FREED_AT_ONCE_BYTES: usize = 64 << 10;
         let Some(table) = self.tables[db.slot()].take() else { return };

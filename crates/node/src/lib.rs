@@ -3,6 +3,7 @@
 //! - [`Node`] is what all parts share. It reaches the world only through a [`Host`] and a disk.
 //! - A [`Worker`] owns connections. It runs their commands, or forwards them to the leader, and
 //!   holds each reply until what it depends on has committed.
+//! - The [`ScriptRunner`] runs scripts for all workers, so that a long one stops none of them.
 //! - [`Node::start`] gives the [`Crew`] behind the workers: the [`Sequencer`] turns their records
 //!   into log entries and drives consensus, the [`Applier`] applies what other leaders logged, and
 //!   the [`Checkpointer`] lets the log be trimmed.
@@ -26,7 +27,7 @@ pub use host::{Host, ProcessStats};
 pub use node::{Crew, Node, Placement};
 pub use peer::PeerMessage;
 pub use settings::{Durability, Settings};
-pub use worker::{ConnectionId, Interest, Worker};
+pub use worker::{ConnectionId, Interest, ScriptRunner, Worker};
 
 /// Holdfast's own version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

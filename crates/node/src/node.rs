@@ -14,7 +14,7 @@ use crate::clients::Clients;
 use crate::control::{self, CommandTable};
 use crate::group::{Group, Input};
 use crate::peer::Content;
-use crate::worker::{Mail, Post, Waiters};
+use crate::worker::{Mail, Post, ScriptWatch, Waiters};
 use crate::{Applier, Checkpointer, Durability, Host, PeerMessage, Sequencer, Settings, View};
 
 /// Who and where a node is.
@@ -45,6 +45,8 @@ pub struct Node {
     pub(crate) channels: Arc<Channels>,
     pub(crate) waiters: Mutex<Waiters>,
     pub(crate) pause: Pause,
+    pub(crate) scripts: ScriptWatch,
+    /// One for each worker, and a last one for the [`crate::ScriptRunner`].
     pub(crate) posts: Box<[Post]>,
     pub(crate) started: Moment,
     pub(crate) is_closing: AtomicBool,
@@ -67,7 +69,7 @@ impl Node {
     pub fn new(settings: Settings, placement: Placement, host: Arc<dyn Host>) -> Arc<Node> {
         let (workers, started) = (settings.threads.max(1) as usize, host.now());
         let me = member(&placement, &settings);
-        let group = Group::new(&placement.identity, me, settings.durability, workers, started);
+        let group = Group::new(&placement.identity, me, settings.durability, workers + 1, started);
         let channels = Arc::<Channels>::default();
         group.keyspace.set_audience(channels.clone());
         Arc::new(Node {
@@ -81,7 +83,8 @@ impl Node {
             commands: control::command_table(),
             clients: Clients::default(),
             pause: Pause::default(),
-            posts: (0..workers).map(|_| Post::default()).collect(),
+            scripts: ScriptWatch::default(),
+            posts: (0..=workers).map(|_| Post::default()).collect(),
             started,
             is_closing: AtomicBool::new(false),
             events: AtomicU64::new(0),
@@ -117,7 +120,10 @@ impl Node {
                 // A node's own order stays on its worker; others' are spread by their slots.
                 let spread = if from == self.id() { 0 } else { order.id.slot as usize };
                 let worker = (order.id.worker as usize + spread) % self.workers();
-                self.posts[worker].mailbox.send(Mail::Order(from, order));
+                // Behind a runaway script it would wait for ever, so a worker refuses it.
+                let is_script = order.has_scripts && self.scripts.busy_with(self).is_none();
+                let runner = if is_script { self.workers() } else { worker };
+                self.posts[runner].mailbox.send(Mail::Order(from, order));
             }
             Content::Subscribers(census) => {
                 self.channels.handle_census(from, &census, self.host.now())
@@ -135,7 +141,7 @@ impl Node {
     }
 
     pub fn workers(&self) -> usize {
-        self.posts.len()
+        self.posts.len() - 1
     }
 
     pub fn settings(&self) -> Arc<Settings> {

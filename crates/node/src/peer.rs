@@ -9,6 +9,7 @@ use keyspace::codec::{Malformed, Put, Reader};
 use wire::Protocol;
 
 use crate::channels::{Census, Topic};
+use crate::worker::ScriptKind;
 
 /// Names an order, among those of its origin.
 ///
@@ -42,6 +43,8 @@ pub(crate) enum Purpose {
     Block,
     /// Take such a command back, if it has not run. The replies are then for no request.
     Withdraw,
+    /// Run SCRIPT KILL or FUNCTION KILL, which cannot wait for locks.
+    Kill,
 }
 
 /// Requests from one connection, for the leader to run.
@@ -77,6 +80,8 @@ pub(crate) struct Blocked {
 pub(crate) enum Verdict {
     /// This attempt did nothing.
     Refused,
+    /// Likewise, because a script has run for too long.
+    Busy(ScriptKind),
     Blocked(Blocked),
     Done(Replies),
 }
@@ -199,6 +204,7 @@ impl Order {
             }
             Purpose::Block => out.push(3),
             Purpose::Withdraw => out.push(4),
+            Purpose::Kill => out.push(5),
         }
         self.db.encode(out);
         out.extend([u8::from(self.protocol == Protocol::Resp3), u8::from(self.has_scripts)]);
@@ -217,6 +223,7 @@ impl Order {
                 2 => Purpose::Exec(r.list(watch)?),
                 3 => Purpose::Block,
                 4 => Purpose::Withdraw,
+                5 => Purpose::Kill,
                 _ => return Err(Malformed),
             },
             db: DbIndex::decode(r)?,
@@ -233,6 +240,7 @@ impl Answer {
         out.put_number(self.committed);
         match &self.verdict {
             Verdict::Refused => out.push(0),
+            Verdict::Busy(kind) => out.extend([3, u8::from(*kind == ScriptKind::Function)]),
             Verdict::Done(replies) => {
                 out.push(1);
                 replies.encode(out);
@@ -251,6 +259,7 @@ impl Answer {
             committed: r.number()?,
             verdict: match r.byte()? {
                 0 => Verdict::Refused,
+                3 => Verdict::Busy(if r.flag()? { ScriptKind::Function } else { ScriptKind::Eval }),
                 1 => Verdict::Done(Replies::decode(r, |bytes| frame.slice_ref(bytes))?),
                 2 => Verdict::Blocked(Blocked {
                     timeout: Some(Duration::from_millis(r.number()?))

@@ -1,6 +1,6 @@
 //! The commands of this crate.
 
-use commands::{Args, Categories, Command, Flags, KeySpec, KeyUse, Result, Spec};
+use commands::{Args, Categories, Command, Flags, KeySpec, KeyUse, Result};
 use keyspace::Db;
 use wire::Reply;
 
@@ -18,12 +18,16 @@ const fn declare(name: &'static str, arity: i32, run: Handler, summary: &'static
     Command::new(name, arity, run, summary).flags(&[Flags::NOSCRIPT]).whole_keyspace()
 }
 
+const fn caller(name: &'static str, run: Handler, summary: &'static str) -> Entry {
+    declare(name, -3, run, summary).flags(&[Flags::STALE, Flags::SKIP_MONITOR])
+}
+
 const fn runner(name: &'static str, run: Handler, summary: &'static str) -> Entry {
-    declare(name, -3, run, summary).flags(&[Flags::STALE, Flags::SKIP_MONITOR]).keys(KEYS_CHANGED)
+    caller(name, run, summary).keys(KEYS_CHANGED).replicates()
 }
 
 const fn reader(name: &'static str, run: Handler, summary: &'static str) -> Entry {
-    runner(name, run, summary).flags(&[Flags::READONLY]).keys(KEYS_READ)
+    caller(name, run, summary).flags(&[Flags::READONLY]).keys(KEYS_READ)
 }
 
 type Entry = Command<Handler>;
@@ -32,21 +36,24 @@ static COMMANDS: &[Entry] = &[
     runner("eval", eval::eval::<false>, "Runs a Lua script.").difference(
         "Scripts are replicated, and of those that only EVAL brought the newest 500 are kept, \
         whatever their use. Lua has 1 GiB of memory, and replies nest at most 1,000 deep. Scripts \
-        cannot call commands about the server or pub/sub. So that no script can affect the next, \
+        cannot call commands about the server. So that no script can affect the next, \
         cjson's settings last for one run, the collector cannot be tuned, and pairs and rawget see \
         nothing in _G or a library. set_repl does nothing: every write is replicated.",
     ),
     runner("evalsha", eval::evalsha::<false>, "Runs a stored Lua script."),
-    reader("eval_ro", eval::eval::<true>, "Runs a Lua script that may not write."),
+    // It stores its script.
+    reader("eval_ro", eval::eval::<true>, "Runs a Lua script that may not write.").replicates(),
     reader("evalsha_ro", eval::evalsha::<true>, "Runs a stored Lua script that may not write."),
     runner("fcall", function::fcall::<false>, "Calls a function."),
     reader("fcall_ro", function::fcall::<true>, "Calls a function that may not write."),
     Command::container("script", "Manages stored scripts.").whole_keyspace(),
-    declare("script|load", 3, eval::load, "Stores a script.").flags(&[Flags::STALE]),
+    declare("script|load", 3, eval::load, "Stores a script.").flags(&[Flags::STALE]).replicates(),
     declare("script|exists", -3, eval::exists, "Says which scripts are stored.")
         .flags(&[Flags::STALE]),
     declare("script|show", 3, eval::show, "Gives a stored script.").flags(&[Flags::STALE]),
-    declare("script|flush", -2, eval::flush, "Removes all scripts.").flags(&[Flags::STALE]),
+    declare("script|flush", -2, eval::flush, "Removes all scripts.")
+        .flags(&[Flags::STALE])
+        .replicates(),
     Command::container("function", "Manages libraries of functions.").whole_keyspace(),
     declare("function|load", -3, function::load, "Stores a library.")
         .flags(&[Flags::WRITE, Flags::DENYOOM])
@@ -58,20 +65,9 @@ static COMMANDS: &[Entry] = &[
     declare("function|flush", -2, function::flush, "Removes all libraries.").flags(&[Flags::WRITE]),
     declare("function|list", -2, function::list, "Describes libraries and their functions."),
     declare("function|stats", 2, function::stats, "Counts libraries and functions.")
-        .flags(&[Flags::ALLOW_BUSY])
         .difference("It takes its turn with scripts, so it never shows a running one."),
 ];
 
 pub fn commands() -> impl Iterator<Item = Command<Handler>> {
     Command::family("scripting", Categories::SCRIPTING, COMMANDS)
-}
-
-/// Whether one of [`commands`] can change anything, which Valkey's flags do not tell. `EVAL_RO`
-/// can: it stores its script.
-pub fn may_write(spec: &Spec) -> bool {
-    spec.flags.contains(Flags::WRITE)
-        || matches!(
-            spec.name,
-            "eval" | "eval_ro" | "evalsha" | "fcall" | "script|load" | "script|flush"
-        )
 }

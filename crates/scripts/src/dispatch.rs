@@ -14,8 +14,8 @@ const FORBIDDEN: &str = "acl auth bgrewriteaof bgsave client config debug discar
     psubscribe psync punsubscribe quit replconf replicaof reset role save script shutdown slaveof \
     ssubscribe subscribe sunsubscribe sync unsubscribe unwatch watch";
 /// Commands of the node that Valkey lets scripts call.
-const UNREACHABLE: &str = "cluster command commandlog info lastsave lolwut memory publish pubsub \
-    slowlog spublish wait waitaof";
+const UNREACHABLE: &str = "cluster command commandlog info lastsave lolwut pubsub slowlog \
+    wait waitaof";
 const NOT_ALLOWED: Error = Error::new("ERR This Valkey command is not allowed from script");
 
 /// Stand-ins for the node's commands of these names.
@@ -152,7 +152,7 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     let flags = command.spec.flags;
     let handler =
         command.handler.filter(|_| !flags.contains(Flags::NOSCRIPT)).ok_or(NOT_ALLOWED)?;
-    if flags.contains(Flags::WRITE) && !host.has_written {
+    if command.spec.may_write() && !host.has_written {
         if host.is_read_only {
             return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));
         }
@@ -167,14 +167,11 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     reply.clear();
     let mut out = Reply::new(reply, host.protocol).limited(stack.limit_bytes());
     let call = Call::plan(command, request, host.db.seed(), |_| {});
+    // A script never waits, so a command that would block keeps the reply of its timeout.
     let _ = call.run(command, handler, request, host.db, &mut out);
     *peak_bytes = out.position().max(*peak_bytes);
     if out.has_overflowed() {
         return Err(Error::new("ERR the reply exceeds the memory limit of scripts"));
-    }
-    if out.position() == 0 {
-        // A script never waits: a command that would block has timed out.
-        out.null_array();
     }
     Ok(reply)
 }

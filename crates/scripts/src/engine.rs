@@ -20,7 +20,6 @@ pub struct Engine {
     pub(crate) limit_bytes: usize,
     pub(crate) scripts: Option<Compiled>,
     pub(crate) functions: Option<Catalog>,
-    pub(crate) was_cut_short: bool,
 }
 
 impl Engine {
@@ -32,7 +31,6 @@ impl Engine {
             limit_bytes: MAX_MEMORY_BYTES,
             scripts: None,
             functions: None,
-            was_cut_short: false,
         }
     }
 
@@ -48,11 +46,5 @@ impl Engine {
     /// them.
     pub fn set_refusal(&mut self, refusal: Option<Error>) {
         self.refusal = refusal;
-    }
-
-    /// Whether [`Watchdog::force_kill`] has stopped a script that had written. Logging its effects
-    /// would make half of a script durable.
-    pub fn was_cut_short(&self) -> bool {
-        self.was_cut_short
     }
 }

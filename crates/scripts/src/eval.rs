@@ -59,9 +59,7 @@ impl Engine {
         let (function, flags) = &scripts[&sha];
         let mut host = Host::new(db, &mut self.dispatcher, &self.watchdog, Purpose::Script);
         host.admit(*flags, is_read_only, self.refusal.as_ref())?;
-        let result = sandbox.run(function, inputs, &mut host, out);
-        self.was_cut_short |= result.is_err() && host.has_written && host.stopped().is_some();
-        result
+        sandbox.run(function, inputs, &mut host, out)
     }
 }
 

@@ -23,9 +23,7 @@ pub(crate) fn fcall<const READ_ONLY: bool>(
         let inputs = Inputs::new(key_count, args)?;
         let mut host = Host::new(db, &mut engine.dispatcher, &engine.watchdog, Purpose::Function);
         host.admit(Some(function.flags), READ_ONLY, engine.refusal.as_ref())?;
-        let result = catalog.sandbox.run(&function.callback, inputs, &mut host, out);
-        engine.was_cut_short |= result.is_err() && host.has_written && host.stopped().is_some();
-        result
+        catalog.sandbox.run(&function.callback, inputs, &mut host, out)
     })
 }
 

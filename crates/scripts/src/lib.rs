@@ -24,7 +24,7 @@ mod store;
 mod vm;
 mod watchdog;
 
-pub use declarations::{Handler, commands, may_write};
+pub use declarations::{Handler, commands};
 pub use engine::Engine;
 pub use watchdog::{KillRefusal, Watchdog};
 

@@ -1,13 +1,12 @@
 //! Lets other threads see a running script, and stop it.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 const RUNNING: u64 = 1 << 0;
 const FUNCTION: u64 = 1 << 1;
 const WRITTEN: u64 = 1 << 2;
 const KILLED: u64 = 1 << 3;
-const SERIAL_SHIFT: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum KillRefusal {
@@ -24,9 +23,8 @@ pub enum KillRefusal {
 /// Watches one [`Engine`](crate::Engine).
 #[derive(Debug, Default)]
 pub struct Watchdog {
-    /// A serial and flags in one word, so that a kill and a first write cannot both win.
+    /// All flags are in one word, so that a kill and a first write cannot both win.
     state: AtomicU64,
-    is_closing: AtomicBool,
 }
 
 impl Watchdog {
@@ -40,16 +38,8 @@ impl Watchdog {
         }
     }
 
-    /// For shutdown: stops the running script and every later one. What it has written stays in its
-    /// `Db`, and is half of a script: see [`Engine::was_cut_short`](crate::Engine::was_cut_short).
-    pub fn force_kill(&self) {
-        self.is_closing.store(true, Release);
-    }
-
-    /// The serial of the running script. No two runs share one.
-    pub fn running(&self) -> Option<u64> {
-        let state = self.state.load(Acquire);
-        (state & RUNNING != 0).then_some(state >> SERIAL_SHIFT)
+    pub fn is_running(&self) -> bool {
+        self.state.load(Acquire) & RUNNING != 0
     }
 
     /// Whether what runs is a function or a library, for which Valkey names `FUNCTION KILL`.
@@ -58,17 +48,15 @@ impl Watchdog {
     }
 
     pub(crate) fn begin(&self, is_function: bool) {
-        let serial = (self.state.load(Acquire) >> SERIAL_SHIFT) + 1;
-        let kind = if is_function { FUNCTION } else { 0 };
-        self.state.store(serial << SERIAL_SHIFT | RUNNING | kind, Release);
+        self.state.store(RUNNING | if is_function { FUNCTION } else { 0 }, Release);
     }
 
     pub(crate) fn end(&self) {
-        self.state.store(self.state.load(Acquire) >> SERIAL_SHIFT << SERIAL_SHIFT, Release);
+        self.state.store(0, Release);
     }
 
     pub(crate) fn is_killed(&self) -> bool {
-        self.state.load(Acquire) & KILLED != 0 || self.is_closing.load(Acquire)
+        self.state.load(Acquire) & KILLED != 0
     }
 
     /// False if a kill came first.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use consensus::{Bell, Entries, Membership, Moment, NodeId};
-use node::{Crew, Host, Node, PeerMessage, ProcessStats, Worker};
+use node::{Crew, Host, Node, PeerMessage, ProcessStats, ScriptRunner, Worker};
 use parking_lot::Mutex;
 
 const FULL_DISK_PERIOD: Duration = Duration::from_millis(100);
@@ -21,6 +21,7 @@ pub enum Part {
     Courier,
     /// It carries out a clean stop.
     Main,
+    Scripts,
     Worker(usize),
 }
 
@@ -85,6 +86,7 @@ pub(crate) struct Process {
     /// None with durability off.
     pub entries: Option<Arc<Entries>>,
     crew: Option<Crew>,
+    scripts: ScriptRunner,
     /// The index at which its data was last compared.
     pub checked_index: u64,
 }
@@ -99,11 +101,12 @@ impl Process {
         use Part::*;
         let (crew, entries) = stored.unzip();
         let behind = crew.iter().flat_map(|_| [Sequencer, Writer, Applier, Checkpointer, Courier]);
-        let parts = behind.chain([Main]).chain((0..node.workers()).map(Worker));
+        let parts = behind.chain([Main, Scripts]).chain((0..node.workers()).map(Worker));
         let thread = |part| Thread { part, due: now, is_woken: true, stalled_until: now };
         Process {
             threads: parts.map(thread).collect(),
             workers: (0..node.workers()).map(|n| node::Worker::new(node.clone(), n)).collect(),
+            scripts: ScriptRunner::new(node.clone()),
             node,
             host,
             stage: Stage::Serving,
@@ -116,6 +119,7 @@ impl Process {
     pub fn is_rung(&self, part: Part) -> bool {
         let bell: &Bell = match (part, &self.crew) {
             (Part::Worker(index), _) => self.workers[index].bell(),
+            (Part::Scripts, _) => self.scripts.bell(),
             (Part::Main, _) | (_, None) => {
                 return self.stage == Stage::Serving && self.host.wants_stop.load(Relaxed);
             }
@@ -133,6 +137,7 @@ impl Process {
         let again_if = |has_more| if has_more { Duration::ZERO } else { Duration::MAX };
         Ok(match (part, &mut self.crew) {
             (Part::Worker(index), _) => self.workers[index].step(),
+            (Part::Scripts, _) => self.scripts.step(),
             (Part::Main, _) | (_, None) => self.advance_stop(),
             (Part::Sequencer, Some(crew)) => crew.sequencer.step()?,
             (Part::Writer, Some(crew)) => match crew.writer.step()? {

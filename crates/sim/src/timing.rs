@@ -53,7 +53,7 @@ impl Pace {
         let usual_micros = match part {
             Part::Writer | Part::Courier => self.disk_micros,
             Part::Checkpointer | Part::Applier => self.upkeep_micros,
-            Part::Sequencer | Part::Main | Part::Worker(_) => 200,
+            Part::Sequencer | Part::Main | Part::Scripts | Part::Worker(_) => 200,
         };
         let hiccup_micros =
             if rng.u8(..64) == 0 { rng.u64(..10 * usual_micros.min(4000)) } else { 0 };

@@ -73,6 +73,9 @@ fn populate(fixture: &mut Fixture) {
 fn outline(name: &str) -> &'static str {
     match name {
         "lmove" => "_ LEFT RIGHT",
+        "blmove" => "_ LEFT RIGHT _",
+        "blmpop" => "_ 1 _ RIGHT COUNT _",
+        "bzmpop" => "_ 1 _ MAX COUNT _",
         "linsert" => "AFTER _ _",
         "zrangebylex" | "zrevrangebylex" | "zlexcount" | "zremrangebylex" => "[a +",
         "hexpire" | "hpexpire" | "hexpireat" | "hpexpireat" => "_ FIELDS 2 _ _",
@@ -117,7 +120,8 @@ fn request(spec: &Spec, random: &mut Rng) -> Vec<String> {
     let extra = if spec.arity < 0 { random.usize(..3) * random.usize(..4) } else { 0 };
     let outline = Some(outline(spec.name)).filter(|outline| !outline.is_empty() && random.bool());
     let blanks = spec.arity.unsigned_abs() as usize + extra - words.len();
-    let key = (!matches!(spec.name, "bitop" | "pfdebug" | "xread" | "xreadgroup")).then_some("_");
+    let keyless = ["bitop", "pfdebug", "xread", "xreadgroup", "blmpop", "bzmpop"];
+    let key = (!keyless.contains(&spec.name)).then_some("_");
     let rest =
         outline.map_or(vec!["_"; blanks], |rest| key.into_iter().chain(rest.split(' ')).collect());
     words.extend(rest.into_iter().map(|word| match random.u8(..20) {

@@ -72,6 +72,8 @@ pub fn run(mut settings: Settings) -> Result<()> {
     };
     let node = Node::new(settings, placement, Arc::new(machine));
 
+    threads::start_scripts(node::ScriptRunner::new(node.clone()), &events)?;
+
     // Clients and health checks are answered while the data loads.
     let arrivals = Vec::from_iter((0..node.workers()).map(|_| Arrivals::default()));
     let workers = arrivals.iter().enumerate().map(|(index, arrivals)| {

@@ -1,14 +1,14 @@
-//! A thread for each part of the crew.
+//! A thread for each part that waits only for its bell.
 
 use std::io;
 use std::sync::mpsc::Sender;
+use std::thread::Builder;
 use std::time::Duration;
 
 use consensus::Bell;
-use node::Crew;
+use node::{Crew, ScriptRunner};
 
 use super::Event;
-use crate::machine::spawn;
 use crate::purger::{IDLE_AFTER, Purger};
 
 /// How often a write that found no space is tried again.
@@ -18,7 +18,7 @@ pub(super) fn start(crew: Crew, events: &Sender<Event>) -> io::Result<()> {
     let Crew { sequencer, applier, checkpointer, writer, courier } = crew;
     let sealed = events.clone();
     run(
-        "sequencer",
+        named("sequencer"),
         sequencer,
         |part| part.bell(),
         events,
@@ -31,7 +31,7 @@ pub(super) fn start(crew: Crew, events: &Sender<Event>) -> io::Result<()> {
         },
     )?;
     run(
-        "log",
+        named("log"),
         writer,
         |part| part.bell(),
         events,
@@ -44,21 +44,21 @@ pub(super) fn start(crew: Crew, events: &Sender<Event>) -> io::Result<()> {
         },
     )?;
     run(
-        "applier",
+        named("applier"),
         applier,
         |part| part.bell(),
         events,
         |applier| Ok(if applier.step()? { Duration::ZERO } else { Duration::MAX }),
     )?;
     run(
-        "checkpointer",
+        named("checkpointer"),
         checkpointer,
         |part| part.bell(),
         events,
         |checkpointer| checkpointer.step(),
     )?;
     run(
-        "courier",
+        named("courier"),
         courier,
         |part| part.bell(),
         events,
@@ -66,9 +66,18 @@ pub(super) fn start(crew: Crew, events: &Sender<Event>) -> io::Result<()> {
     )
 }
 
+pub(super) fn start_scripts(runner: ScriptRunner, events: &Sender<Event>) -> io::Result<()> {
+    let thread = named("scripts").stack_size(ScriptRunner::STACK_BYTES);
+    run(thread, runner, |part| part.bell(), events, |runner| Ok(runner.step()))
+}
+
+fn named(name: &str) -> Builder {
+    Builder::new().name(name.to_owned())
+}
+
 /// Steps `part` until it fails. Each step gives the time to wait for its bell.
 fn run<P: Send + 'static>(
-    name: &str,
+    thread: Builder,
     mut part: P,
     bell: fn(&P) -> &Bell,
     events: &Sender<Event>,
@@ -96,5 +105,5 @@ fn run<P: Send + 'static>(
         };
         let _ = events.send(Event::Failed(error.into()));
     };
-    spawn(name, work).map(drop)
+    thread.spawn(work).map(drop)
 }

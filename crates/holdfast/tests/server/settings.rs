@@ -31,7 +31,6 @@ fn a_bad_setting_is_refused_by_name() {
         ("--port 70000", "port \"70000\": expected a number"),
         ("--durability maybe", "expected one of sync, async, off"),
         ("--checkpoint-log-size 1xb", "expected a size"),
-        ("--maxmemory 1gb", "this version has no memory limit"),
         ("--maxmemory-policy allkeys-lru", "this version has no eviction"),
         ("--flash-size 1gb", "this version has no flash tier"),
         ("--cluster-enabled yes", "this version has no cluster mode"),
@@ -70,7 +69,7 @@ fn config_set_changes_all_or_nothing() {
     assert_eq!(server.ask("CONFIG SET maxclients 50 leader-wait 7"), "OK");
     for (rest, why) in [
         ("port 1", "can't set immutable config"),
-        ("maxmemory 1gb", "no memory limit"),
+        ("maxmemory lots", "expected a size"),
         ("MAXCLIENTS 5", "duplicate parameter"),
         ("nothing 1", "Unknown option"),
         ("leader-wait", "syntax error"),
@@ -79,6 +78,14 @@ fn config_set_changes_all_or_nothing() {
     }
     assert_eq!(server.ask("CONFIG GET maxclients leader-wait"), "[maxclients 50 leader-wait 7]");
     assert_eq!(server.ask("CONFIG GET appendonly nothing"), "[appendonly no]");
+}
+
+#[test]
+fn a_setting_without_effect_is_taken_and_says_so() {
+    let server = Server::running("--durability off");
+    assert_eq!(server.ask("CONFIG SET zset-max-ziplist-entries 7"), "OK");
+    assert_eq!(server.ask("CONFIG GET zset-max-listpack-entries"), "[zset-max-listpack-entries 7]");
+    assert_has(server.log(), "zset-max-listpack-entries has no effect");
 }
 
 #[test]

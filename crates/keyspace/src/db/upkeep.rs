@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Db;
 use crate::codec::Malformed;
 use crate::recent_writes::RecentWrites;
-use crate::{DbIndex, replay};
+use crate::{DbIndex, StripeSet, replay};
 
 impl Db<'_> {
     /// Deletes the expired keys of one page in the locked stripes, and some expired fields of each
@@ -20,6 +20,13 @@ impl Db<'_> {
             })
         });
         due_db.map(|db| self.within(db, |db| db.expire_all(expired, FIELDS_EACH))).is_some()
+    }
+
+    /// [`crate::Keyspace::used_bytes`], with `stripes` measured now and the others as they last were.
+    pub fn used_bytes(&self, stripes: StripeSet) -> usize {
+        let meter = &self.keyspace.used_bytes;
+        stripes.iter().for_each(|index| meter.set(index, self.locked.stripe(index).used_bytes()));
+        meter.total()
     }
 
     /// Marks this instant for [`crate::Keyspace::snapshot_step`], in place of any earlier one.

@@ -95,6 +95,7 @@ pub(super) struct Heap {
     unused_pages: Vec<u32>,
     classes: Vec<Class>,
     bytes: usize,
+    spare_bytes: usize,
     expiring_hashes: usize,
 }
 
@@ -115,6 +116,11 @@ impl Heap {
     /// The memory of its pages and big values.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// The part of that which is free cells.
+    pub fn spare_bytes(&self) -> usize {
+        self.spare_bytes
     }
 
     /// Whether any field of any hash has a deadline.
@@ -208,6 +214,7 @@ impl Heap {
         let place = page.live.first_absent();
         page.live.insert(place);
         page.used += 1;
+        self.spare_bytes -= cell_bytes;
         if let Some(class) = class {
             self.classes[usize::from(class)].used_cells += 1;
         }
@@ -223,6 +230,7 @@ impl Heap {
         let was_full = page.used == page.capacity;
         page.live.remove(handle.cell());
         page.used -= 1;
+        self.spare_bytes += self.blocks[handle.page()].cell_bytes;
         if let Some(class) = page.class {
             self.classes[usize::from(class)].used_cells -= 1;
         }
@@ -271,6 +279,7 @@ impl Heap {
         let bigs = vec![None; if for_bigs { capacity } else { 0 }].into();
         let page = Page { capacity: capacity as u16, class, bigs, ..Page::default() };
         self.bytes += page_bytes(&page, &block);
+        self.spare_bytes += block.cells.len();
         let number = self.unused_pages.pop().map_or(self.pages.len(), |number| number as usize);
         if number == self.pages.len() {
             self.blocks.push(block);
@@ -287,6 +296,7 @@ impl Heap {
         let page = std::mem::take(&mut self.pages[number]);
         let block = std::mem::take(&mut self.blocks[number]);
         self.bytes -= page_bytes(&page, &block);
+        self.spare_bytes -= block.cells.len();
         if let Some(class) = page.class {
             self.classes[usize::from(class)].cells -= usize::from(page.capacity);
         }

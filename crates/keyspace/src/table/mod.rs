@@ -90,6 +90,11 @@ impl Table {
         Census { keys, with_deadline, deadline_sum, bytes: self.heap.bytes() + self.index.bytes() }
     }
 
+    /// Its memory, but for the cells that new entries could take.
+    pub fn used_bytes(&self) -> usize {
+        self.heap.bytes() - self.heap.spare_bytes() + self.index.bytes()
+    }
+
     #[inline(always)]
     pub fn prefetch(&self, hash: KeyHash, what: Prefetch) {
         match what {

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use commands::{Args, Error, Flags as F, Result, glob};
+use tracing::warn;
 use wire::Reply;
 
 use super::{Context, ControlCommand as C, help};
-use crate::settings::{Change, SETTINGS, Setting};
+use crate::settings::{ALIASES, Change, IGNORED, SETTINGS, Setting};
 use crate::{Durability, Settings};
 
 const ADMIN: &[F] = &[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE];
@@ -41,9 +42,10 @@ fn facts(settings: &Settings) -> [(&'static str, String); 6] {
 fn get(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     let (settings, patterns) =
         (context.node.settings(), Vec::from_iter(args.map(<[u8]>::to_ascii_lowercase)));
-    let all = SETTINGS
-        .iter()
-        .map(|setting| (setting.name, (setting.show)(&settings)))
+    let names = SETTINGS.iter().chain(IGNORED).map(|setting| setting.name);
+    let all = names
+        .chain(ALIASES.iter().map(|&(alias, _)| alias))
+        .filter_map(|name| Some((name, (Setting::named(name)?.show)(&settings))))
         .chain(facts(&settings));
     let found = Vec::from_iter(
         all.filter(|(name, _)| patterns.iter().any(|p| glob::matches(p, name.as_bytes()))),
@@ -74,8 +76,15 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
                 ));
             }
             Some(setting) if !seen.insert(setting.name) => Err("duplicate parameter".to_owned()),
-            Some(setting) if setting.change == Change::Live => {
+            Some(setting) if setting.change != Change::AtStart => {
                 (setting.set)(&mut next, &String::from_utf8_lossy(value))
+            }
+            // Asking for what is so already is no change.
+            None if facts(&next)
+                .iter()
+                .any(|(fact, is)| *fact == name && is.as_bytes() == value) =>
+            {
+                Ok(())
             }
             _ => Err("can't set immutable config".to_owned()),
         };
@@ -88,7 +97,15 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
         };
         result.map_err(failure)?;
     }
+    for setting in
+        IGNORED.iter().filter(|setting| (setting.show)(&next) != (setting.show)(&current))
+    {
+        warn!("{} has no effect. {}", setting.name, setting.doc());
+    }
     *current = Arc::new(next);
+    drop(current);
+    // Commands keep this figure current only while there is a limit.
+    context.node.group.keyspace.used_bytes();
     context.changed_node = true;
     out.ok();
     Ok(())

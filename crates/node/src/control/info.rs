@@ -81,9 +81,10 @@ fn clients(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
 }
 
 fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
-    let (data, settings) = (node.group.keyspace.bytes() as u64, node.settings());
+    let (data, settings) = (node.group.keyspace.used_bytes() as u64, node.settings());
     for (name, bytes) in [
         ("used_memory", data),
+        ("used_memory_held", node.group.keyspace.bytes() as u64),
         ("used_memory_rss", node.host.process_stats().resident_bytes),
         ("maxmemory", settings.maxmemory.0),
     ] {
@@ -205,13 +206,18 @@ fn cluster(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
 }
 
 /// This node's own copy. Its counts show writes, so the reply waits for those like any read.
+/// It is empty while a slow script has the data.
 fn keyspace(context: &mut Context, lines: &mut Lines) {
     let (group, mut scratch) = (&context.node.group, Scratch::new(0));
     if !context.node.is_loaded() {
         return;
     }
     let access = Access { committed: group.gate.passage().committed, ..Access::UPKEEP };
-    let mut db = group.keyspace.lock(StripeSet::ALL, access, &mut scratch);
+    let gives_up = || context.node.scripts.is_slow(context.node);
+    let Some(mut db) = group.keyspace.lock_unless(StripeSet::ALL, access, &mut scratch, gives_up)
+    else {
+        return;
+    };
     for (number, index) in DbIndex::selectable().enumerate() {
         let census = db.census(index);
         let mean_ttl = census.mean_deadline().map_or(0, |mean| mean.0.saturating_sub(db.now().0));

@@ -7,6 +7,7 @@ mod connection;
 mod describe;
 mod info;
 mod replication;
+mod scripting;
 mod sentinel;
 mod server;
 mod subscribe;
@@ -18,7 +19,7 @@ use wire::Reply;
 
 pub(crate) use self::sentinel::switch_master;
 use crate::Node;
-use crate::worker::{Pending, State};
+use crate::worker::{Pending, ScriptKind, State};
 
 /// The version of Redis whose clients work here, which some of them ask for.
 const REDIS_VERSION: &str = "7.2.4";
@@ -29,6 +30,8 @@ type ControlCommand = Command<Control>;
 #[derive(Clone, Copy)]
 pub(crate) enum Action {
     Data(Handler),
+    Script(scripts::Handler),
+    Kill(ScriptKind),
     Control(Control),
     Watch,
     Exec,
@@ -37,11 +40,11 @@ pub(crate) enum Action {
 impl Action {
     /// Whether it runs against the keyspace, and so at the leader.
     pub fn is_on_data(self) -> bool {
-        matches!(self, Action::Data(_))
+        matches!(self, Action::Data(_) | Action::Script(_) | Action::Kill(_))
     }
 
     pub fn is_script(self) -> bool {
-        false
+        matches!(self, Action::Script(_))
     }
 }
 
@@ -63,7 +66,7 @@ pub(crate) fn command_table() -> CommandTable {
         .flat_map(|(group, category, list)| Command::family(group, category, list));
     let data = commands::data_commands().map(|command| command.map(Action::Data));
     let control = control.map(|command| command.map(Action::Control));
-    Table::new(data.chain(transaction::commands()).chain(control))
+    Table::new(data.chain(scripting::commands()).chain(transaction::commands()).chain(control))
 }
 
 /// What a control command works on, and what it asks of its worker.

@@ -46,7 +46,7 @@ struct Lane {
 }
 
 pub(crate) struct Journal {
-    /// One for each worker, and a last one for cuts.
+    /// One for each worker, one for scripts, and a last one for cuts.
     lanes: Box<[Lane]>,
     last: AtomicU64,
     /// Whether the sequencer would take records now. While it would not, ringing it is a waste.
@@ -54,8 +54,8 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub fn new(workers: usize) -> Journal {
-        let lanes = (0..=workers).map(|_| Lane::default()).collect();
+    pub fn new(runners: usize) -> Journal {
+        let lanes = (0..=runners).map(|_| Lane::default()).collect();
         Journal { lanes, last: AtomicU64::new(0), is_awaited: AtomicBool::new(false) }
     }
 

@@ -91,7 +91,7 @@ impl Group {
         identity: &Identity,
         me: Member,
         durability: Durability,
-        workers: usize,
+        runners: usize,
         now: Moment,
     ) -> Group {
         // Without a log there is nothing to load, and nobody else who could lead.
@@ -109,7 +109,7 @@ impl Group {
         };
         Group {
             keyspace: Keyspace::new(identity.seed),
-            journal: Journal::new(workers),
+            journal: Journal::new(runners),
             gate: Gate::default(),
             view: Mutex::new(view),
             is_serving: AtomicBool::new(is_alone),

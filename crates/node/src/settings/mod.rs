@@ -1,9 +1,12 @@
 //! The settings. One declaration gives each its flag, directive, variable, `CONFIG` name and doc.
 
+mod ignored;
 mod value;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use self::ignored::IGNORED;
 pub use self::value::{Secret, Size};
 use self::value::{Value, choice};
 
@@ -36,12 +39,24 @@ choice! {
     }
 }
 
+/// Older names that Valkey still takes, and what they stand for.
+pub const ALIASES: &[(&str, &str)] = &[
+    ("lua-time-limit", "busy-reply-threshold"),
+    ("hash-max-ziplist-entries", "hash-max-listpack-entries"),
+    ("hash-max-ziplist-value", "hash-max-listpack-value"),
+    ("list-max-ziplist-size", "list-max-listpack-size"),
+    ("zset-max-ziplist-entries", "zset-max-listpack-entries"),
+    ("zset-max-ziplist-value", "zset-max-listpack-value"),
+];
+
 /// When a setting can change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     AtStart,
     /// Also by `CONFIG SET`, on that node alone.
     Live,
+    /// At any time, but to no effect; its doc says why.
+    Ignored,
 }
 
 /// One setting's declaration.
@@ -60,7 +75,9 @@ pub struct Setting {
 impl Setting {
     /// In any letter case.
     pub fn named(name: &str) -> Option<&'static Setting> {
-        SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name))
+        let alias = ALIASES.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name));
+        let name = alias.map_or(name, |(_, name)| name);
+        SETTINGS.iter().chain(IGNORED).find(|setting| setting.name.eq_ignore_ascii_case(name))
     }
 
     pub fn doc(&self) -> &'static str {
@@ -75,11 +92,14 @@ macro_rules! settings {
         $(, $check:expr)?;
     )*) => {
         #[derive(Clone)]
-        pub struct Settings { $($(#[doc = $doc])+ pub $field: $type,)* }
+        pub struct Settings { $($(#[doc = $doc])+ pub $field: $type,)*
+            /// The values given to settings that have no effect.
+            pub ignored: BTreeMap<&'static str, String>,
+        }
 
         impl Default for Settings {
             fn default() -> Settings {
-                Settings { $($field: Value::parse($default).expect("a default is valid"),)* }
+                Settings { $($field: Value::parse($default).expect("a default is valid"),)* ignored: BTreeMap::new() }
             }
         }
 
@@ -179,8 +199,12 @@ settings! {
     io_backend: IoBackend = "io-backend" "BACKEND", "auto", AtStart;
     /// How much goes to standard error: `debug`, `verbose`, `notice`, `warning` or `nothing`.
     loglevel: LogLevel = "loglevel" "LEVEL", "notice", AtStart;
-    /// Not available in this version; only 0 is accepted.
-    maxmemory: Size = "maxmemory" "SIZE", "0", Live, only(Size(0), "memory limit");
+    /// After a script has run for this many milliseconds, other commands get BUSY and stop waiting
+    /// for it. 0 lets them wait. Its older name is `lua-time-limit`.
+    busy_reply_millis: u32 = "busy-reply-threshold" "MILLIS", "5000", Live;
+    /// While the leader's data takes more than this, commands that may need more room are refused.
+    /// 0 is no limit.
+    maxmemory: Size = "maxmemory" "SIZE", "0", Live;
     /// Not available in this version; only `noeviction` is accepted.
     maxmemory_policy: String = "maxmemory-policy" "POLICY", "noeviction", Live,
         only("noeviction".to_owned(), "eviction");

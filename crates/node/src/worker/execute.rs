@@ -32,7 +32,7 @@ impl Execution<'_> {
     pub fn run(&self, db: &mut Db<'_>, executor: &mut Executor<'_>) -> Outcome {
         let mut bytes = Vec::new();
         let requests = match &self.order.purpose {
-            Purpose::Run => self.pipeline(db, executor, &mut bytes),
+            Purpose::Run | Purpose::Kill => self.pipeline(db, executor, &mut bytes),
             Purpose::Watch => {
                 self.keys(db, executor).into_iter().for_each(|key| bytes.put_number(db.watch(key)));
                 1
@@ -114,8 +114,9 @@ impl Execution<'_> {
                 .iter()
                 .map(|plan| plan.command.as_ref().ok().map(|&number| table.command(number)))
         };
-        if let Some(refusal) =
-            commands().flatten().find_map(|command| executor.conditions.admit(&command.spec).err())
+        if let Some(refusal) = commands()
+            .flatten()
+            .find_map(|command| executor.conditions.admit(&command.spec, db).err())
         {
             let text = [b"EXECABORT Transaction discarded because of: ", refusal.text()].concat();
             bytes.push(false.into());

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use commands::Flags;
+use commands::{Error, Flags};
 use consensus::{Moment, NodeId};
 use slab::Slab;
 use tracing::warn;
@@ -30,9 +30,10 @@ const REFUSAL_PATIENCE: Duration = Duration::from_millis(10);
 /// Another node that leads and does not answer is given up on after this long.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
-const NO_LEADER: &str = "CLUSTERDOWN The group has no leader, so the command was not run";
-const REMOVED: &str =
-    "CLUSTERDOWN This node was removed from its group, so the command was not run";
+const NO_LEADER: Error =
+    Error::new("CLUSTERDOWN The group has no leader, so the command was not run");
+const REMOVED: Error =
+    Error::new("CLUSTERDOWN This node was removed from its group, so the command was not run");
 const UNBLOCKED: &str = "UNBLOCKED client unblocked via CLIENT UNBLOCK";
 
 struct Outstanding {
@@ -131,6 +132,7 @@ impl Worker {
             };
             let own_purpose = match action {
                 Action::Watch => Purpose::Watch,
+                Action::Kill(_) => Purpose::Kill,
                 Action::Exec => Purpose::Exec(state.watches.clone()),
                 _ if !action.is_on_data() => break,
                 _ if spec.flags.contains(Flags::BLOCKING) => Purpose::Block,
@@ -210,7 +212,16 @@ impl Worker {
             return;
         };
         match verdict {
-            Verdict::Refused => {
+            // Only then is it true that the order was not run.
+            Verdict::Busy(kind) if outstanding.refusals + 1 >= outstanding.sends => {
+                let outstanding = self.forwarder.orders.remove(slot);
+                let Some(id) = outstanding.connection else { return };
+                self.conclude(id, &outstanding, Err(kind.busy_error()));
+            }
+            Verdict::Refused | Verdict::Busy(_) => {
+                if let Verdict::Busy(_) = verdict {
+                    outstanding.last_answered = now;
+                }
                 outstanding.refusals = outstanding.sends.min(outstanding.refusals + 1);
                 outstanding.send_again_at = now + REFUSAL_PATIENCE;
                 self.send_order(slot);
@@ -293,7 +304,7 @@ impl Worker {
         &mut self,
         id: ConnectionId,
         outstanding: &Outstanding,
-        result: Result<Replies, &str>,
+        result: Result<Replies, Error>,
     ) {
         let (session, ends) = (&mut self.sessions[id.0], &outstanding.ends);
         (session.wait, session.is_blocked) = (None, false);
@@ -304,7 +315,7 @@ impl Worker {
             session.state.end_transaction_if(matches!(outstanding.order.purpose, Purpose::Exec(_)));
         match (result, transaction) {
             (Err(error), _) => {
-                (0..requests).for_each(|_| session.reply().error(error));
+                (0..requests).for_each(|_| session.reply().error(error.text()));
                 self.runner.stats.errors += requests as u64;
             }
             (Ok(Replies { overflowed: true, .. }), _) => {

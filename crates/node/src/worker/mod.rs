@@ -1,9 +1,11 @@
 //! A worker: the connections of one thread. It never waits; its sessions do.
 
+mod conditions;
 mod execute;
 mod forward;
 mod output;
 mod runner;
+mod script_runner;
 mod serve;
 mod session;
 mod stats;
@@ -23,9 +25,11 @@ use slab::Slab;
 use tracing::warn;
 use wire::Batch;
 
+use self::conditions::Conditions;
 use self::forward::Forwarder;
-use self::runner::{Conditions, Plan, Runner};
-
+use self::runner::{Plan, Runner};
+pub use self::script_runner::ScriptRunner;
+pub(crate) use self::script_runner::{ScriptKind, ScriptWatch};
 use self::session::{BACKLOG_BYTES, Session, Wait};
 pub(crate) use self::session::{Pending, Replying, State};
 pub(crate) use self::stats::Stats;
@@ -93,7 +97,6 @@ pub struct Worker {
     watched: Vec<ConnectionId>,
     changed: Vec<ConnectionId>,
     forwarder: Forwarder,
-
     seen_events: u64,
     next_tick: Moment,
     next_look: Moment,
@@ -114,7 +117,6 @@ impl Worker {
             runnable: Vec::new(),
             watched: Vec::new(),
             changed: Vec::new(),
-
             seen_events: u64::MAX,
             next_tick: Moment::PAST,
             next_look: Moment::PAST,
@@ -208,6 +210,8 @@ impl Worker {
             if self.runner.worker == 0 {
                 self.node.channels.handle_tick(&self.node, now);
                 self.node.waiters.lock().remove_stale(now);
+                // Expiry and applied entries change it too.
+                self.node.group.keyspace.used_bytes();
             }
         }
         let is_new_leader = (is_look || is_tick) && self.refresh_view();

@@ -1,87 +1,23 @@
 //! Runs commands against the keyspace, for a worker's own sessions and for other nodes'.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
-use commands::{Call, Error, Flags, Ran, Spec};
-use consensus::Moment;
+use commands::{Args, Call, Command, Error, Flags, Ran};
 use keyspace::{Access, Db, DbIndex, KeyHash, Mode, STRIPES, Scratch, Seq, StripeSet};
+use scripts::Engine;
 use wire::{Batch, Reply, Request};
 
 use super::Stats;
+use super::conditions::Conditions;
 use super::serve::Desk;
 use crate::control::Action;
-use crate::group::Passage;
-use crate::{Durability, Node, Settings};
-
-const DISK_FULL: Error = Error::new(
-    "MISCONF The disk is full, so commands that may need more room are refused. Reads and deletes still work.",
-);
+use crate::{Durability, Node};
 
 /// A parsed request's command, and what it needs.
 pub(super) struct Plan {
     pub command: Result<usize, Error>,
     pub call: Call,
-}
-
-/// The node as it was when a step began, which is after the step's requests arrived.
-pub(super) struct Conditions {
-    pub now: Moment,
-    pub passage: Passage,
-    pub settings: Arc<Settings>,
-    has_lease: bool,
-    pub is_loaded: bool,
-    is_disk_full: bool,
-    /// Whether replies wait for commits. With asynchronous durability they seldom do.
-    is_gated: bool,
-    are_writes_paused: bool,
-    is_all_paused: bool,
-}
-
-impl Conditions {
-    pub fn of(node: &Node) -> Conditions {
-        let (group, now) = (&node.group, node.host.now());
-        Conditions {
-            now,
-            passage: group.gate.passage(),
-            settings: node.settings(),
-            has_lease: group.has_lease(now),
-            is_loaded: node.is_loaded(),
-            is_disk_full: group.is_disk_full(),
-            is_gated: node.durability == Durability::Sync || group.gate.is_behind.load(Relaxed),
-            are_writes_paused: now.0 < node.pause.writes_until.load(Relaxed),
-            is_all_paused: now.0 < node.pause.all_until.load(Relaxed),
-        }
-    }
-
-    #[inline]
-    pub fn is_paused(&self, spec: &Spec) -> bool {
-        self.is_all_paused || (self.are_writes_paused && spec.may_write())
-    }
-
-    /// Whether a reply that depends on `seq` has to wait.
-    #[inline]
-    pub fn must_hold(&self, seq: Seq) -> bool {
-        self.is_gated && seq != Seq::NONE
-    }
-
-    /// Checked before a command runs, so that a refusal means that nothing happened.
-    #[inline]
-    pub fn admit(&self, spec: &Spec) -> Result<(), Error> {
-        if self.is_disk_full && spec.flags.contains(Flags::DENYOOM) {
-            Err(DISK_FULL)
-        } else {
-            Ok(())
-        }
-    }
-
-    pub fn query_limit_bytes(&self) -> usize {
-        self.settings.client_query_buffer_limit.0 as usize
-    }
-
-    pub fn reply_limit_bytes(&self) -> usize {
-        self.settings.client_reply_buffer_limit.0 as usize
-    }
 }
 
 pub(super) struct Runner {
@@ -93,6 +29,8 @@ pub(super) struct Runner {
     pub has_submitted: bool,
     pub scratch: Scratch,
     pub desk: Desk,
+    /// Only the runner of scripts has one.
+    pub engine: Option<Box<Engine>>,
     /// The keys of the last plan, until they have been prefetched, and whether any is to be logged.
     hashes: Vec<KeyHash>,
     has_logged_writes: bool,
@@ -110,6 +48,7 @@ impl Runner {
             stats: Stats::default(),
             has_submitted: false,
             desk: Desk::default(),
+            engine: None,
             hashes: Vec::new(),
             has_logged_writes: false,
             tidying: None,
@@ -154,7 +93,7 @@ impl Runner {
         self.node.group.journal.is_full(self.worker)
     }
 
-    /// Does `work` as one record, if this node leads. Gives what its results depend on.
+    /// Does `work` as one record, if this node leads and no slow script holds the locks. Gives what its results depend on.
     #[inline(always)]
     pub fn lead<T>(
         &mut self,
@@ -168,7 +107,8 @@ impl Runner {
         let access = Access { db, mode, committed: self.conditions.passage.committed };
         // Leadership only counts under a lock, so even a request without keys takes one.
         let stripes = if stripes == StripeSet::NONE { StripeSet::single(0) } else { stripes };
-        let mut db = group.keyspace.lock(stripes, access, &mut self.scratch);
+        let gives_up = || self.engine.is_none() && self.node.scripts.is_slow(&self.node);
+        let mut db = group.keyspace.lock_unless(stripes, access, &mut self.scratch, gives_up)?;
         if !group.is_serving() {
             return None;
         }
@@ -176,8 +116,14 @@ impl Runner {
             db.prefetch(&self.hashes, self.has_logged_writes);
             self.hashes.clear();
         }
-        let result =
-            work(&mut db, &mut Executor { node: &self.node, conditions: &self.conditions });
+        let result = work(
+            &mut db,
+            &mut Executor {
+                node: &self.node,
+                conditions: &self.conditions,
+                engine: self.engine.as_deref_mut(),
+            },
+        );
         let mut submit = |time, effects: &[u8]| {
             self.has_submitted = true;
             group.journal.submit(self.worker, time, effects)
@@ -203,12 +149,19 @@ impl Runner {
         let group = &self.node.group;
         let access =
             Access { db, mode: Mode::ReadOnly, committed: self.conditions.passage.committed };
-        let mut db = group.keyspace.lock(stripes, access, &mut self.scratch);
+        let gives_up = || self.node.scripts.is_slow(&self.node);
+        let mut db = group.keyspace.lock_unless(stripes, access, &mut self.scratch, gives_up)?;
         if group.is_reloading.load(SeqCst) {
             return None;
         }
-        let result =
-            work(&mut db, &mut Executor { node: &self.node, conditions: &self.conditions });
+        let result = work(
+            &mut db,
+            &mut Executor {
+                node: &self.node,
+                conditions: &self.conditions,
+                engine: self.engine.as_deref_mut(),
+            },
+        );
         let outcome = db.finish(|_, _| unreachable!("a read-only Db has no effects"));
         (!outcome.needs_leader).then_some((result, outcome.depends_on))
     }
@@ -236,9 +189,9 @@ impl Runner {
     }
 
     fn expire_page(&mut self, stripe: usize) -> bool {
-        let Conditions { has_lease, are_writes_paused, is_all_paused, .. } = self.conditions;
         // Without a lease, each look would log an empty record.
-        let may_expire = has_lease && !are_writes_paused && !is_all_paused && !self.is_backlogged();
+        let may_expire =
+            self.conditions.has_lease && !self.conditions.is_any_paused() && !self.is_backlogged();
         let expire = |db: &mut Db<'_>, _: &mut Executor<'_>| db.expire_step();
         may_expire
             && self
@@ -269,6 +222,7 @@ impl Runner {
 pub(super) struct Executor<'a> {
     pub node: &'a Node,
     pub conditions: &'a Conditions,
+    engine: Option<&'a mut Engine>,
 }
 
 impl Executor<'_> {
@@ -283,16 +237,34 @@ impl Executor<'_> {
         out: &mut Reply<'_>,
     ) -> Ran {
         let command = self.node.commands.command(number);
-        let refusal = match (command.handler, self.conditions.admit(&command.spec)) {
-            (Some(Action::Data(handler)), Ok(())) => {
-                return call.run(command, handler, request, db, out);
+        let ran = match (command.handler, self.conditions.admit(&command.spec, db)) {
+            (Some(Action::Data(handler)), Ok(())) => call.run(command, handler, request, db, out),
+            (_, admission) => {
+                let start = out.position();
+                let result = admission.and_then(|()| self.run_script(command, request, db, out));
+                result.map_or_else(|error| Ran::fail(&error, start, out), |()| Ran::Done)
             }
-            (_, Err(refusal)) => refusal,
-            _ => Error::new(
-                "ERR the leader does not run this command on data; are the members of one version?",
-            ),
         };
-        out.error(refusal.text());
-        Ran::Failed
+        self.conditions.account(&command.spec, call.stripes, db);
+        ran
+    }
+
+    fn run_script(
+        &mut self,
+        command: &Command<Action>,
+        request: Request<'_>,
+        db: &mut Db<'_>,
+        out: &mut Reply<'_>,
+    ) -> Result<(), Error> {
+        match (command.handler, &mut self.engine) {
+            (Some(Action::Script(handler)), Some(engine)) => {
+                engine.set_refusal(self.conditions.shortage(db));
+                handler(engine, db, &mut Args::new(command, request, db.seed()), out)
+            }
+            (Some(Action::Kill(kind)), _) => self.node.scripts.kill(kind).map(|()| out.ok()),
+            _ => Err(Error::new(
+                "ERR the leader does not run this command on data; are the members of one version?",
+            )),
+        }
     }
 }

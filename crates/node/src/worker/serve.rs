@@ -8,10 +8,12 @@ use consensus::NodeId;
 use consensus::probe::{self, Bug, Path};
 use keyspace::codec::{Put, Reader};
 use keyspace::{Db, DbIndex, Key, KeyHash, Seq, StripeSet};
-use wire::{Batch, RequestParser};
+use wire::{Batch, Reply, RequestParser};
 
 use super::execute::{Execution, Outcome};
 use super::runner::{Plan, Runner};
+use crate::Durability;
+use crate::control::Action;
 use crate::peer::{Answer, Content, Order, OrderId, Purpose, Replies, Verdict};
 
 /// An answer that waits at the gate.
@@ -32,11 +34,36 @@ pub(super) struct Desk {
 
 impl Runner {
     pub fn handle_order(&mut self, origin: NodeId, order: &Order) {
-        if self.attempt(origin, order, None).is_none() {
-            let refusal = Answer { id: order.id, verdict: Verdict::Refused, committed: 0 };
-            self.node.send(origin, Content::Answer(refusal));
+        let busy_with = self.node.scripts.busy_with(&self.node);
+        let verdict = match busy_with {
+            _ if order.purpose == Purpose::Kill => Some(self.kill_script(order)),
+            Some(kind) => Some(Verdict::Busy(kind)),
+            // It came here because of a script that has ended since.
+            None if order.has_scripts && self.engine.is_none() => Some(Verdict::Refused),
+            None => self.attempt(origin, order, None).is_none().then_some(Verdict::Refused),
+        };
+        if let Some(verdict) = verdict {
+            self.node.send(origin, Content::Answer(Answer { id: order.id, verdict, committed: 0 }));
         }
         self.serve_woken();
+    }
+
+    fn kill_script(&mut self, order: &Order) -> Verdict {
+        let (batch, table) = (&mut self.desk.batch, &self.node.commands);
+        let parsed = RequestParser::default().parse(&order.requests, 1, batch);
+        let number = (parsed.is_ok() && batch.len() == 1)
+            .then(|| table.resolve(batch.request(0, &order.requests)).ok());
+        let Some(Action::Kill(kind)) = number.flatten().and_then(|n| table.command(n).handler)
+        else {
+            return Verdict::Refused;
+        };
+        let mut bytes = Vec::new();
+        let mut out = Reply::new(&mut bytes, order.protocol);
+        match self.node.scripts.kill(kind) {
+            Ok(()) => out.ok(),
+            Err(error) => out.error(error.text()),
+        }
+        Verdict::Done(Replies { requests: 1, bytes: bytes.into(), overflowed: false })
     }
 
     /// Runs the commands that were blocked on the keys just written, first come first served. What
@@ -135,8 +162,11 @@ impl Runner {
         // Even a write that changed nothing needs its receipt: run again later, it might. And a
         // script that only reads may be slow enough for its origin to send it again.
         let name = receipt_name(origin, order.id);
-        let receipt =
-            (may_write || (order.has_scripts && origin != node.id())).then(|| seed.key(&name));
+        let may_repeat = may_write || (order.has_scripts && origin != node.id());
+        // Without a log there is no other node, and only an order that blocks is sent twice.
+        let is_needed = node.durability != Durability::Off
+            || matches!(order.purpose, Purpose::Block | Purpose::Withdraw);
+        let receipt = (may_repeat && is_needed).then(|| seed.key(&name));
         stripes = receipt.map_or(stripes, |key| stripes.union(StripeSet::of(key.hash)));
 
         self.lead(stripes, order.db, |db, executor| {

@@ -8,7 +8,8 @@ use keyspace::{Seq, StripeSet};
 use tracing::warn;
 use wire::{Batch, Protocol, Reply, Request};
 
-use super::runner::{Conditions, Plan, Runner};
+use super::conditions::Conditions;
+use super::runner::{Plan, Runner};
 use super::session::{Input, Replying, Session, Wait};
 use super::{ConnectionId, Worker};
 use crate::Node;
@@ -158,6 +159,11 @@ impl<'a> Steps<'a> {
         {
             return refuse(self.request(), &error, runner, session);
         }
+        if let Some(kind) = runner.conditions.busy_with
+            && !spec.flags.contains(Flags::ALLOW_BUSY)
+        {
+            return refuse(self.request(), &kind.busy_error(), runner, session);
+        }
         if runner.conditions.is_paused(spec) {
             return Flow::Wait(Wait::Node);
         }
@@ -174,7 +180,15 @@ impl<'a> Steps<'a> {
             {
                 self.follow(node, number, runner, session)
             }
-            Some(Action::Data(_)) => to_leader(session),
+            // A node that has lost its leadership may still be running one.
+            Some(Action::Kill(kind)) if node.scripts.running().is_some() => {
+                match node.scripts.kill(kind) {
+                    Ok(()) => session.reply().ok(),
+                    Err(error) => return refuse(self.request(), &error, runner, session),
+                }
+                Flow::Done
+            }
+            Some(Action::Data(_) | Action::Script(_) | Action::Kill(_)) => to_leader(session),
             Some(Action::Control(control)) => {
                 let db = session.state.db;
                 run_control(command, control, self.request(), runner, session);
@@ -269,6 +283,7 @@ impl<'a> Steps<'a> {
         runner.stats.errors += errors;
         match ran {
             Some(((), depends_on)) if self.done > first => gate(start, depends_on, runner, session),
+            None if node.scripts.is_slow(node) => Flow::Wait(Wait::Node),
             _ => to_leader(session),
         }
     }

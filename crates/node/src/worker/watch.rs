@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use wire::Reply;
 
-use super::runner::Conditions;
+use super::conditions::Conditions;
 use super::session::Wait;
 use super::{ConnectionId, Worker};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use commands::{Args, Call, Table, data_commands};
-use holdfast_scripts::{Engine, Handler, Watchdog, may_write};
+use holdfast_scripts::{Engine, Handler, Watchdog};
 use keyspace::*;
 use wire::{Batch, Frame, Protocol, Reply};
 
@@ -58,7 +58,7 @@ impl Fixture {
                 AnyHandler::Script(handler) => {
                     let mut args = Args::new(command, request, db.seed());
                     let result = handler(&mut self.engine, &mut db, &mut args, &mut out);
-                    assert!(may_write(&command.spec) || !db.has_effects(), "{request:?} wrote");
+                    assert!(command.spec.may_write() || !db.has_effects(), "{request:?} wrote");
                     result
                 }
             }

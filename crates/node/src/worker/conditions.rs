@@ -1,0 +1,104 @@
+//! What decides whether a command may run, and whether its reply has to wait.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use commands::{Error, Flags, Spec};
+use consensus::Moment;
+use keyspace::{Db, Seq, StripeSet};
+
+use super::ScriptKind;
+use crate::group::Passage;
+use crate::{Durability, Node, Settings};
+
+const OUT_OF_MEMORY: Error = Error::new("OOM command not allowed when used memory > 'maxmemory'.");
+const DISK_FULL: Error = Error::new(
+    "MISCONF The disk is full, so commands that may need more room are refused. Reads and deletes still work.",
+);
+
+/// The node as it was when a step began, which is after the step's requests arrived.
+pub(super) struct Conditions {
+    pub now: Moment,
+    pub passage: Passage,
+    pub settings: Arc<Settings>,
+    pub has_lease: bool,
+    pub is_loaded: bool,
+    /// A script that has run for too long.
+    pub busy_with: Option<ScriptKind>,
+    is_disk_full: bool,
+    has_memory_limit: bool,
+    /// Whether replies wait for commits. With asynchronous durability they seldom do.
+    is_gated: bool,
+    are_writes_paused: bool,
+    is_all_paused: bool,
+}
+
+impl Conditions {
+    pub fn of(node: &Node) -> Conditions {
+        let (group, now, settings) = (&node.group, node.host.now(), node.settings());
+        Conditions {
+            now,
+            passage: group.gate.passage(),
+            has_memory_limit: settings.maxmemory.0 != 0,
+            settings,
+            busy_with: node.scripts.busy_with(node),
+            has_lease: group.has_lease(now),
+            is_loaded: node.is_loaded(),
+            is_disk_full: group.is_disk_full(),
+            is_gated: node.durability == Durability::Sync || group.gate.is_behind.load(Relaxed),
+            are_writes_paused: now.0 < node.pause.writes_until.load(Relaxed),
+            is_all_paused: now.0 < node.pause.all_until.load(Relaxed),
+        }
+    }
+
+    #[inline]
+    pub fn is_paused(&self, spec: &Spec) -> bool {
+        self.is_all_paused || (self.are_writes_paused && spec.may_write())
+    }
+
+    /// Whether a reply that depends on `seq` has to wait.
+    #[inline]
+    pub fn must_hold(&self, seq: Seq) -> bool {
+        self.is_gated && seq != Seq::NONE
+    }
+
+    #[inline]
+    pub fn is_any_paused(&self) -> bool {
+        self.is_all_paused || self.are_writes_paused
+    }
+
+    /// Checked before a command runs, so that a refusal means that nothing happened.
+    #[inline]
+    pub fn admit(&self, spec: &Spec, db: &Db<'_>) -> Result<(), Error> {
+        match spec.flags.contains(Flags::DENYOOM) {
+            true => self.shortage(db).map_or(Ok(()), Err),
+            false => Ok(()),
+        }
+    }
+
+    /// Why there is no room for more data, if there is none.
+    #[inline]
+    pub fn shortage(&self, db: &Db<'_>) -> Option<Error> {
+        let is_over = || db.used_bytes(StripeSet::NONE) as u64 > self.settings.maxmemory.0;
+        match self.is_disk_full {
+            true => Some(DISK_FULL),
+            false => (self.has_memory_limit && is_over()).then_some(OUT_OF_MEMORY),
+        }
+    }
+
+    /// Counts what a command did to `stripes`, for the admission of the next.
+    #[inline]
+    pub fn account(&self, spec: &Spec, stripes: StripeSet, db: &Db<'_>) {
+        if self.has_memory_limit && spec.may_write() {
+            db.used_bytes(stripes);
+        }
+    }
+
+    pub fn query_limit_bytes(&self) -> usize {
+        self.settings.client_query_buffer_limit.0 as usize
+    }
+
+    pub fn reply_limit_bytes(&self) -> usize {
+        self.settings.client_reply_buffer_limit.0 as usize
+    }
+}

@@ -1,0 +1,145 @@
+//! The thread that runs scripts, and what the others see of it.
+//!
+//! A script holds every lock, for any time. On a worker it would also keep that worker's connections
+//! from being told BUSY, and from killing it. So orders with scripts come here instead.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use commands::{Error, Result};
+use consensus::{Bell, Moment};
+use scripts::{Engine, Watchdog};
+
+use super::conditions::Conditions;
+use super::runner::Runner;
+use super::{Mail, Post};
+use crate::Node;
+
+/// Once a script has run this long, workers stop waiting for its locks and turn to other work.
+const SLOW_AFTER: Duration = Duration::from_millis(5);
+/// Answers are passed on at least this often while scripts keep coming.
+const ANSWER_PERIOD: Duration = Duration::from_millis(1);
+
+const BUSY_SCRIPT: Error = Error::new(
+    "BUSY Valkey is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.",
+);
+const BUSY_FUNCTION: Error = Error::new(
+    "BUSY Valkey is busy running a script. You can only call FUNCTION KILL or SHUTDOWN NOSAVE.",
+);
+
+/// Which of the two commands kills a script.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ScriptKind {
+    Eval,
+    Function,
+}
+
+impl ScriptKind {
+    pub fn busy_error(self) -> Error {
+        match self {
+            ScriptKind::Eval => BUSY_SCRIPT,
+            ScriptKind::Function => BUSY_FUNCTION,
+        }
+    }
+}
+
+pub(crate) struct ScriptWatch {
+    watchdog: Arc<Watchdog>,
+    /// The [`Moment`] at which the order that is running began.
+    since: AtomicU64,
+}
+
+impl Default for ScriptWatch {
+    fn default() -> ScriptWatch {
+        ScriptWatch { watchdog: Arc::default(), since: AtomicU64::new(Moment::NEVER.0) }
+    }
+}
+
+impl ScriptWatch {
+    pub fn running(&self) -> Option<ScriptKind> {
+        let is_function = self.watchdog.is_running_function();
+        let kind = if is_function { ScriptKind::Function } else { ScriptKind::Eval };
+        self.watchdog.is_running().then_some(kind)
+    }
+
+    /// Whether its locks are not worth waiting for.
+    pub fn is_slow(&self, node: &Node) -> bool {
+        self.age(node).is_some_and(|age| age > SLOW_AFTER)
+    }
+
+    /// What has run for so long that other commands are refused.
+    pub fn busy_with(&self, node: &Node) -> Option<ScriptKind> {
+        let age = self.age(node)?;
+        let threshold = Duration::from_millis(node.settings().busy_reply_millis.into());
+        self.running().filter(|_| !threshold.is_zero() && age > threshold)
+    }
+
+    pub fn kill(&self, kind: ScriptKind) -> Result {
+        match self.running() {
+            Some(running) if running != kind => Err(running.busy_error()),
+            _ => self.watchdog.kill().map_err(|refusal| refusal.to_string().into()),
+        }
+    }
+
+    #[inline]
+    fn age(&self, node: &Node) -> Option<Duration> {
+        let since = Moment(self.since.load(SeqCst));
+        (since != Moment::NEVER).then(|| node.host.now().since(since))
+    }
+}
+
+/// Its thread needs a stack of [`ScriptRunner::STACK_BYTES`].
+///
+/// A stop does not wait for it: a script that has not ended has logged nothing.
+pub struct ScriptRunner(Runner);
+
+impl ScriptRunner {
+    pub const STACK_BYTES: usize = scripts::STACK_BYTES;
+
+    pub fn new(node: Arc<Node>) -> ScriptRunner {
+        let (engine, index) = (Engine::new(node.scripts.watchdog.clone()), node.workers());
+        let mut runner = Runner::new(node, index);
+        runner.engine = Some(Box::new(engine));
+        ScriptRunner(runner)
+    }
+
+    pub fn bell(&self) -> &Bell {
+        &self.post().mailbox.bell
+    }
+
+    /// Gives the time to wait for the bell before the next step.
+    pub fn step(&mut self) -> Duration {
+        let (mail, node) = (self.post().mailbox.take(), self.0.node.clone());
+        let events = node.events.load(SeqCst);
+        self.0.conditions = Conditions::of(&node);
+        for mail in mail {
+            let Mail::Order(origin, order) = mail else { continue };
+            let now = node.host.now();
+            if now.since(self.0.conditions.now) > ANSWER_PERIOD {
+                self.0.conditions = Conditions::of(&node);
+                self.0.end_step();
+            }
+            node.group.keyspace.advance_clock(node.wall_clock());
+            node.scripts.since.store(now.0, SeqCst);
+            self.0.handle_order(origin, &order);
+            node.scripts.since.store(Moment::NEVER.0, SeqCst);
+            if node.host.now().since(now) > SLOW_AFTER {
+                node.notify();
+            }
+        }
+        self.0.end_step();
+        let is_waiting = self.0.holds_answers();
+        self.post().is_waiting.store(is_waiting, SeqCst);
+        // What happened before the flag was set rang no bell.
+        if is_waiting && node.events.load(SeqCst) != events {
+            Duration::ZERO
+        } else {
+            Duration::MAX
+        }
+    }
+
+    fn post(&self) -> &Post {
+        &self.0.node.posts[self.0.worker]
+    }
+}
