@@ -157,7 +157,7 @@ impl<'a> Args<'a> {
     }
 
     /// For a subcommand's options that make no sense.
-    pub(crate) fn bad_subcommand(&self) -> Error {
+    pub fn bad_subcommand(&self) -> Error {
         let container = String::from_utf8_lossy(self.spelled(0)).to_uppercase();
         let before = "ERR unknown subcommand or wrong number of arguments for '";
         Error::quoting(before, self.spelled(1), &format!("'. Try {container} HELP."))

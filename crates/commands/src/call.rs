@@ -1,9 +1,9 @@
 //! A request on data, from the stripes that it needs to its reply.
 
-use keyspace::{Db, HashSeed, KeyHash, StripeSet};
+use keyspace::{Db, Event, EventClasses, HashSeed, KeyHash, StripeSet};
 use wire::{Reply, Request};
 
-use crate::{Args, Block, Command, Error, Flags, Result};
+use crate::{Args, Block, Categories, Command, Error, Flags, KeyUse, Result, Spec};
 
 /// Runs a command on data. It checks everything before it changes anything; if it fails, what it
 /// wrote of a reply is replaced by the error.
@@ -70,7 +70,10 @@ impl Call {
         let mut args = Args::new(command, request, db.seed());
         args.hashed = self.first_key;
         let (start, before) = (out.position(), *db.counters());
-        let result = handler(db, &mut args, out);
+        let result = match db.is_observed() {
+            false => handler(db, &mut args, out),
+            true => observed(&command.spec, request, db, |db| handler(db, &mut args, out)),
+        };
         if !command.spec.flags.contains(Flags::READONLY) {
             // The hit rate is that of reads; what a write looks up on its way does not count.
             (db.counters().hits, db.counters().misses) = (before.hits, before.misses);
@@ -80,4 +83,38 @@ impl Call {
         }
         args.block.map_or(Ran::Done, Ran::Blocked)
     }
+}
+
+/// Runs a command for listeners: its declaration says which keys it reads and what its events are.
+#[cold]
+#[inline(never)]
+fn observed(
+    spec: &Spec,
+    request: Request<'_>,
+    db: &mut Db<'_>,
+    run: impl FnOnce(&mut Db<'_>) -> Result,
+) -> Result {
+    // What a script reads is what the commands that it calls read.
+    if spec.categories().contains(Categories::SCRIPTING) {
+        return run(db);
+    }
+    let keys = |wanted: KeyUse| {
+        let specs = spec.keys.iter().filter(move |keys| keys.usage.contains(wanted));
+        specs.flat_map(|keys| keys.positions(request)).filter_map(|at| request.get(at))
+    };
+    let outer = db.begin_command(spec.naming);
+    if db.listening().classes().contains(EventClasses::MISS) {
+        for key in keys(KeyUse::RO).map(|key| db.key(key)).collect::<Vec<_>>() {
+            db.touch(key);
+            if db.peek(key).is_none() {
+                db.notify(Event::MISS, key);
+            }
+        }
+    }
+    let result = run(db);
+    db.end_command(outer, result.is_err());
+    if db.actor().tracks_reads && spec.flags.contains(Flags::READONLY) {
+        keys(KeyUse::empty()).for_each(|key| db.note_read(key));
+    }
+    result
 }

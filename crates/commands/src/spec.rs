@@ -1,6 +1,7 @@
 //! The declaration of a command.
 
 use bitflags::bitflags;
+use keyspace::Naming;
 
 use crate::{Handler, KeySpec};
 
@@ -72,6 +73,8 @@ pub struct Spec {
     replicates: bool,
     /// How it differs from Valkey on purpose, and why; empty if it does not.
     pub difference: &'static str,
+    /// What keyspace notifications call its changes.
+    pub(crate) naming: Naming,
     declared_categories: Categories,
 }
 
@@ -139,6 +142,7 @@ impl<H: Copy> Command<H> {
             whole_keyspace: false,
             replicates: false,
             difference: "",
+            naming: Naming::ByEffect,
             declared_categories: Categories::empty(),
         };
         Command { spec, handler: None, name_words: 1 }
@@ -171,6 +175,18 @@ impl<H: Copy> Command<H> {
 
     pub const fn replicates(mut self) -> Self {
         self.spec.replicates = true;
+        self
+    }
+
+    /// Names its keyspace event, where the name of its effect would be wrong.
+    pub const fn event(mut self, name: &'static str) -> Self {
+        self.spec.naming = Naming::Typed(name);
+        self
+    }
+
+    /// Likewise, for an event that is of no type's class.
+    pub const fn generic_event(mut self, name: &'static str) -> Self {
+        self.spec.naming = Naming::Generic(name);
         self
     }
 

@@ -116,7 +116,7 @@ impl<H: Copy> Table<H> {
         probes.map(usize::from).find(|&number| self.is_called(number, name))
     }
 
-    fn subcommand(&self, container: usize, word: &[u8]) -> Option<usize> {
+    pub fn subcommand(&self, container: usize, word: &[u8]) -> Option<usize> {
         self.subcommands(container).iter().copied().find(|&number| self.is_called(number, word))
     }
 

@@ -1,6 +1,6 @@
 //! The stripes of one group, and the work on them that changes nothing a client can see.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::codec::Malformed;
 use crate::meter::Meter;
 use crate::stripe::Stripe;
 use crate::{
-    Access, Audience, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, STRIPES, Scratch,
+    Access, Audience, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, Listeners, STRIPES, Scratch,
     SnapshotSlice, StripeSet, UnixMillis,
 };
 
@@ -28,8 +28,7 @@ pub struct Keyspace {
     clock: AtomicU64,
     held_bytes: Meter,
     pub(crate) used_bytes: Meter,
-    /// Whether any stripe may have marks. While none has, writes do not look for them.
-    pub(crate) has_marks: AtomicBool,
+    pub listeners: Listeners,
     pub(crate) audience: OnceLock<Arc<dyn Audience>>,
 }
 
@@ -87,7 +86,7 @@ impl Keyspace {
             clock: AtomicU64::new(0),
             held_bytes: Meter::new(),
             used_bytes: Meter::new(),
-            has_marks: AtomicBool::new(false),
+            listeners: Listeners::default(),
             audience: OnceLock::new(),
         }
     }

@@ -14,8 +14,10 @@
 pub mod codec;
 mod db;
 mod effect;
+mod event;
 mod key;
 mod keyspace;
+mod listeners;
 mod locked;
 mod marks;
 mod meter;
@@ -28,11 +30,16 @@ mod table;
 mod time;
 mod value;
 
-pub use db::{Access, Audience, Counters, Db, Mode, Outcome, Published, Scratch, WrongType};
+pub use db::{
+    Access, Actor, Audience, Counters, Db, Mode, Naming, Outcome, Published, Scratch, Touch,
+    WrongType,
+};
 pub use effect::{Cause, Change, Effect, Effects, Message, Place};
+pub use event::{Event, EventClasses};
 pub use key::{DATABASES, DbIndex, HashSeed, Key, KeyHash, STRIPES, StripeSet};
 use keyspace::Prefetch;
 pub use keyspace::{Census, Keyspace};
+pub use listeners::{Listeners, Listening};
 pub use recent_writes::Seq;
 pub use snapshot::SnapshotSlice;
 pub use table::Entry;

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use wire::Protocol;
 
 use crate::ConnectionId;
+use crate::tracking::TrackingMode;
 
 /// The two ends of a connection.
 #[derive(Clone, Debug, Default)]
@@ -44,6 +45,8 @@ pub(crate) struct Activity {
     pub subscriptions: [usize; 3],
     pub queued_commands: Option<usize>,
     pub watched_keys: usize,
+    pub tracking: Option<TrackingMode>,
+    pub is_monitor: bool,
     pub input_bytes: usize,
     pub output_bytes: usize,
     pub commands: u64,
@@ -67,6 +70,8 @@ pub(crate) struct Client {
     pub activity: Mutex<Activity>,
     /// Set at once by `CLIENT KILL`; its worker closes it a moment later.
     pub is_killed: AtomicBool,
+    /// Whether an invalidation has found the client gone that it was to be redirected to.
+    pub has_broken_redirect: AtomicBool,
 }
 
 #[derive(Default)]
@@ -93,6 +98,7 @@ impl Clients {
             labels: Mutex::default(),
             activity: Mutex::new(Activity { last_active: now, ..Activity::default() }),
             is_killed: AtomicBool::new(false),
+            has_broken_redirect: AtomicBool::new(false),
         });
         let mut by_id = self.by_id.lock();
         let has_room = by_id.len() < most;

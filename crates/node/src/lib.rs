@@ -14,11 +14,13 @@
 mod channels;
 mod clients;
 mod control;
+mod diagnosis;
 mod group;
 mod host;
 mod node;
 mod peer;
 pub mod settings;
+mod tracking;
 mod worker;
 
 pub use clients::Endpoints;

@@ -12,8 +12,10 @@ use storage::{Disk, Options};
 use crate::channels::Channels;
 use crate::clients::Clients;
 use crate::control::{self, CommandTable};
+use crate::diagnosis::Diagnosis;
 use crate::group::{Group, Input};
 use crate::peer::Content;
+use crate::tracking::Tracking;
 use crate::worker::{Mail, Post, ScriptWatch, Waiters};
 use crate::{Applier, Checkpointer, Durability, Host, PeerMessage, Sequencer, Settings, View};
 
@@ -43,6 +45,8 @@ pub struct Node {
     pub(crate) group: Group,
     pub(crate) clients: Clients,
     pub(crate) channels: Arc<Channels>,
+    pub(crate) tracking: Tracking,
+    pub(crate) diagnosis: Diagnosis,
     pub(crate) waiters: Mutex<Waiters>,
     pub(crate) pause: Pause,
     pub(crate) scripts: ScriptWatch,
@@ -72,6 +76,8 @@ impl Node {
         let group = Group::new(&placement.identity, me, settings.durability, workers + 1, started);
         let channels = Arc::<Channels>::default();
         group.keyspace.set_audience(channels.clone());
+        group.keyspace.listeners.set_classes(settings.notify_keyspace_events.effective());
+        let commands = control::command_table();
         Arc::new(Node {
             group,
             channels,
@@ -80,7 +86,9 @@ impl Node {
             placement,
             durability: settings.durability,
             settings: Mutex::new(Arc::new(settings)),
-            commands: control::command_table(),
+            tracking: Tracking::default(),
+            diagnosis: Diagnosis::new(&commands, workers + 1),
+            commands,
             clients: Clients::default(),
             pause: Pause::default(),
             scripts: ScriptWatch::default(),
@@ -126,7 +134,7 @@ impl Node {
                 self.posts[runner].mailbox.send(Mail::Order(from, order));
             }
             Content::Subscribers(census) => {
-                self.channels.handle_census(from, &census, self.host.now())
+                self.channels.handle_census(self, from, &census, self.host.now())
             }
             Content::Answer(answer) => {
                 if let Some(post) = self.posts.get(answer.id.worker as usize) {

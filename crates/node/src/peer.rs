@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use consensus::Lane;
-use keyspace::DbIndex;
 use keyspace::codec::{Malformed, Put, Reader};
+use keyspace::{DbIndex, EventClasses};
 use wire::Protocol;
 
 use crate::channels::{Census, Topic};
@@ -55,6 +55,10 @@ pub(crate) struct Order {
     pub db: DbIndex,
     pub protocol: Protocol,
     pub has_scripts: bool,
+    /// Its connection's id on its origin.
+    pub client: u64,
+    /// Whether the replies are to name the keys that were read.
+    pub tracks_reads: bool,
     /// In RESP.
     pub requests: Bytes,
 }
@@ -66,6 +70,15 @@ pub(crate) struct Replies {
     pub bytes: Bytes,
     /// Whether they outgrew the limit on a reply, and so were left out.
     pub overflowed: bool,
+    pub read: KeysRead,
+}
+
+/// What an order read for a client that caches.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct KeysRead {
+    pub keys: Vec<Vec<u8>>,
+    /// Whether there were more than could be named.
+    pub is_partial: bool,
 }
 
 /// A command that waits at the leader.
@@ -121,7 +134,7 @@ impl PeerMessage {
                 Content::Consensus(message) => message.payload_bytes(),
                 Content::Order(order) => order.requests.len(),
                 Content::Answer(Answer { verdict: Verdict::Done(replies), .. }) => {
-                    replies.bytes.len()
+                    replies.bytes.len() + replies.read.keys.iter().map(Vec::len).sum::<usize>()
                 }
                 Content::Answer(_) => 0,
                 Content::Subscribers(census) => {
@@ -144,8 +157,9 @@ impl PeerMessage {
                 out.push(2);
                 answer.encode(out);
             }
-            Content::Subscribers(Census { is_complete, counts }) => {
+            Content::Subscribers(Census { is_complete, classes, counts }) => {
                 out.extend([3, u8::from(*is_complete)]);
+                out.put_number(classes.bits().into());
                 out.put_number(counts.len() as u64);
                 for (topic, name, count) in counts {
                     out.push(*topic as u8);
@@ -165,6 +179,7 @@ impl PeerMessage {
             2 => Content::Answer(Answer::decode(r, frame)?),
             3 => Content::Subscribers(Census {
                 is_complete: r.flag()?,
+                classes: EventClasses::from_bits_retain(r.narrow()?),
                 counts: r.list(|r| {
                     let topic = *Topic::ALL.get(usize::from(r.byte()?)).ok_or(Malformed)?;
                     Ok((topic, r.bytes()?.to_vec(), r.narrow()?))
@@ -208,6 +223,8 @@ impl Order {
         }
         self.db.encode(out);
         out.extend([u8::from(self.protocol == Protocol::Resp3), u8::from(self.has_scripts)]);
+        out.put_number(self.client);
+        out.push(self.tracks_reads.into());
         out.put_bytes(&self.requests);
     }
 
@@ -229,6 +246,8 @@ impl Order {
             db: DbIndex::decode(r)?,
             protocol: if r.flag()? { Protocol::Resp3 } else { Protocol::Resp2 },
             has_scripts: r.flag()?,
+            client: r.number()?,
+            tracks_reads: r.flag()?,
             requests: frame.slice_ref(r.bytes()?),
         })
     }
@@ -277,12 +296,20 @@ impl Replies {
         out.put_number(self.requests as u64);
         out.push(self.overflowed.into());
         out.put_bytes(&self.bytes);
+        out.push(self.read.is_partial.into());
+        out.put_number(self.read.keys.len() as u64);
+        self.read.keys.iter().for_each(|key| out.put_bytes(key));
     }
 
     pub fn decode(
         r: &mut Reader<'_>,
         keep: impl FnOnce(&[u8]) -> Bytes,
     ) -> Result<Replies, Malformed> {
-        Ok(Replies { requests: r.narrow()?, overflowed: r.flag()?, bytes: keep(r.bytes()?) })
+        Ok(Replies {
+            requests: r.narrow()?,
+            overflowed: r.flag()?,
+            bytes: keep(r.bytes()?),
+            read: KeysRead { is_partial: r.flag()?, keys: r.list(|r| Ok(r.bytes()?.to_vec()))? },
+        })
     }
 }

@@ -164,6 +164,7 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
         }
         host.has_written = true;
     }
+    host.db.note_call(request.iter());
     reply.clear();
     let mut out = Reply::new(reply, host.protocol).limited(stack.limit_bytes());
     let call = Call::plan(command, request, host.db.seed(), |_| {});

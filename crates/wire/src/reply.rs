@@ -60,6 +60,11 @@ impl<'a> Reply<'a> {
         self.out.len()
     }
 
+    /// What has been written since [`Reply::position`] gave `position`.
+    pub fn since(&self, position: usize) -> &[u8] {
+        self.out.get(position..).unwrap_or_default()
+    }
+
     /// Takes back everything written since `position`.
     pub fn rewind(&mut self, position: usize) {
         self.out.truncate(position);

@@ -13,7 +13,7 @@ pub(super) const COMMANDS: &[Command] = &[
         .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])])
         .difference("The bytes differ, because only the plainest form of each type is written."),
     <Command>::new("restore", -4, restore, "Stores a value that DUMP gave.")
-        .flags(&[F::WRITE, F::DENYOOM])
+        .generic_event("restore").flags(&[F::WRITE, F::DENYOOM])
         .category(Categories::DANGEROUS)
         .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE])])
         .difference(

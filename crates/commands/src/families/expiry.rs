@@ -94,7 +94,7 @@ pub(super) fn expire_at(db: &mut Db, key: Key, deadline: UnixMillis) {
     if deadline > db.now() {
         db.set_deadline(key, Some(deadline));
     } else {
-        db.delete(key);
+        db.expire_now(key);
     }
 }
 

@@ -17,6 +17,7 @@ pub(super) const COMMANDS: &[Command] = &[
         with!(sort, true),
         "Gives or stores a collection's elements in order.",
     )
+    .event("sortstore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS]), KeySpec::after("STORE", 2, &[K::OW, K::UPDATE])])
     .whole_keyspace()

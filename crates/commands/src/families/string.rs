@@ -1,6 +1,6 @@
 //! Strings.
 
-use keyspace::{Db, Edit, Key, UnixMillis};
+use keyspace::{Db, Edit, Event, Key, UnixMillis};
 use wire::{MAX_BULK_BYTES, Reply, parse_i64};
 
 use super::expiry::expire_at;
@@ -11,12 +11,15 @@ use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(super) const COMMANDS: &[Command] = &[
     <Command>::new("append", 3, append, "Adds bytes to the end of a string.")
+        .event("append")
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::INSERT])]),
     <Command>::new("decr", 2, decr, "Takes one from an integer.")
+        .event("incrby")
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
     <Command>::new("decrby", 3, decrby, "Takes a number from an integer.")
+        .event("incrby")
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
     <Command>::new("delifeq", 3, delifeq, "Deletes a key if it holds the given string.")
@@ -38,12 +41,15 @@ pub(super) const COMMANDS: &[Command] = &[
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
     <Command>::new("incr", 2, incr, "Adds one to an integer.")
+        .event("incrby")
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
     <Command>::new("incrby", 3, incrby, "Adds a number to an integer.")
+        .event("incrby")
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
     <Command>::new("incrbyfloat", 3, incrbyfloat, "Adds to a decimal number.")
+        .event("incrbyfloat")
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
     <Command>::new("mget", -2, mget, "Gives the strings of several keys.")
@@ -105,10 +111,26 @@ fn mget(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     })
 }
 
+/// The read of a command that also writes.
+fn give(db: &mut Db, key: Key, out: &mut Reply) -> Result {
+    let string = db.string(key)?;
+    out.bulk_or_null(string);
+    if string.is_none() {
+        db.notify(Event::MISS, key);
+    }
+    Ok(())
+}
+
+/// Stores a string with a new deadline, which is an event of its own.
+fn put_expiring(db: &mut Db, key: Key, value: &[u8], deadline: UnixMillis) {
+    db.put_string(key, value, Some(deadline));
+    db.notify(Event::EXPIRE, key);
+}
+
 /// GETDEL key
 fn getdel(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let key = args.key()?;
-    out.bulk_or_null(db.string(key)?);
+    give(db, key, out)?;
     db.delete(key);
     Ok(())
 }
@@ -119,7 +141,7 @@ fn getex(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     while option.take(args, "PERSIST")? {}
     args.end()?;
     let deadline = option.deadline(1, db.now(), args)?;
-    out.bulk_or_null(db.string(key)?);
+    give(db, key, out)?;
     match (db.peek(key).map(|entry| entry.deadline), deadline) {
         (Some(_), Some(deadline)) => expire_at(db, key, deadline),
         (Some(Some(_)), None) if option.has_keyword() => db.set_deadline(key, None),
@@ -170,7 +192,7 @@ fn set_with_options(
     }
     let deadline = option.deadline(1, db.now(), args)?;
     if give_old {
-        out.bulk_or_null(db.string(key)?);
+        give(db, key, out)?;
     }
     let allowed = match only {
         None => true,
@@ -180,12 +202,13 @@ fn set_with_options(
     };
     match deadline {
         _ if !allowed => {}
-        Some(deadline) if deadline <= db.now() => _ = db.delete(key),
+        Some(deadline) if deadline <= db.now() => db.expire_now(key),
+        Some(deadline) => put_expiring(db, key, value, deadline),
         None if option.has_keyword() => {
             let kept = db.get(key).and_then(|entry| entry.deadline);
             db.put_string(key, value, kept);
         }
-        _ => db.put_string(key, value, deadline),
+        None => db.put_string(key, value, None),
     }
     match (give_old, allowed) {
         (true, _) => {}
@@ -210,7 +233,7 @@ fn setnx(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 fn setex(scale: Timescale, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let key = args.key()?;
     let deadline = scale.deadline(args.bytes()?, 1, db.now(), args)?;
-    db.put_string(key, args.bytes()?, Some(deadline));
+    put_expiring(db, key, args.bytes()?, deadline);
     out.ok();
     Ok(())
 }
@@ -218,7 +241,7 @@ fn setex(scale: Timescale, db: &mut Db, args: &mut Args, out: &mut Reply) -> Res
 /// GETSET key value
 fn getset(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let key = args.key()?;
-    out.bulk_or_null(db.string(key)?);
+    give(db, key, out)?;
     db.put_string(key, args.bytes()?, None);
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The commands, run as the node runs them but with no sockets and no disk.
 
 mod dump;
+mod events;
 mod fixture;
 mod hostile;
 mod transcripts;

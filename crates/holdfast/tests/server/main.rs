@@ -2,15 +2,18 @@
 
 mod blocking;
 mod connections;
+mod diagnosis;
 mod durability;
 mod failover;
 mod fixture;
 mod healing;
 mod membership;
 mod memory;
+mod notifications;
 mod pubsub;
 mod refusals;
 mod scripts;
 mod settings;
 mod sockets;
+mod tracking;
 mod transactions;

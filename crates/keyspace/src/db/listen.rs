@@ -1,9 +1,7 @@
 //! Who hears of a change: watchers, blocked clients and subscribers.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::{Db, Scratch};
-use crate::{DbIndex, Effect, Key, KeyHash, Message};
+use crate::{DbIndex, Effect, Key, KeyHash, Listening, Message, Touch};
 
 /// A message that a piece of work published, for its caller to deliver.
 #[derive(Debug, PartialEq, Eq)]
@@ -81,12 +79,26 @@ impl Db<'_> {
 
     fn mark(&mut self, key: Key<'_>) -> &mut crate::marks::Mark {
         // Whoever writes the key takes this stripe's lock first, and so sees the flag.
-        self.keyspace.has_marks.store(true, Relaxed);
+        self.keyspace.listeners.set(Listening::MARKS, true);
         self.locked.stripe_mut(key.hash.stripe()).marks.place(self.access.db, key.hash)
     }
 
     /// `written` are the keys that `effect` changes, in the order in which it names them.
-    pub(super) fn fire_marks(&mut self, effect: &Effect<'_>, written: &[Key<'_>]) {
+    #[inline(never)]
+    pub(super) fn tell_listeners(&mut self, effect: &Effect<'_>, written: &[Key<'_>]) {
+        let listening = self.listening();
+        if listening.contains(Listening::MARKS) {
+            self.fire_marks(effect, written);
+        }
+        if listening.contains(Listening::TRACKING) {
+            Touch::trace(effect, &mut self.scratch.trail);
+        }
+        if listening.intersects(Listening::EVENTS) {
+            self.notify_of(effect, written);
+        }
+    }
+
+    fn fire_marks(&mut self, effect: &Effect<'_>, written: &[Key<'_>]) {
         let (dbs, is_sweeping) = match *effect {
             Effect::Key(place, _) | Effect::Copy { to: place, .. } => ([place.db; 2], false),
             Effect::Move { from, to } => ([from.db, to.db], false),

@@ -2,7 +2,9 @@
 
 mod collections;
 mod listen;
+mod notify;
 mod read;
+mod touch;
 mod upkeep;
 mod write;
 
@@ -11,6 +13,9 @@ use std::collections::VecDeque;
 use parking_lot::MutexGuard;
 
 pub use self::listen::{Audience, Published};
+use self::notify::CommandEvents;
+pub use self::notify::Naming;
+pub use self::touch::{Actor, Touch};
 
 use crate::locked::Locked;
 use crate::stripe::Stripe;
@@ -63,6 +68,9 @@ pub struct Scratch {
     written: Vec<KeyHash>,
     woken: VecDeque<(DbIndex, KeyHash)>,
     published: Vec<Published>,
+    events: Option<CommandEvents>,
+    trail: Vec<Touch>,
+    noted_bytes: usize,
     random: fastrand::Rng,
     pub counters: Counters,
 }
@@ -74,6 +82,9 @@ impl Scratch {
             written: Vec::new(),
             woken: VecDeque::new(),
             published: Vec::new(),
+            events: None,
+            trail: Vec::new(),
+            noted_bytes: 0,
             random: fastrand::Rng::with_seed(random_seed),
             counters: Counters::default(),
         }
@@ -103,6 +114,7 @@ pub struct Db<'a> {
     outcome: Outcome,
     /// Whether keys were changed without being named, as by a flush.
     swept: bool,
+    actor: Actor,
 }
 
 impl<'a> Db<'a> {
@@ -111,7 +123,16 @@ impl<'a> Db<'a> {
         debug_assert!(scratch.effects.is_empty(), "a Db that changed something was not finished");
         let outcome = Outcome { depends_on: Seq::NONE, needs_leader: false };
         let (locked, now) = (Locked::default(), UnixMillis::default());
-        Db { keyspace, locked, scratch, access, now, outcome, swept: false }
+        Db {
+            keyspace,
+            locked,
+            scratch,
+            access,
+            now,
+            outcome,
+            swept: false,
+            actor: Actor::default(),
+        }
     }
 
     #[inline(always)]

@@ -1,11 +1,9 @@
 //! What the server, and no command, does under locks: expiry, snapshots and replay.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::Db;
 use crate::codec::Malformed;
 use crate::recent_writes::RecentWrites;
-use crate::{DbIndex, StripeSet, replay};
+use crate::{DbIndex, Listening, StripeSet, replay};
 
 impl Db<'_> {
     /// Deletes the expired keys of one page in the locked stripes, and some expired fields of each
@@ -46,7 +44,8 @@ impl Db<'_> {
         threads: usize,
     ) -> Result<(), Malformed> {
         // Watches do not outlast the leadership under which they were placed.
-        if self.keyspace.has_marks.swap(false, Relaxed) {
+        if self.listening().contains(Listening::MARKS) {
+            self.keyspace.listeners.set(Listening::MARKS, false);
             self.locked.all_mut().for_each(|stripe| stripe.marks.clear());
         }
         let published = &mut self.scratch.published;

@@ -1,7 +1,5 @@
 //! Changes. Every one passes through [`Db::record`], so none can miss the log.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::{Db, Mode};
 use crate::{Cause, Change, DbIndex, Edit, Effect, Key, Place, UnixMillis};
 
@@ -40,6 +38,14 @@ impl Db<'_> {
             self.change(key, Change::Delete(Cause::Command));
         }
         found
+    }
+
+    /// Deletes a key, if there is one, for which a command gave a deadline that has passed.
+    pub fn expire_now(&mut self, key: Key<'_>) {
+        if self.contains(key) {
+            self.scratch.counters.expired_keys += 1;
+            self.change(key, Change::Delete(Cause::Expiry));
+        }
     }
 
     /// Moves a key that the caller has found, replacing whatever is at `to` in `to_db`.
@@ -94,8 +100,8 @@ impl Db<'_> {
             }
         }
         self.scratch.counters.changes += 1;
-        if self.keyspace.has_marks.load(Relaxed) {
-            self.fire_marks(effect, written);
+        if !self.listening().is_empty() {
+            self.tell_listeners(effect, written);
         }
         true
     }

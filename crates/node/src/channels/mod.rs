@@ -1,7 +1,8 @@
 //! Who subscribes to what: this node's clients by name, and the other members' by number.
 //!
 //! Messages reach every member through the log, and each delivers them to its own clients. The
-//! numbers serve only for the replies of PUBLISH and PUBSUB.
+//! numbers serve only for the replies of PUBLISH and PUBSUB. Members also tell each other which
+//! keyspace events they want, and whoever leads publishes those that any of them does.
 
 mod patterns;
 
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use consensus::{Moment, NodeId};
-use keyspace::{Audience, Message, Published, Seq};
+use keyspace::{Audience, EventClasses, Message, Published, Seq};
 use parking_lot::Mutex;
 
 use self::patterns::Patterns;
@@ -47,6 +48,8 @@ pub(crate) struct Census {
     /// Whether every other name has none.
     pub is_complete: bool,
     pub counts: Vec<(Topic, Vec<u8>, u32)>,
+    /// The keyspace events that the member wants.
+    pub classes: EventClasses,
 }
 
 /// One message, for some of a worker's connections.
@@ -75,7 +78,7 @@ impl Subscribers {
 struct Register {
     names: [BTreeMap<Vec<u8>, Subscribers>; 3],
     patterns: Patterns,
-    heard: BTreeMap<NodeId, Moment>,
+    heard: BTreeMap<NodeId, (Moment, EventClasses)>,
     next_census: Moment,
 }
 
@@ -96,6 +99,11 @@ impl Register {
             _ => {}
         }
         here as u32
+    }
+
+    fn apply_classes(&self, node: &Node) {
+        let wanted = self.heard.values().map(|&(_, classes)| classes).chain([own_classes(node)]);
+        node.group.keyspace.listeners.set_classes(wanted.collect());
     }
 
     fn entries(&self) -> impl Iterator<Item = (Topic, &Vec<u8>, &Subscribers)> {
@@ -167,10 +175,14 @@ impl Channels {
             false => _ = subscribers.here.remove(&client.id),
         });
         // Sent under the lock, so that counts arrive in the order in which they changed.
-        broadcast(
-            node,
-            &Census { is_complete: false, counts: vec![(topic, name.to_vec(), count)] },
-        );
+        broadcast(node, false, vec![(topic, name.to_vec(), count)]);
+    }
+
+    /// For when this node's `notify-keyspace-events` has changed.
+    pub fn handle_new_classes(&self, node: &Node) {
+        let register = self.0.lock();
+        register.apply_classes(node);
+        broadcast(node, false, Vec::new());
     }
 
     /// Hands a message to the workers of this node's subscribers.
@@ -194,9 +206,10 @@ impl Channels {
         });
     }
 
-    pub fn handle_census(&self, from: NodeId, census: &Census, now: Moment) {
+    pub fn handle_census(&self, node: &Node, from: NodeId, census: &Census, now: Moment) {
         let mut register = self.0.lock();
-        register.heard.insert(from, now);
+        register.heard.insert(from, (now, census.classes));
+        register.apply_classes(node);
         if census.is_complete {
             register.forget(from, &census.counts);
         }
@@ -214,15 +227,16 @@ impl Channels {
             return;
         }
         register.next_census = now + CENSUS_PERIOD;
-        let silent = register.heard.extract_if(.., |_, heard| now.since(*heard) > CENSUS_LIFETIME);
+        let silent = register.heard.extract_if(.., |_, heard| now.since(heard.0) > CENSUS_LIFETIME);
         Vec::from_iter(silent).into_iter().for_each(|(member, _)| register.forget(member, &[]));
+        register.apply_classes(node);
         if node.view().membership.members.len() > 1 {
             let own = register.entries().filter(|(_, _, subscribers)| !subscribers.here.is_empty());
             let counts = Vec::from_iter(
                 own.map(|(topic, name, all)| (topic, name.clone(), all.here.len() as u32)),
             );
-            if !counts.is_empty() {
-                broadcast(node, &Census { is_complete: true, counts });
+            if !counts.is_empty() || !own_classes(node).is_empty() {
+                broadcast(node, true, counts);
             }
         }
     }
@@ -237,7 +251,12 @@ impl Channels {
     }
 }
 
-fn broadcast(node: &Node, census: &Census) {
+fn own_classes(node: &Node) -> EventClasses {
+    node.settings().notify_keyspace_events.effective()
+}
+
+fn broadcast(node: &Node, is_complete: bool, counts: Vec<(Topic, Vec<u8>, u32)>) {
+    let census = Census { is_complete, counts, classes: own_classes(node) };
     let membership = node.group.view.lock().membership.clone();
     for member in membership.members.iter().filter(|member| member.id != node.id()) {
         node.send(member.id, Content::Subscribers(census.clone()));

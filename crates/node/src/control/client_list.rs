@@ -10,8 +10,10 @@ use consensus::Moment;
 use keyspace::DATABASES;
 use wire::{Protocol, Reply, parse_i64};
 
-use super::Context;
+use super::tracking::redirect_number;
+use super::{Context, host_and_port};
 use crate::clients::Client;
+use crate::tracking::Scope;
 use crate::worker::Mail;
 
 /// CLIENT INFO
@@ -77,65 +79,94 @@ pub(super) fn unblock(context: &mut Context, args: &mut Args, out: &mut Reply) -
     Ok(())
 }
 
+type Filter<'a> = Box<dyn Fn(&Client) -> bool + 'a>;
+
 fn matching(context: &Context, args: &mut Args, mut skips_self: bool) -> Result<Vec<Arc<Client>>> {
     let (mut clients, now) = (context.node.clients.all(), context.node.host.now());
-    while let Some(filter) = args.next() {
-        let value = args.bytes()?;
-        let is = |word: &str| value.eq_ignore_ascii_case(word.as_bytes());
-        match &filter.to_ascii_lowercase()[..] {
-            b"id" => {
-                let mut ids = BTreeSet::from([parse_i64(value).ok_or(Error::SYNTAX)?]);
-                while args.peek().and_then(parse_i64).is_some() {
-                    ids.insert(args.integer()?);
-                }
-                if ids.iter().any(|&id| id <= 0) {
-                    return Err(Error::new("ERR client-id should be greater than 0"));
-                }
-                clients.retain(|client| ids.contains(&(client.id as i64)));
-            }
-            b"addr" => clients.retain(|client| client.endpoints.remote.as_bytes() == value),
-            b"laddr" => clients.retain(|client| client.endpoints.local.as_bytes() == value),
-            b"name" => clients.retain(|client| client.labels.lock().name.as_bytes() == value),
-            b"lib-name" => {
-                clients.retain(|client| client.labels.lock().library.as_bytes() == value)
-            }
-            b"lib-ver" => {
-                clients.retain(|client| client.labels.lock().library_version.as_bytes() == value)
-            }
-            b"db" => {
-                let db = parse_i64(value)
-                    .ok_or(Error::new("ERR DB is not an integer or out of range"))?;
-                if !(0..DATABASES as i64).contains(&db) {
-                    return Err(
-                        format!("ERR DB number should be between 0 and {}", DATABASES - 1).into()
-                    );
-                }
-                clients.retain(|client| client.activity.lock().db as i64 == db);
+    while let Some(name) = args.next().map(<[u8]>::to_ascii_lowercase) {
+        match &name[..] {
+            b"skipme" => {
+                skips_self = args.choice(&[("yes", true), ("no", false)]).ok_or(Error::SYNTAX)?;
             }
             b"idle" => {
-                let least = seconds("idle", value)?;
+                let least = seconds("idle", args.bytes()?)?;
                 clients.retain(|client| now.since(client.activity.lock().last_active) >= least);
             }
-            b"user" if value == b"default" => {}
-            b"user" => return Err(Error::quoting("ERR No such user '", value, "'")),
-            b"type" if is("normal") || is("pubsub") => {
-                clients.retain(|client| client.activity.lock().is_subscriber() == is("pubsub"));
-            }
-            // Peers are not clients.
-            b"type" if is("master") || is("primary") || is("replica") || is("slave") => {
-                clients.clear()
-            }
-            b"type" => return Err(Error::quoting("ERR Unknown client type '", value, "'")),
             b"maxage" => {
-                let least = seconds("maxage", value)?;
+                let least = seconds("maxage", args.bytes()?)?;
                 clients.retain(|client| now.since(client.opened) >= least);
             }
-            b"skipme" if is("yes") || is("no") => skips_self = is("yes"),
-            _ => return Err(Error::SYNTAX),
+            name => {
+                let negated = name.strip_prefix(b"not-");
+                let filter = filter(negated.unwrap_or(name), args)?;
+                clients.retain(|client| filter(client) == negated.is_none());
+            }
         }
     }
     clients.retain(|client| !(skips_self && client.id == context.session.client.id));
     Ok(clients)
+}
+
+/// Takes the value of a filter that has a `NOT-` form.
+fn filter<'a>(name: &[u8], args: &mut Args<'a>) -> Result<Filter<'a>> {
+    /// Valkey's, of which some are never set here.
+    const KNOWN_FLAGS: &[u8] = b"AbBcdeEiIMNOPrRStTuUx";
+    let value = args.bytes()?;
+    let is = |word: &str| value.eq_ignore_ascii_case(word.as_bytes());
+    let unknown = |what: &str| {
+        Error::quoting(&format!("ERR Unknown {what} found in the provided filter: "), value, "")
+    };
+    Ok(match name {
+        b"id" => {
+            let mut ids = BTreeSet::from([parse_i64(value).ok_or(Error::SYNTAX)?]);
+            while args.peek().and_then(parse_i64).is_some() {
+                ids.insert(args.integer()?);
+            }
+            if ids.iter().any(|&id| id <= 0) {
+                return Err(Error::new("ERR client-id should be greater than 0"));
+            }
+            Box::new(move |client| ids.contains(&(client.id as i64)))
+        }
+        b"addr" => Box::new(move |client| client.endpoints.remote.as_bytes() == value),
+        b"laddr" => Box::new(move |client| client.endpoints.local.as_bytes() == value),
+        b"ip" => {
+            Box::new(move |client| host_and_port(&client.endpoints.remote).0.as_bytes() == value)
+        }
+        b"name" => Box::new(move |client| client.labels.lock().name.as_bytes() == value),
+        b"lib-name" => Box::new(move |client| client.labels.lock().library.as_bytes() == value),
+        b"lib-ver" => {
+            Box::new(move |client| client.labels.lock().library_version.as_bytes() == value)
+        }
+        b"db" => {
+            let db =
+                parse_i64(value).ok_or(Error::new("ERR DB is not an integer or out of range"))?;
+            if !(0..DATABASES as i64).contains(&db) {
+                return Err(
+                    format!("ERR DB number should be between 0 and {}", DATABASES - 1).into()
+                );
+            }
+            Box::new(move |client| client.activity.lock().db as i64 == db)
+        }
+        b"flags" if value.iter().all(|flag| KNOWN_FLAGS.contains(flag)) => {
+            let wanted = BTreeSet::from_iter(value.iter().map(|&flag| char::from(flag)));
+            Box::new(move |client| wanted.is_subset(&flags(client).chars().collect()))
+        }
+        b"flags" => return Err(unknown("flags")),
+        b"capa" if value.iter().all(|&capability| capability == b'r') => {
+            Box::new(move |client| value.is_empty() || client.labels.lock().redirects)
+        }
+        b"capa" => return Err(unknown("capa")),
+        b"user" if value == b"default" => Box::new(|_| true),
+        b"user" => return Err(Error::quoting("ERR No such user '", value, "'")),
+        b"type" if is("normal") => Box::new(|client| !client.activity.lock().is_subscriber()),
+        b"type" if is("pubsub") => Box::new(|client| client.activity.lock().is_subscriber()),
+        // Peers are not clients.
+        b"type" if is("master") || is("primary") || is("replica") || is("slave") => {
+            Box::new(|_| false)
+        }
+        b"type" => return Err(Error::quoting("ERR Unknown client type '", value, "'")),
+        _ => return Err(Error::SYNTAX),
+    })
 }
 
 fn seconds(filter: &str, value: &[u8]) -> Result<Duration> {
@@ -146,19 +177,28 @@ fn seconds(filter: &str, value: &[u8]) -> Result<Duration> {
     }
 }
 
-/// One line, with the fields that tools expect of Valkey's.
-fn describe(client: &Client, now: Moment) -> String {
-    let (labels, activity) = (client.labels.lock().clone(), *client.activity.lock());
+fn flags(client: &Client) -> String {
+    let (activity, labels) = (*client.activity.lock(), client.labels.lock());
     let flags = [
+        (activity.is_monitor, 'O'),
         (activity.is_subscriber(), 'P'),
         (activity.queued_commands.is_some(), 'x'),
         (activity.is_blocked, 'b'),
+        (activity.tracking.is_some(), 't'),
+        (client.has_broken_redirect.load(SeqCst), 'R'),
+        (activity.tracking.is_some_and(|mode| mode.scope == Scope::Broadcast), 'B'),
         (activity.reads_locally, 'r'),
         (labels.no_evict, 'e'),
         (labels.no_touch, 'T'),
     ];
-    let flags =
-        String::from_iter(flags.iter().filter(|(is_set, _)| *is_set).map(|(_, letter)| letter));
+    let set = String::from_iter(flags.iter().filter(|(is_set, _)| *is_set).map(|flag| flag.1));
+    if set.is_empty() { "N".to_owned() } else { set }
+}
+
+/// One line, with the fields that tools expect of Valkey's.
+fn describe(client: &Client, now: Moment) -> String {
+    let labels = client.labels.lock().clone();
+    let activity = *client.activity.lock();
     let fields: [(&str, &dyn std::fmt::Display); 32] = [
         ("id", &client.id),
         ("addr", &client.endpoints.remote),
@@ -167,7 +207,7 @@ fn describe(client: &Client, now: Moment) -> String {
         ("name", &labels.name),
         ("age", &now.since(client.opened).as_secs()),
         ("idle", &now.since(activity.last_active).as_secs()),
-        ("flags", &if flags.is_empty() { "N" } else { &flags }),
+        ("flags", &flags(client)),
         ("capa", &if labels.redirects { "r" } else { "" }),
         ("db", &activity.db),
         ("sub", &activity.subscriptions[0]),
@@ -185,7 +225,7 @@ fn describe(client: &Client, now: Moment) -> String {
         ("events", &"r"),
         ("cmd", &activity.last_command.unwrap_or("NULL")),
         ("user", &"default"),
-        ("redir", &-1),
+        ("redir", &redirect_number(activity.tracking)),
         ("resp", &if activity.protocol == Protocol::Resp3 { 3 } else { 2 }),
         ("lib-name", &labels.library),
         ("lib-ver", &labels.library_version),

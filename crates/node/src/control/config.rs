@@ -102,10 +102,15 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     {
         warn!("{} has no effect. {}", setting.name, setting.doc());
     }
+    let has_new_classes = next.notify_keyspace_events != current.notify_keyspace_events;
     *current = Arc::new(next);
     drop(current);
     // Commands keep this figure current only while there is a limit.
     context.node.group.keyspace.used_bytes();
+    if has_new_classes {
+        context.node.channels.handle_new_classes(context.node);
+    }
+    context.node.tracking.enforce_limit(context.node);
     context.changed_node = true;
     out.ok();
     Ok(())
@@ -114,6 +119,7 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
 /// CONFIG RESETSTAT
 fn resetstat(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
     context.node.posts.iter().for_each(|post| *post.stats.lock() = Default::default());
+    context.node.diagnosis.counts.reset();
     out.ok();
     Ok(())
 }

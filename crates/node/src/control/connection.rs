@@ -137,7 +137,7 @@ fn reset(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
     (session.db, session.protocol, session.replying) =
         (DbIndex::FIRST, Protocol::Resp2, Replying::On);
     session.reads_locally = false;
-    session.unsubscribe_all(context.node);
+    session.stop_listening(context.node);
     (session.transaction, session.watches) = Default::default();
     let mut labels = session.client.labels.lock();
     (labels.name, labels.no_evict, labels.no_touch) = Default::default();

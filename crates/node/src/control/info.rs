@@ -9,6 +9,7 @@ use keyspace::{Access, DbIndex, Scratch, StripeSet};
 use wire::Reply;
 
 use super::{Context, REDIS_VERSION, host_and_port};
+use crate::diagnosis::Totals;
 use crate::worker::Stats;
 use crate::{Durability, VERSION};
 
@@ -23,6 +24,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Replication", replication),
     ("Consensus", consensus),
     ("CPU", cpu),
+    ("Commandstats", commandstats),
+    ("Errorstats", errorstats),
     ("Cluster", cluster),
     ("Keyspace", keyspace),
 ];
@@ -39,13 +42,15 @@ impl Lines {
 /// INFO [section ...]
 pub(super) fn info(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     let is_named = |name: &str| args.clone().any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
-    let wants_all = !args.has_more() || ["default", "all", "everything"].into_iter().any(is_named);
-    let sections =
-        SECTIONS.iter().filter(|(title, _)| wants_all || is_named(title)).map(|(title, fill)| {
-            let mut lines = Lines(format!("# {title}\r\n"));
-            fill(context, &mut lines);
-            lines.0
-        });
+    let wants_all = ["all", "everything"].into_iter().any(is_named);
+    let wants_default = !args.has_more() || is_named("default");
+    let is_wanted =
+        |title| wants_all || is_named(title) || (wants_default && title != "Commandstats");
+    let sections = SECTIONS.iter().filter(|(title, _)| is_wanted(title)).map(|(title, fill)| {
+        let mut lines = Lines(format!("# {title}\r\n"));
+        fill(context, &mut lines);
+        lines.0
+    });
     out.text(Vec::from_iter(sections).join("\r\n"));
     Ok(())
 }
@@ -72,6 +77,7 @@ fn clients(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     let activities =
         Vec::from_iter(node.clients.all().iter().map(|client| *client.activity.lock()));
     lines.add("connected_clients", activities.len());
+    lines.add("tracking_clients", node.tracking.sizes().clients);
     lines.add("maxclients", node.settings().maxclients);
     lines.add("blocked_clients", activities.iter().filter(|activity| activity.is_blocked).count());
     lines.add(
@@ -128,7 +134,11 @@ fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("keyspace_hits", total.keyspace.hits);
     lines.add("keyspace_misses", total.keyspace.misses);
     lines.add("total_changes", total.keyspace.changes);
-    lines.add("total_error_replies", total.errors);
+    let tracking = node.tracking.sizes();
+    lines.add("tracking_total_keys", tracking.keys);
+    lines.add("tracking_total_items", tracking.readings);
+    lines.add("tracking_total_prefixes", tracking.prefixes);
+    lines.add("total_error_replies", node.diagnosis.counts.errors.lock().total);
     lines.add("client_query_buffer_limit_disconnections", total.input_limit_closures);
     lines.add("client_output_buffer_limit_disconnections", total.output_limit_closures);
 }
@@ -199,6 +209,28 @@ fn cpu(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     let process = node.host.process_stats();
     lines.add("used_cpu_sys", format_args!("{:.6}", process.system_cpu.as_secs_f64()));
     lines.add("used_cpu_user", format_args!("{:.6}", process.user_cpu.as_secs_f64()));
+}
+
+/// The times are those of the calls that were timed.
+fn commandstats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    for (number, command) in node.commands.iter().enumerate() {
+        let Totals { calls, failed, rejected, timed, time, .. } =
+            node.diagnosis.counts.totals(number);
+        let (micros, mean) = (time.as_micros(), time.as_secs_f64() * 1e6 / timed.max(1) as f64);
+        if calls + rejected > 0 {
+            let value = format_args!(
+                "calls={calls},usec={micros},usec_per_call={mean:.2},rejected_calls={rejected},\
+                failed_calls={failed}"
+            );
+            lines.add(format_args!("cmdstat_{}", command.spec.name), value);
+        }
+    }
+}
+
+fn errorstats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    for (code, count) in &node.diagnosis.counts.errors.lock().by_code {
+        lines.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
 }
 
 fn cluster(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {

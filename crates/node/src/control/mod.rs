@@ -5,12 +5,14 @@ mod client_list;
 mod config;
 mod connection;
 mod describe;
+mod diagnosis;
 mod info;
 mod replication;
 mod scripting;
 mod sentinel;
 mod server;
 mod subscribe;
+mod tracking;
 mod transaction;
 
 use commands::{Args, Categories, Command, Handler, Result, Table};
@@ -54,6 +56,8 @@ pub(crate) fn command_table() -> CommandTable {
     let families = [
         ("connection", Categories::CONNECTION, connection::COMMANDS),
         ("connection", Categories::CONNECTION, client::COMMANDS),
+        ("connection", Categories::CONNECTION, tracking::COMMANDS),
+        ("server", Categories::empty(), diagnosis::COMMANDS),
         ("server", Categories::CONNECTION, describe::COMMANDS),
         ("server", Categories::empty(), config::COMMANDS),
         ("server", Categories::empty(), server::COMMANDS),

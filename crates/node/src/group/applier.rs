@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use consensus::probe::{self, Bug, Path};
 use consensus::{Bell, Checkpoint, Entries, Error, Position, Result};
 use keyspace::codec::Malformed;
-use keyspace::{Access, Db, Keyspace, STRIPES, Scratch, Seq, StripeSet};
+use keyspace::{Access, Db, Keyspace, Listening, STRIPES, Scratch, Seq, StripeSet};
 use tracing::info;
 
 use super::records::{self, Assembler};
@@ -102,9 +102,13 @@ impl Applier {
             let time = records::split(entry, &mut effects).or(Err(unreadable(last)))?;
             self.node.group.keyspace.advance_clock(time);
         }
-        let threads = self.node.workers();
+        let node = self.node.clone();
         self.arrive(exact, last, |db| {
-            db.replay(effects.into_iter(), threads).or(Err(unreadable(last)))
+            db.replay(effects.iter().copied(), node.workers()).or(Err(unreadable(last)))?;
+            if db.listening().contains(Listening::TRACKING) {
+                node.tracking.handle_records(&node, &effects);
+            }
+            Ok(())
         })?;
         Ok(true)
     }
@@ -150,7 +154,9 @@ impl Applier {
         // Freeing first keeps the peak at one copy of the data.
         (0..STRIPES).for_each(|stripe| while group.keyspace.reclaim_step(stripe) {});
         (self.assembler, self.reload_through) = (Assembler::default(), through);
-        self.load_checkpoint()
+        self.load_checkpoint()?;
+        self.node.tracking.invalidate_everything(&self.node);
+        Ok(())
     }
 }
 

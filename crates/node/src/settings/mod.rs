@@ -6,6 +6,8 @@ mod value;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use keyspace::EventClasses;
+
 pub use self::ignored::IGNORED;
 pub use self::value::{Secret, Size};
 use self::value::{Value, choice};
@@ -39,8 +41,10 @@ choice! {
     }
 }
 
-/// Older names that Valkey still takes, and what they stand for.
+/// Other names that Valkey takes, and what they stand for.
 pub const ALIASES: &[(&str, &str)] = &[
+    ("commandlog-execution-slower-than", "slowlog-log-slower-than"),
+    ("commandlog-slow-execution-max-len", "slowlog-max-len"),
     ("lua-time-limit", "busy-reply-threshold"),
     ("hash-max-ziplist-entries", "hash-max-listpack-entries"),
     ("hash-max-ziplist-value", "hash-max-listpack-value"),
@@ -195,6 +199,25 @@ settings! {
     /// A checkpoint is taken once the log has grown by this much, or by twice the last checkpoint's
     /// size if that is more.
     checkpoint_log_size: Size = "checkpoint-log-size" "SIZE", "64mb", Live, within(Size(4096), Size(1 << 40));
+    /// The classes of keyspace events to publish, in Valkey's letters. Subscribers on every member
+    /// get the events that any member asks for.
+    notify_keyspace_events: EventClasses = "notify-keyspace-events" "CLASSES", "", Live;
+    /// The most keys that this node remembers for clients that cache; more are invalidated. 0 is no limit.
+    tracking_table_max_keys: u32 = "tracking-table-max-keys" "COUNT", "1000000", Live;
+    /// A command that runs for this many microseconds enters the slow log. -1 turns that off.
+    slow_micros: i64 = "slowlog-log-slower-than" "MICROS", "10000", Live, within(-1, i64::MAX);
+    /// The most entries in the slow log.
+    slow_entries: u32 = "slowlog-max-len" "COUNT", "128", Live;
+    /// A request of this many bytes enters the log of large requests. -1 turns that off.
+    large_request_bytes: i64 = "commandlog-request-larger-than" "BYTES", "1048576", Live, within(-1, i64::MAX);
+    /// The most entries in the log of large requests.
+    large_request_entries: u32 = "commandlog-large-request-max-len" "COUNT", "128", Live;
+    /// A reply of this many bytes enters the log of large replies. -1 turns that off.
+    large_reply_bytes: i64 = "commandlog-reply-larger-than" "BYTES", "1048576", Live, within(-1, i64::MAX);
+    /// The most entries in the log of large replies.
+    large_reply_entries: u32 = "commandlog-large-reply-max-len" "COUNT", "128", Live;
+    /// A command that runs for this many milliseconds is a spike for `LATENCY`. 0 turns that off.
+    latency_monitor_millis: u32 = "latency-monitor-threshold" "MILLIS", "0", Live;
     /// How sockets are driven: `io_uring`, `poll`, or `auto` for the first where the kernel allows it.
     io_backend: IoBackend = "io-backend" "BACKEND", "auto", AtStart;
     /// How much goes to standard error: `debug`, `verbose`, `notice`, `warning` or `nothing`.

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use keyspace::EventClasses;
+
 pub(super) trait Value: Sized {
     /// The error says what was expected.
     fn parse(text: &str) -> Result<Self, String>;
@@ -72,6 +74,17 @@ impl Value for PathBuf {
     }
 }
 
+impl Value for EventClasses {
+    fn parse(text: &str) -> Result<EventClasses, String> {
+        const INVALID: &str = "Invalid event class character. Use 'Ag$lshzxeKEtmdn'.";
+        EventClasses::parse(text).ok_or_else(|| INVALID.to_owned())
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
 /// Words, separated by spaces.
 impl Value for Vec<String> {
     fn parse(text: &str) -> Result<Self, String> {
@@ -112,7 +125,7 @@ macro_rules! numbers {
     ($($type:ty),*) => {$(
         impl Value for $type {
             fn parse(text: &str) -> Result<Self, String> {
-                text.parse().map_err(|_| format!("expected a number from 0 to {}", <$type>::MAX))
+                text.parse().map_err(|_| format!("expected a number from {} to {}", <$type>::MIN, <$type>::MAX))
             }
 
             fn show(&self) -> String {
@@ -121,7 +134,7 @@ macro_rules! numbers {
         }
     )*};
 }
-numbers!(u16, u32);
+numbers!(i64, u16, u32);
 
 /// Declares an enum whose values are read and shown as words.
 macro_rules! choice {

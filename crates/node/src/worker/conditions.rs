@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use commands::{Error, Flags, Spec};
 use consensus::Moment;
 use keyspace::{Db, Seq, StripeSet};
+use wire::Batch;
 
 use super::ScriptKind;
 use crate::group::Passage;
@@ -25,6 +26,8 @@ pub(super) struct Conditions {
     pub is_loaded: bool,
     /// A script that has run for too long.
     pub busy_with: Option<ScriptKind>,
+    /// A reply of this size is logged.
+    pub large_reply_bytes: usize,
     is_disk_full: bool,
     has_memory_limit: bool,
     /// Whether replies wait for commits. With asynchronous durability they seldom do.
@@ -40,6 +43,7 @@ impl Conditions {
             now,
             passage: group.gate.passage(),
             has_memory_limit: settings.maxmemory.0 != 0,
+            large_reply_bytes: settings.large_reply_bytes.try_into().unwrap_or(usize::MAX),
             settings,
             busy_with: node.scripts.busy_with(node),
             has_lease: group.has_lease(now),
@@ -92,6 +96,20 @@ impl Conditions {
         if self.has_memory_limit && spec.may_write() {
             db.used_bytes(stripes);
         }
+    }
+
+    /// Whether even the brief commands of a batch are each to be timed and measured.
+    #[inline]
+    pub fn measures_all(&self, batch: &Batch) -> bool {
+        /// No brief command takes this long, unless its batch has many bytes.
+        const BRIEF_MICROS: i64 = 1000;
+        const BRIEF_BYTES: u64 = 256 << 10;
+        let Settings { slow_micros, large_request_bytes, .. } = *self.settings;
+        let large_bytes =
+            large_request_bytes.try_into().map_or(BRIEF_BYTES, |it| BRIEF_BYTES.min(it));
+        batch.len() == 1
+            || (0..BRIEF_MICROS).contains(&slow_micros)
+            || batch.consumed_by(batch.len()) as u64 >= large_bytes
     }
 
     pub fn query_limit_bytes(&self) -> usize {

@@ -3,13 +3,14 @@
 use commands::{Args, Block, Ran};
 use consensus::NodeId;
 use keyspace::codec::Put;
-use keyspace::{Db, Key, KeyHash};
+use keyspace::{Db, Key, KeyHash, Touch};
 use wire::{Batch, Reply, Request};
 
-use super::runner::{Executor, Plan};
+use super::executor::Executor;
+use super::runner::Plan;
 use super::session::BACKLOG_BYTES;
 use super::waiters::Waiter;
-use crate::peer::{Blocked, Order, Purpose, Replies, Watch};
+use crate::peer::{Blocked, KeysRead, Order, Purpose, Replies, Watch};
 
 pub(super) enum Outcome {
     Done(Replies),
@@ -55,6 +56,7 @@ impl Execution<'_> {
             requests,
             overflowed,
             bytes: if overflowed { Vec::new() } else { bytes }.into(),
+            read: take_reads(db),
         })
     }
 
@@ -210,4 +212,20 @@ impl Execution<'_> {
             keys.iter().any(|&key| Some(key.hash) == self.woken_by && !db.contains(key));
         Some(if is_exhausted { Outcome::Exhausted } else { Outcome::Blocked(blocked) })
     }
+}
+
+/// Takes the reads out of the trail: they are for the order's origin to remember.
+fn take_reads(db: &mut Db<'_>) -> KeysRead {
+    let mut read = KeysRead::default();
+    db.trail().retain_mut(|touch| {
+        match touch {
+            Touch::Read(key) => read.keys.push(std::mem::take(key)),
+            Touch::ReadTooMuch => read.is_partial = true,
+            _ => return true,
+        }
+        false
+    });
+    read.keys.sort_unstable();
+    read.keys.dedup();
+    read
 }

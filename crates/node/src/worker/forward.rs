@@ -12,11 +12,13 @@ use slab::Slab;
 use tracing::warn;
 use wire::encode_request;
 
-use super::session::{BACKLOG_BYTES, Replying, Wait};
+use super::runner::Runner;
+use super::session::{BACKLOG_BYTES, Wait};
 use super::waiters::RENEWAL_PERIOD;
 use super::{ConnectionId, Worker};
 use crate::control::Action;
 use crate::peer::{Answer, Blocked, Content, Order, OrderId, Purpose, Replies, Verdict};
+use crate::tracking::Stamp;
 use crate::{Durability, Node, View};
 
 const ORDER_REQUESTS: usize = 1024;
@@ -42,6 +44,10 @@ struct Outstanding {
     order: Order,
     /// Where each request ends in the session's input.
     ends: Vec<usize>,
+    /// The first request's.
+    command: Option<usize>,
+    /// If its reads are tracked: the writes that this node had seen when it left.
+    tracked_since: Option<Stamp>,
     may_write: bool,
     created: Moment,
     last_answered: Moment,
@@ -79,6 +85,17 @@ impl Forwarder {
 }
 
 impl Outstanding {
+    /// Remembers what it read, and counts the commands that the leader does not run as such.
+    fn account(&self, replies: &Replies, Runner { node, worker, .. }: &Runner) {
+        if let Some(since) = self.tracked_since {
+            node.tracking.handle_reads(node, self.order.client, &replies.read, since);
+        }
+        let is_frame = matches!(self.order.purpose, Purpose::Watch | Purpose::Exec(_));
+        if let Some(number) = self.command.filter(|_| is_frame || replies.requests == 0) {
+            node.diagnosis.counts.of(*worker)[number].add_call();
+        }
+    }
+
     /// Gives when it next needs looking at.
     fn send_if_due(&mut self, node: &Node, view: &View, now: Moment) -> Moment {
         if self.order.purpose == Purpose::Block
@@ -113,7 +130,7 @@ impl Worker {
         let (session, now, table) =
             (&mut self.sessions[id.0], self.runner.conditions.now, &self.node.commands);
         let (state, input) = (&session.state, session.input.unread());
-        let most = if state.replying == Replying::On { ORDER_REQUESTS } else { 1 };
+        let most = if state.runs_singly() { 1 } else { ORDER_REQUESTS };
         session
             .parser
             .parse(input, most, &mut self.batch)
@@ -154,6 +171,8 @@ impl Worker {
             purpose = own_purpose;
             ends.push(self.batch.consumed_by(index + 1));
         }
+        let tracks_reads = state.actor().tracks_reads;
+        let command = table.resolve(self.batch.request(0, input)).ok();
         self.forwarder.last_serial += 1;
         let (slot, serial) = (self.forwarder.orders.vacant_key(), self.forwarder.last_serial);
         let order_id = OrderId { worker: self.runner.worker as u32, slot: slot as u32, serial };
@@ -165,9 +184,13 @@ impl Worker {
                 db: state.db,
                 protocol: state.protocol,
                 has_scripts,
+                client: state.client.id,
+                tracks_reads,
                 requests: requests.into(),
             },
             ends,
+            command,
+            tracked_since: tracks_reads.then(|| self.node.tracking.stamp()),
             may_write,
             created: now,
             last_answered: now,
@@ -178,6 +201,7 @@ impl Worker {
             deadline: None,
             is_interrupted: false,
         });
+        session.show_requests(&self.node, &self.batch, self.forwarder.orders[slot].ends.len());
         session.wait = Some(Wait::Leader(slot));
         // A read index from before this order does not cover its writes.
         session.readable_bytes = 0;
@@ -237,7 +261,11 @@ impl Worker {
                 }
                 let connection = outstanding.connection;
                 self.send_order(slot);
-                connection.into_iter().for_each(|id| self.abort_if_forsaken(id));
+                if let Some(id) = connection {
+                    // Their cause came before this order, which may never end.
+                    self.release_notices(id);
+                    self.abort_if_forsaken(id);
+                }
             }
             Verdict::Done(replies) => {
                 let outstanding = self.forwarder.orders.remove(slot);
@@ -313,10 +341,18 @@ impl Worker {
             result.as_ref().map_or(ends.len(), |replies| replies.requests.clamp(1, ends.len()));
         let transaction =
             session.state.end_transaction_if(matches!(outstanding.order.purpose, Purpose::Exec(_)));
+        if let Ok(replies) = &result {
+            outstanding.account(replies, &self.runner);
+        }
         match (result, transaction) {
             (Err(error), _) => {
                 (0..requests).for_each(|_| session.reply().error(error.text()));
-                self.runner.stats.errors += requests as u64;
+                let input = session.input.unread();
+                let _ = session.parser.parse(input, requests, &mut self.batch);
+                for request in (0..self.batch.len()).map(|index| self.batch.request(index, input)) {
+                    self.runner
+                        .count_rejection(self.node.commands.resolve(request).ok(), error.text());
+                }
             }
             (Ok(Replies { overflowed: true, .. }), _) => {
                 warn!(
@@ -349,6 +385,7 @@ impl Worker {
         if outstanding.sent_to.is_some_and(|(leader, _)| leader != self.node.id()) {
             self.runner.stats.forwarded_commands += requests as u64;
         }
+        self.release_notices(id);
         self.make_runnable(id);
     }
 }

@@ -1,8 +1,11 @@
 //! A worker: the connections of one thread. It never waits; its sessions do.
 
+mod caching;
 mod conditions;
 mod execute;
+mod executor;
 mod forward;
+mod notice;
 mod output;
 mod runner;
 mod script_runner;
@@ -20,16 +23,20 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use consensus::{Bell, Mailbox, Moment, NodeId};
+use keyspace::Seq;
 use parking_lot::Mutex;
 use slab::Slab;
 use tracing::warn;
 use wire::Batch;
 
+pub(crate) use self::caching::Exception;
 use self::conditions::Conditions;
 use self::forward::Forwarder;
+pub(crate) use self::notice::Notice;
 use self::runner::{Plan, Runner};
 pub use self::script_runner::ScriptRunner;
 pub(crate) use self::script_runner::{ScriptKind, ScriptWatch};
+pub(crate) use self::serve::receipt_author;
 use self::session::{BACKLOG_BYTES, Session, Wait};
 pub(crate) use self::session::{Pending, Replying, State};
 pub(crate) use self::stats::Stats;
@@ -71,6 +78,11 @@ pub(crate) enum Mail {
         is_error: bool,
     },
     Message(Delivery),
+    Notice {
+        to: Arc<Client>,
+        notice: Notice,
+        depends_on: Seq,
+    },
 }
 
 /// A worker, as other threads see it.
@@ -91,6 +103,8 @@ pub struct Worker {
     view: View,
     /// The leader that subscribers last heard of.
     announced_leader: Option<String>,
+    /// Whether clients that cache have been told that this node is cut off.
+    is_cut_off: bool,
     sessions: Slab<Session>,
     runnable: Vec<ConnectionId>,
     /// Sessions that wait for the gate, or for something else that the node may bring.
@@ -111,6 +125,7 @@ impl Worker {
             runner: Runner::new(node.clone(), index),
             view: node.view(),
             announced_leader: None,
+            is_cut_off: false,
             forwarder: Forwarder::new(group::first_serial(&node.placement.identity)),
             node,
             sessions: Slab::new(),
@@ -178,7 +193,7 @@ impl Worker {
     /// The connection is gone.
     pub fn handle_close(&mut self, id: ConnectionId) {
         let mut session = self.sessions.remove(id.0);
-        session.state.unsubscribe_all(&self.node);
+        session.state.stop_listening(&self.node);
         self.node.clients.remove(session.state.client.id);
         if let Some(Wait::Leader(slot)) = session.wait {
             self.abandon_order(slot);
@@ -221,6 +236,9 @@ impl Worker {
                 Mail::Order(origin, order) => self.runner.handle_order(origin, &order),
                 Mail::Unblock { client, is_error } => self.handle_unblock(&client, is_error),
                 Mail::Message(delivery) => self.handle_delivery(delivery),
+                Mail::Notice { to, notice, depends_on } => {
+                    self.handle_notice(&to, notice, depends_on)
+                }
                 Mail::Answer(answer) => self.handle_answer(answer),
                 Mail::Kill(id) => self.handle_kill(id),
             }
@@ -324,6 +342,7 @@ impl Worker {
         let before = std::mem::replace(&mut self.view, self.node.view());
         if self.runner.worker == 0 {
             self.announce_leader();
+            self.announce_cut_off();
         }
         (before.leader, before.term) != (self.view.leader, self.view.term)
     }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use commands::{Args, Call, Command, Error, Flags, Ran};
-use keyspace::{Access, Db, DbIndex, KeyHash, Mode, STRIPES, Scratch, Seq, StripeSet};
+use commands::{Call, Error, Flags};
+use keyspace::{Access, Db, DbIndex, KeyHash, Mode, STRIPES, Scratch, Seq, StripeSet, Touch};
 use scripts::Engine;
-use wire::{Batch, Reply, Request};
+use wire::Batch;
 
 use super::Stats;
 use super::conditions::Conditions;
+use super::executor::Executor;
 use super::serve::Desk;
-use crate::control::Action;
+use crate::diagnosis::Caller;
 use crate::{Durability, Node};
 
 /// A parsed request's command, and what it needs.
@@ -34,6 +35,8 @@ pub(super) struct Runner {
     /// The keys of the last plan, until they have been prefetched, and whether any is to be logged.
     hashes: Vec<KeyHash>,
     has_logged_writes: bool,
+    /// Whether each command of the last plan is timed.
+    measures_all: bool,
     /// The next of this worker's stripes to tidy, while a round is under way.
     tidying: Option<usize>,
 }
@@ -51,6 +54,7 @@ impl Runner {
             engine: None,
             hashes: Vec::new(),
             has_logged_writes: false,
+            measures_all: false,
             tidying: None,
         }
     }
@@ -75,6 +79,7 @@ impl Runner {
             };
             plans.push(Plan { call: command.as_ref().map(plan_call).unwrap_or_default(), command });
         }
+        self.measures_all = self.conditions.measures_all(batch);
         self.has_logged_writes = has_writes && self.node.durability != Durability::Off;
         if self.hashes.len() == 1 {
             self.hashes.clear();
@@ -99,6 +104,7 @@ impl Runner {
         &mut self,
         stripes: StripeSet,
         db: DbIndex,
+        caller: Caller,
         work: impl FnOnce(&mut Db<'_>, &mut Executor<'_>) -> T,
     ) -> Option<(T, Seq)> {
         let group = &self.node.group;
@@ -122,6 +128,9 @@ impl Runner {
                 node: &self.node,
                 conditions: &self.conditions,
                 engine: self.engine.as_deref_mut(),
+                tallies: self.node.diagnosis.counts.of(self.worker),
+                measures_all: self.measures_all,
+                caller,
             },
         );
         let mut submit = |time, effects: &[u8]| {
@@ -136,6 +145,9 @@ impl Runner {
         for message in db.take_published() {
             self.node.channels.deliver(&self.node, message, depends_on);
         }
+        if !db.trail().is_empty() {
+            follow_trail(&self.node, &mut db, depends_on);
+        }
         Some((result, depends_on))
     }
 
@@ -144,6 +156,7 @@ impl Runner {
         &mut self,
         stripes: StripeSet,
         db: DbIndex,
+        caller: Caller,
         work: impl FnOnce(&mut Db<'_>, &mut Executor<'_>) -> T,
     ) -> Option<(T, Seq)> {
         let group = &self.node.group;
@@ -160,10 +173,23 @@ impl Runner {
                 node: &self.node,
                 conditions: &self.conditions,
                 engine: self.engine.as_deref_mut(),
+                tallies: self.node.diagnosis.counts.of(self.worker),
+                measures_all: self.measures_all,
+                caller,
             },
         );
-        let outcome = db.finish(|_, _| unreachable!("a read-only Db has no effects"));
+        let outcome = db.seal(|_, _| unreachable!("a read-only Db has no effects"));
+        if !db.trail().is_empty() {
+            follow_trail(&self.node, &mut db, outcome.depends_on);
+        }
         (!outcome.needs_leader).then_some((result, outcome.depends_on))
+    }
+
+    /// Counts a request that was answered with `error` and not run.
+    pub fn count_rejection(&self, command: Option<usize>, error: &[u8]) {
+        let counts = &self.node.diagnosis.counts;
+        counts.add_error(error);
+        command.into_iter().for_each(|number| counts.of(self.worker)[number].add_rejection());
     }
 
     pub fn begin_tidying(&mut self) {
@@ -195,7 +221,12 @@ impl Runner {
         let expire = |db: &mut Db<'_>, _: &mut Executor<'_>| db.expire_step();
         may_expire
             && self
-                .lead(StripeSet::single(stripe), DbIndex::FIRST, expire)
+                .lead(
+                    StripeSet::single(stripe),
+                    DbIndex::FIRST,
+                    Caller::Member(self.node.id()),
+                    expire,
+                )
                 .is_some_and(|(due, _)| due)
     }
 
@@ -218,53 +249,15 @@ impl Runner {
     }
 }
 
-/// What running a command needs, besides its locks.
-pub(super) struct Executor<'a> {
-    pub node: &'a Node,
-    pub conditions: &'a Conditions,
-    engine: Option<&'a mut Engine>,
-}
-
-impl Executor<'_> {
-    /// Runs a request on data, or writes why it cannot run.
-    #[inline(always)]
-    pub fn run(
-        &mut self,
-        number: usize,
-        call: &Call,
-        request: Request<'_>,
-        db: &mut Db<'_>,
-        out: &mut Reply<'_>,
-    ) -> Ran {
-        let command = self.node.commands.command(number);
-        let ran = match (command.handler, self.conditions.admit(&command.spec, db)) {
-            (Some(Action::Data(handler)), Ok(())) => call.run(command, handler, request, db, out),
-            (_, admission) => {
-                let start = out.position();
-                let result = admission.and_then(|()| self.run_script(command, request, db, out));
-                result.map_or_else(|error| Ran::fail(&error, start, out), |()| Ran::Done)
-            }
-        };
-        self.conditions.account(&command.spec, call.stripes, db);
-        ran
-    }
-
-    fn run_script(
-        &mut self,
-        command: &Command<Action>,
-        request: Request<'_>,
-        db: &mut Db<'_>,
-        out: &mut Reply<'_>,
-    ) -> Result<(), Error> {
-        match (command.handler, &mut self.engine) {
-            (Some(Action::Script(handler)), Some(engine)) => {
-                engine.set_refusal(self.conditions.shortage(db));
-                handler(engine, db, &mut Args::new(command, request, db.seed()), out)
-            }
-            (Some(Action::Kill(kind)), _) => self.node.scripts.kill(kind).map(|()| out.ok()),
-            _ => Err(Error::new(
-                "ERR the leader does not run this command on data; are the members of one version?",
-            )),
+/// Passes on what work touched. Its locks order this with other work on the same keys.
+#[inline(never)]
+fn follow_trail(node: &Node, db: &mut Db<'_>, depends_on: Seq) {
+    let trail = std::mem::take(db.trail());
+    for touch in &trail {
+        if let Touch::Called(db, words) = touch {
+            let words = words.iter().map(Vec::as_slice);
+            node.diagnosis.monitors.show(node, (*db, "lua"), words, depends_on);
         }
     }
+    node.tracking.handle_trail(node, trail, db.actor().client, depends_on);
 }

@@ -7,14 +7,17 @@ use bytes::Bytes;
 use consensus::NodeId;
 use consensus::probe::{self, Bug, Path};
 use keyspace::codec::{Put, Reader};
-use keyspace::{Db, DbIndex, Key, KeyHash, Seq, StripeSet};
+use keyspace::{Actor, Change, Db, DbIndex, Effect, Key, KeyHash, Place, Seq, StripeSet};
 use wire::{Batch, Reply, RequestParser};
 
 use super::execute::{Execution, Outcome};
 use super::runner::{Plan, Runner};
-use crate::Durability;
 use crate::control::Action;
+use crate::diagnosis::Caller;
 use crate::peer::{Answer, Content, Order, OrderId, Purpose, Replies, Verdict};
+use crate::{Durability, Node, group};
+
+const RECEIPT_PREFIX: &[u8] = b"receipt:";
 
 /// An answer that waits at the gate.
 struct HeldAnswer {
@@ -63,7 +66,7 @@ impl Runner {
             Ok(()) => out.ok(),
             Err(error) => out.error(error.text()),
         }
-        Verdict::Done(Replies { requests: 1, bytes: bytes.into(), overflowed: false })
+        Verdict::Done(Replies { requests: 1, bytes: bytes.into(), ..Replies::default() })
     }
 
     /// Runs the commands that were blocked on the keys just written, first come first served. What
@@ -169,7 +172,10 @@ impl Runner {
         let receipt = (may_repeat && is_needed).then(|| seed.key(&name));
         stripes = receipt.map_or(stripes, |key| stripes.union(StripeSet::of(key.hash)));
 
-        self.lead(stripes, order.db, |db, executor| {
+        let client = (origin == node.id()).then_some(order.client);
+        let caller = client.map_or(Caller::Member(origin), Caller::Client);
+        self.lead(stripes, order.db, caller, |db, executor| {
+            db.act_for(Actor { client, tracks_reads: order.tracks_reads });
             if let Some((serial, replies)) = receipt.and_then(|key| read_receipt(db, key))
                 && serial >= order.id.serial
                 && !probe::is_planted(Bug::NoReceiptCheck)
@@ -184,7 +190,7 @@ impl Runner {
             }
             let outcome = Execution { origin, order, batch, plans, woken_by }.run(db, executor);
             if let (Some(key), Outcome::Done(replies)) = (receipt, &outcome) {
-                write_receipt(db, key, order.id.serial, replies);
+                write_receipt(db, key, order, replies);
             }
             outcome
         })
@@ -192,24 +198,38 @@ impl Runner {
 }
 
 fn receipt_name(origin: NodeId, id: OrderId) -> Vec<u8> {
-    let mut name = b"receipt:".to_vec();
+    let mut name = RECEIPT_PREFIX.to_vec();
     [origin.0, id.worker.into(), id.slot.into()]
         .into_iter()
         .for_each(|number| name.put_number(number));
     name
 }
 
+/// If `effect` stores the receipt of an order from this run of this node, the client that sent it.
+pub(crate) fn receipt_author(node: &Node, effect: &Effect<'_>) -> Option<u64> {
+    let Effect::Key(Place { db: DbIndex::SYSTEM, key }, Change::PutString { value, .. }) = *effect
+    else {
+        return None;
+    };
+    let (origin, mut receipt) = (Reader(key.strip_prefix(RECEIPT_PREFIX)?).number(), Reader(value));
+    let is_own = origin == Ok(node.id().0)
+        && receipt.number().ok()? >= group::first_serial(&node.placement.identity);
+    receipt.number().ok().filter(|_| is_own)
+}
+
 fn read_receipt(db: &mut Db<'_>, key: Key<'_>) -> Option<(u64, Replies)> {
     db.within(DbIndex::SYSTEM, |db| {
         db.touch(key);
         let mut reader = Reader(db.peek(key)?.value.as_string()?);
-        Some((reader.number().ok()?, Replies::decode(&mut reader, Bytes::copy_from_slice).ok()?))
+        let (serial, _client) = (reader.number().ok()?, reader.number().ok()?);
+        Some((serial, Replies::decode(&mut reader, Bytes::copy_from_slice).ok()?))
     })
 }
 
-fn write_receipt(db: &mut Db<'_>, key: Key<'_>, serial: u64, replies: &Replies) {
+fn write_receipt(db: &mut Db<'_>, key: Key<'_>, order: &Order, replies: &Replies) {
     let mut receipt = Vec::with_capacity(replies.bytes.len() + 24);
-    receipt.put_number(serial);
+    receipt.put_number(order.id.serial);
+    receipt.put_number(order.client);
     replies.encode(&mut receipt);
     db.within(DbIndex::SYSTEM, |db| db.put_string(key, &receipt, None));
 }

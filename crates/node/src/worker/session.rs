@@ -9,9 +9,11 @@ use wire::{Protocol, Reply, RequestParser};
 
 use super::output::{IDLE_BUFFER_BYTES, Output};
 use super::transaction::Transaction;
+use super::{Exception, Notice};
 use crate::Node;
 use crate::clients::{Activity, Client};
 use crate::peer::Watch;
+use crate::tracking::TrackingMode;
 
 /// A session stops running requests when this much output is unsent, and stops reading when this
 /// much input waits for something other than its client.
@@ -57,6 +59,9 @@ pub(crate) struct State {
     pub reads_locally: bool,
     /// By [`crate::channels::Topic`].
     pub subscriptions: [BTreeSet<Vec<u8>>; 3],
+    pub tracking: Option<TrackingMode>,
+    pub exception: Exception,
+    pub is_monitor: bool,
     pub transaction: Option<Transaction>,
     pub watches: Vec<Watch>,
     /// Whether a transaction's commands are being run, which cannot wait.
@@ -71,9 +76,16 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Whether something holds for its next command alone, which must then be run by itself.
+    #[inline]
+    pub(super) fn runs_singly(&self) -> bool {
+        self.replying != Replying::On || self.exception != Exception::None
+    }
+
     /// Says whether the reply of the command that just ran is wanted.
     #[inline]
     pub(super) fn end_command(&mut self) -> bool {
+        self.age_exception();
         let mode = self.replying;
         self.replying = match mode {
             Replying::SkipNext => Replying::Skip,
@@ -135,6 +147,10 @@ pub(super) struct Session {
     pub read_waiting_since: Option<Moment>,
     /// How much of the input arrived before a read index that has been reached.
     pub readable_bytes: usize,
+    /// How much of it monitors have been shown.
+    pub shown_bytes: usize,
+    /// The invalidations that its order has caused.
+    pub notices_after_reply: Vec<(Notice, Seq)>,
     /// Whether the leader has said that its order waits for a key.
     pub is_blocked: bool,
     /// The client will send nothing more.
@@ -157,6 +173,9 @@ impl Session {
                 replying: Replying::On,
                 reads_locally: false,
                 subscriptions: Default::default(),
+                tracking: None,
+                exception: Exception::None,
+                is_monitor: false,
                 transaction: None,
                 watches: Vec::new(),
                 is_in_exec: false,
@@ -171,6 +190,8 @@ impl Session {
             wait: None,
             read_waiting_since: None,
             readable_bytes: 0,
+            shown_bytes: 0,
+            notices_after_reply: Vec::new(),
             is_blocked: false,
             is_input_ended: false,
             activity,
@@ -186,6 +207,7 @@ impl Session {
 
     pub fn consume(&mut self, bytes: usize) {
         self.input.consume(bytes);
+        self.shown_bytes = self.shown_bytes.saturating_sub(bytes);
         self.readable_bytes = self.readable_bytes.saturating_sub(bytes);
     }
 
@@ -210,6 +232,7 @@ impl Session {
         activity.reads_locally = self.state.reads_locally;
         activity.subscriptions = self.state.subscriptions.each_ref().map(BTreeSet::len);
         activity.queued_commands = self.state.transaction.as_ref().map(|queued| queued.count);
+        (activity.tracking, activity.is_monitor) = (self.state.tracking, self.state.is_monitor);
         activity.watched_keys = self.state.watches.len();
         activity.is_blocked = self.is_blocked || matches!(self.wait, Some(Wait::Pending(_)));
         activity.is_blocked_on_keys = self.is_blocked;

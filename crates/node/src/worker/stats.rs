@@ -8,7 +8,6 @@ pub(crate) struct Stats {
     pub rejected_connections: u64,
     pub commands: u64,
     pub forwarded_commands: u64,
-    pub errors: u64,
     pub received_bytes: u64,
     pub sent_bytes: u64,
     pub input_limit_closures: u64,
@@ -22,7 +21,6 @@ impl Stats {
         self.rejected_connections += more.rejected_connections;
         self.commands += more.commands;
         self.forwarded_commands += more.forwarded_commands;
-        self.errors += more.errors;
         self.received_bytes += more.received_bytes;
         self.sent_bytes += more.sent_bytes;
         self.input_limit_closures += more.input_limit_closures;

@@ -2,9 +2,10 @@
 
 use keyspace::{Published, Seq};
 use tracing::warn;
+use wire::Reply;
 
-use super::Worker;
 use super::session::State;
+use super::{ConnectionId, Worker};
 use crate::channels::{Delivery, Topic};
 use crate::{Node, control};
 
@@ -24,7 +25,16 @@ impl State {
         }
     }
 
-    pub fn unsubscribe_all(&mut self, node: &Node) {
+    pub fn set_monitor(&mut self, node: &Node, is_monitor: bool) {
+        if std::mem::replace(&mut self.is_monitor, is_monitor) != is_monitor {
+            node.diagnosis.monitors.set(node, &self.client, is_monitor);
+        }
+    }
+
+    /// Ends all that it would be told unasked.
+    pub fn stop_listening(&mut self, node: &Node) {
+        self.set_monitor(node, false);
+        self.stop_tracking(node);
         for (topic, names) in Topic::ALL.into_iter().zip(std::mem::take(&mut self.subscriptions)) {
             names.iter().for_each(|name| {
                 node.channels.set_subscribed(node, &self.client, topic, name, false)
@@ -49,28 +59,36 @@ impl Worker {
             let listens = |state: &State| {
                 !state.is_closing && state.subscriptions[topic as usize].contains(name)
             };
-            let Some(session) =
-                self.sessions.get_mut(id.0).filter(|session| listens(&session.state))
-            else {
-                continue;
-            };
-            let start = session.output.bytes.len();
-            if start > MAX_UNREAD_BYTES {
-                warn!("closing client {}: it does not read its messages", session.state.client.id);
-                self.runner.stats.output_limit_closures += 1;
-                self.kill(id);
-                continue;
+            if self.sessions.get(id.0).is_some_and(|session| listens(&session.state)) {
+                self.push(id, depends_on, |_, out| {
+                    out.push(words.len());
+                    words.iter().for_each(|word| out.bulk(word));
+                });
             }
-            let mut out = session.reply();
-            out.push(words.len());
-            words.iter().for_each(|word| out.bulk(word));
-            if self.runner.conditions.must_hold(depends_on) {
-                session.output.hold(start, depends_on);
-                session.output.end_turn();
-            }
-            self.watch_if_needed(id);
-            self.mark_changed(id);
         }
+    }
+
+    /// Adds something that is no reply to a session's output, behind the gate.
+    pub(super) fn push(
+        &mut self,
+        id: ConnectionId,
+        depends_on: Seq,
+        write: impl FnOnce(&State, &mut Reply<'_>),
+    ) {
+        let session = &mut self.sessions[id.0];
+        let start = session.output.bytes.len();
+        if start > MAX_UNREAD_BYTES {
+            warn!("closing client {}: it does not read its messages", session.state.client.id);
+            self.runner.stats.output_limit_closures += 1;
+            return self.kill(id);
+        }
+        write(&session.state, &mut Reply::new(&mut session.output.bytes, session.state.protocol));
+        if self.runner.conditions.must_hold(depends_on) {
+            session.output.hold(start, depends_on);
+            session.output.end_turn();
+        }
+        self.watch_if_needed(id);
+        self.mark_changed(id);
     }
 
     /// Tells this node's subscribers of a new leader, as a Sentinel would.

@@ -54,11 +54,10 @@ impl Transaction {
         session.reply().array(batch.len());
         session.state.is_in_exec = true;
         for request in (0..batch.len()).map(|index| batch.request(index, &self.requests)) {
-            let command =
-                node.commands.command(node.commands.resolve(request).expect("it was queued"));
-            match command.handler {
+            let number = node.commands.resolve(request).expect("it was queued");
+            match node.commands.command(number).handler {
                 Some(Action::Control(control)) => {
-                    run_control(command, control, request, runner, session)
+                    run_control(number, control, request, runner, session)
                 }
                 _ => session.output.bytes.extend_from_slice(
                     replies.bytes().unwrap_or(b"-ERR the leader gave no reply\r\n"),

@@ -10,10 +10,11 @@ use wire::{Batch, Protocol, Reply, Request};
 
 use super::conditions::Conditions;
 use super::runner::{Plan, Runner};
-use super::session::{Input, Replying, Session, Wait};
+use super::session::{Input, Session, Wait};
 use super::{ConnectionId, Worker};
 use crate::Node;
 use crate::control::{Action, Context, Control};
+use crate::diagnosis::{Caller, Finished};
 
 /// How many requests are parsed and prefetched together.
 const BATCH_REQUESTS: usize = 64;
@@ -68,6 +69,7 @@ impl Worker {
             }
             let done = steps.done;
             session.input = input;
+            session.show_requests(&node, &self.batch, done);
             if !session.state.is_closing {
                 session.consume(self.batch.consumed_by(done));
             }
@@ -191,7 +193,7 @@ impl<'a> Steps<'a> {
             Some(Action::Data(_) | Action::Script(_) | Action::Kill(_)) => to_leader(session),
             Some(Action::Control(control)) => {
                 let db = session.state.db;
-                run_control(command, control, self.request(), runner, session);
+                run_control(number, control, self.request(), runner, session);
                 // The rest of the batch was prefetched for the database that was selected.
                 if session.wait.is_some() || session.state.db != db {
                     Flow::Last
@@ -209,12 +211,12 @@ impl<'a> Steps<'a> {
                 Some(queued) if !queued.is_doomed => to_leader(session),
                 _ => {
                     let ended = session.state.end_transaction_if(true);
-                    session.reply().error(if ended.is_some() {
-                        DOOMED
-                    } else {
-                        "ERR EXEC without MULTI"
-                    });
-                    runner.stats.errors += 1;
+                    let error = if ended.is_some() { DOOMED } else { "ERR EXEC without MULTI" };
+                    session.reply().error(error);
+                    node.diagnosis.counts.add_error(error.as_bytes());
+                    let tally = &node.diagnosis.counts.of(runner.worker)[number];
+                    tally.add_call();
+                    tally.add_failure();
                     Flow::Done
                 }
             },
@@ -232,6 +234,9 @@ impl<'a> Steps<'a> {
         } {
             Ok(()) => session.reply().status("QUEUED"),
             Err(error) => return refuse(self.request(), &error, runner, session),
+        }
+        if command.spec.name == "client|caching" {
+            session.state.track_transaction();
         }
         Flow::Done
     }
@@ -255,32 +260,32 @@ impl<'a> Steps<'a> {
         if may_run(&self.plans[first], &runner.conditions).is_none() {
             return Flow::Wait(Wait::Node);
         }
-        let plans = &self.plans
-            [..if state.replying == Replying::On { self.plans.len() } else { first + 1 }];
+        let plans = &self.plans[..if state.runs_singly() { first + 1 } else { self.plans.len() }];
         let locking = plans[first..].iter().take(if node.workers() == 1 { usize::MAX } else { 1 });
         let stripes = locking.fold(StripeSet::NONE, |all, plan| all.union(plan.call.stripes));
-        let (start, most_bytes, mut errors) =
-            (output.bytes.len(), self.input.most_output_bytes(), 0);
+        let (start, most_bytes) = (output.bytes.len(), self.input.most_output_bytes());
         let mut out = Reply::new(&mut output.bytes, state.protocol)
             .limited(runner.conditions.reply_limit_bytes());
-        let ran = runner.lead(stripes, state.db, |db, executor| {
-            while let Some(plan) =
-                plans.get(self.done).filter(|plan| stripes.includes(plan.call.stripes))
-                && let Some(number) = may_run(plan, executor.conditions)
-            {
-                let reply_start = out.position();
-                match executor.run(number, &plan.call, self.request(), db, &mut out) {
-                    Ran::Blocked(_) => return out.rewind(reply_start),
-                    ran => errors += u64::from(ran == Ran::Failed),
+        let ran =
+            runner.lead(stripes, state.db, Caller::Client(state.client.id), |db, executor| {
+                db.act_for(state.actor());
+                while let Some(plan) =
+                    plans.get(self.done).filter(|plan| stripes.includes(plan.call.stripes))
+                    && let Some(number) = may_run(plan, executor.conditions)
+                {
+                    let reply_start = out.position();
+                    if let Ran::Blocked(_) =
+                        executor.run(number, &plan.call, self.request(), db, &mut out)
+                    {
+                        return out.rewind(reply_start);
+                    }
+                    self.done += 1;
+                    if db.has_woken() || out.position() > most_bytes {
+                        break;
+                    }
                 }
-                self.done += 1;
-                if db.has_woken() || out.position() > most_bytes {
-                    break;
-                }
-            }
-        });
+            });
         runner.serve_woken();
-        runner.stats.errors += errors;
         match ran {
             Some(((), depends_on)) if self.done > first => gate(start, depends_on, runner, session),
             None if node.scripts.is_slow(node) => Flow::Wait(Wait::Node),
@@ -310,14 +315,13 @@ impl<'a> Steps<'a> {
         runner.prefetch(session.state.db);
         let (call, db, start) =
             (&self.plans[self.done].call, session.state.db, session.output.bytes.len());
+        let (actor, caller) = (session.state.actor(), Caller::Client(session.state.client.id));
         let mut out = session.reply().limited(runner.conditions.reply_limit_bytes());
-        match runner.follow(call.stripes, db, |db, executor| {
+        match runner.follow(call.stripes, db, caller, |db, executor| {
+            db.act_for(actor);
             executor.run(number, call, self.request(), db, &mut out)
         }) {
-            Some((ran @ (Ran::Done | Ran::Failed), depends_on)) => {
-                runner.stats.errors += u64::from(ran == Ran::Failed);
-                gate(start, depends_on, runner, session)
-            }
+            Some((Ran::Done | Ran::Failed, depends_on)) => gate(start, depends_on, runner, session),
             _ => {
                 out.rewind(start);
                 to_leader(session)
@@ -342,7 +346,7 @@ fn to_leader(session: &Session) -> Flow {
 }
 
 pub(super) fn run_control(
-    command: &Command<Action>,
+    number: usize,
     control: Control,
     request: Request<'_>,
     runner: &mut Runner,
@@ -353,13 +357,12 @@ pub(super) fn run_control(
     let (node, start) = (&*runner.node, session.output.bytes.len());
     let mut out = Reply::new(&mut session.output.bytes, session.state.protocol)
         .limited(runner.conditions.reply_limit_bytes());
+    let (command, began) = (node.commands.command(number), Some(node.host.now()));
+    let caller = Caller::Client(session.state.client.id);
     let mut context = Context::new(node, &mut session.state);
     let mut args = Args::new(command, request, node.group.keyspace.seed());
-    if let Err(error) = control(&mut context, &mut args, &mut out) {
-        out.rewind(start);
-        out.error(error.text());
-        runner.stats.errors += 1;
-    }
+    let result = control(&mut context, &mut args, &mut out);
+    let has_failed = result.map_err(|error| Ran::fail(&error, start, &mut out)).is_err();
     let Context { pending, depends_on, changed_node, .. } = context;
     if runner.conditions.must_hold(depends_on) {
         session.output.hold(start, depends_on);
@@ -367,6 +370,10 @@ pub(super) fn run_control(
     if changed_node {
         runner.conditions = Conditions::of(node);
     }
+    let (spec, tally) = (&command.spec, &node.diagnosis.counts.of(runner.worker)[number]);
+    let reply = &session.output.bytes[start..];
+    let finished = Finished { spec, tally, request, caller, began, reply, has_failed };
+    node.diagnosis.handle_finished(node, &runner.conditions.settings, &finished);
     session.wait = pending.map(Wait::Pending);
 }
 
@@ -379,7 +386,9 @@ fn refuse(request: Request<'_>, error: &Error, runner: &mut Runner, session: &mu
         session.state.is_closing = true;
         return Flow::Last;
     }
-    runner.stats.errors += 1;
+    let table = &runner.node.commands;
+    let subcommand = request.get(1).and_then(|word| table.subcommand(table.named(name)?, word));
+    runner.count_rejection(subcommand.or_else(|| table.named(name)), error.text());
     if name.eq_ignore_ascii_case(b"exec") {
         session.state.end_transaction_if(true);
         let cause = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());

@@ -10,6 +10,7 @@ use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(in crate::families) const COMMANDS: &[Command] = &[
     <Command>::new("bitfield", -2, with!(bitfield, true), "Reads and writes integers in a string.")
+        .event("setbit")
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE, K::VARIABLE_FLAGS])]),
     <Command>::new("bitfield_ro", -2, with!(bitfield, false), "Reads integers in a string.")

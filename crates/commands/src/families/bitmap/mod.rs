@@ -24,6 +24,7 @@ pub(super) const COMMANDS: &[Command] = &[
         .flags(&[F::READONLY, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
     <Command>::new("setbit", 4, setbit, "Sets or clears one bit of a string.")
+        .event("setbit")
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
 ];

@@ -16,6 +16,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(search, Form::AroundPoint, true),
         "Gives or stores the places within a distance of a point.",
     )
+    .event("georadiusstore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[SOURCE, stored_after("STORE", 6), stored_after("STOREDIST", 6)])
     .difference(ONE_DESTINATION),
@@ -33,6 +34,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(search, Form::AroundMember, true),
         "Gives or stores the places within a distance of another.",
     )
+    .event("georadiusstore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[SOURCE, stored_after("STORE", 5), stored_after("STOREDIST", 5)])
     .difference(ONE_DESTINATION),
@@ -59,6 +61,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(search, Form::Options, true),
         "Stores the places in a circle or a box.",
     )
+    .event("geosearchstore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE]), KeySpec::at(2, &[K::RO, K::ACCESS])])
     .difference(NO_POLYGONS),

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use keyspace::{Collection, Db, Edit, Field, ItemBuffer, Key, UnixMillis};
+use keyspace::{
+    Cause, Collection, Db, Edit, Event, EventClasses, Field, ItemBuffer, Key, Naming, UnixMillis,
+};
 use wire::Reply;
 
 use super::{fields, put, remove};
@@ -135,12 +137,12 @@ fn take_count(args: &mut Args, words_each: i64) -> Result {
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {
     Deadline(Option<UnixMillis>),
-    Removal,
+    Removal(Cause),
 }
 
 impl Fate {
     fn expiry(deadline: UnixMillis, now: UnixMillis) -> Fate {
-        if deadline > now { Fate::Deadline(Some(deadline)) } else { Fate::Removal }
+        if deadline > now { Fate::Deadline(Some(deadline)) } else { Fate::Removal(Cause::Expiry) }
     }
 
     /// Has `decide` reply for each remaining argument and say whether its field meets this fate.
@@ -159,19 +161,20 @@ impl Fate {
             let field = hash.field(name).and_then(|field| match self {
                 _ if !chosen.contains(name) => Some(field),
                 Fate::Deadline(deadline) => Some(Field { deadline, ..field }),
-                Fate::Removal => None,
+                Fate::Removal(_) => None,
             });
             if decide(field, out) {
                 chosen.insert(name);
             }
             // A field that is removed cannot be repeated.
-            if self != Fate::Removal {
+            if !matches!(self, Fate::Removal(_)) {
                 limit.check(out)?;
             }
         }
         match self {
             _ if chosen.is_empty() => {}
-            Fate::Removal => _ = remove(db, key, chosen.into_iter())?,
+            Fate::Removal(Cause::Command) => _ = remove(db, key, chosen.into_iter())?,
+            Fate::Removal(Cause::Expiry) => remove_expired(db, key, chosen.into_iter())?,
             Fate::Deadline(deadline) => {
                 let names = ItemBuffer::from_iter(chosen);
                 db.edit(key, Edit::SetFieldDeadlines { names: names.items(), deadline });
@@ -179,6 +182,12 @@ impl Fate {
         }
         Ok(())
     }
+}
+
+/// Removes fields for which a command gave a deadline that has passed.
+fn remove_expired<'a>(db: &mut Db, key: Key, names: impl Iterator<Item = &'a [u8]>) -> Result {
+    db.name_events(Naming::Typed("hexpired"));
+    remove(db, key, names).map(drop)
 }
 
 /// HEXPIRE key time [NX | XX | GT | LT] FIELDS count field ..., and its forms on other scales
@@ -192,7 +201,7 @@ fn hexpire(scale: Timescale, db: &mut Db, args: &mut Args, out: &mut Reply) -> R
         let result = match field {
             None => NO_FIELD,
             Some(field) if !conditions.allow(field.deadline, deadline) => REFUSED,
-            Some(_) if fate == Fate::Removal => REMOVED,
+            Some(_) if matches!(fate, Fate::Removal(_)) => REMOVED,
             Some(_) => CHANGED,
         };
         out.integer(result);
@@ -234,7 +243,7 @@ fn httl(scale: Timescale, db: &mut Db, args: &mut Args, out: &mut Reply) -> Resu
 fn hgetdel(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let key = args.key()?;
     take_count(args, 1)?;
-    Fate::Removal.deal(db, key, args, out, |field, out| {
+    Fate::Removal(Cause::Command).deal(db, key, args, out, |field, out| {
         out.bulk_or_null(field.map(|field| field.value));
         field.is_some()
     })
@@ -280,16 +289,24 @@ fn hsetex(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let mut names = args.clone().step_by(2);
     let allowed =
         fields_exist.is_none_or(|wanted| names.all(|n| hash.field(n).is_some() == wanted));
+    let event = |name| Event { class: EventClasses::HASH, name };
     match deadline {
         _ if !allowed => {}
-        Some(deadline) if deadline <= now => _ = remove(db, key, args.step_by(2))?,
+        Some(deadline) if deadline <= now => {
+            ["hset", "hexpire"].into_iter().for_each(|name| db.notify(event(name), key));
+            remove_expired(db, key, args.step_by(2))?;
+        }
+        Some(_) => {
+            put(db, key, fields(args, deadline));
+            db.notify(event("hexpire"), key);
+        }
         None if option.has_keyword() => {
             let kept = |name| hash.field(name).and_then(|old| old.deadline);
             let new = fields(args, None).map(|new| Field { deadline: kept(new.name), ..new });
             let new = ItemBuffer::from_iter(new);
             db.edit(key, Edit::PutFields(new.items()));
         }
-        _ => put(db, key, fields(args, deadline)),
+        None => put(db, key, fields(args, None)),
     }
     out.count(allowed.into());
     Ok(())

@@ -24,9 +24,11 @@ pub(super) const COMMANDS: &[Command] = &[
         .flags(&[F::READONLY])
         .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
     <Command>::new("hincrby", 4, hincrby, "Adds a number to a field's integer.")
+        .event("hincrby")
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
     <Command>::new("hincrbyfloat", 4, hincrbyfloat, "Adds to a field's decimal number.")
+        .event("hincrbyfloat")
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
     <Command>::new("hkeys", 2, hkeys, "Gives the names of a hash's fields.")

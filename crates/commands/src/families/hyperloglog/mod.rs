@@ -14,6 +14,7 @@ use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(super) const COMMANDS: &[Command] = &[
     <Command>::new("pfadd", -2, pfadd, "Shows elements to a HyperLogLog.")
+        .event("pfadd")
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::INSERT])]),
     <Command>::new("pfcount", -2, pfcount, "Estimates how many elements HyperLogLogs have seen.")
@@ -24,6 +25,7 @@ pub(super) const COMMANDS: &[Command] = &[
         .flags(&[F::WRITE, F::DENYOOM, F::ADMIN])
         .keys(&[KeySpec::at(2, &[K::RW, K::ACCESS])]),
     <Command>::new("pfmerge", -2, pfmerge, "Adds to a HyperLogLog all that others have seen.")
+        .event("pfadd")
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[
             KeySpec::at(1, &[K::RW, K::ACCESS, K::INSERT]),

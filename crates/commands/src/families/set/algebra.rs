@@ -22,6 +22,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(store, Operation::Difference),
         "Stores the members of one set that are in none of the others.",
     )
+    .event("sdiffstore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE]), KeySpec::every(2, 1, &[K::RO, K::ACCESS])]),
     <Command>::new(
@@ -41,6 +42,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(store, Operation::Intersection),
         "Stores the members that sets share.",
     )
+    .event("sinterstore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE]), KeySpec::every(2, 1, &[K::RO, K::ACCESS])]),
     <Command>::new(
@@ -57,6 +59,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(store, Operation::Union),
         "Stores the members that are in any of several sets.",
     )
+    .event("sunionstore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE]), KeySpec::every(2, 1, &[K::RO, K::ACCESS])]),
 ];

@@ -31,6 +31,7 @@ pub(super) const COMMANDS: &[Command] = &[
             KeySpec::at(2, &[K::RW, K::INSERT]),
         ]),
     <Command>::new("spop", -2, spop, "Takes members from a set at random.")
+        .event("spop")
         .flags(&[F::WRITE, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::DELETE])]),
     <Command>::new("srandmember", -2, srandmember, "Gives members of a set at random.")

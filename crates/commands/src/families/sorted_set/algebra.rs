@@ -24,6 +24,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(store, Operation::Difference),
         "Stores the members of one sorted set that are in none of the others.",
     )
+    .event("zdiffstore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE]), KeySpec::counted(2, &[K::RO, K::ACCESS])]),
     <Command>::new(
@@ -43,6 +44,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(store, Operation::Intersection),
         "Stores the members that sorted sets share.",
     )
+    .event("zinterstore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE]), KeySpec::counted(2, &[K::RO, K::ACCESS])]),
     <Command>::new(
@@ -59,6 +61,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(store, Operation::Union),
         "Stores the members that are in any of several sorted sets.",
     )
+    .event("zunionstore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE]), KeySpec::counted(2, &[K::RO, K::ACCESS])]),
 ];

@@ -6,7 +6,7 @@ pub(super) mod range;
 
 use std::collections::BTreeMap;
 
-use keyspace::{Collection, Db, Edit, End, ItemBuffer, Key, Scored, SortedSet};
+use keyspace::{Collection, Db, Edit, End, ItemBuffer, Key, Naming, Scored, SortedSet};
 use smallvec::SmallVec;
 use wire::{Reply, format_f64};
 
@@ -197,6 +197,9 @@ impl AddOptions {
 fn zadd(mut options: AddOptions, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (key, mut given) = (args.key()?, SmallVec::<[Scored; 8]>::new());
     options.take(args)?;
+    if options.increment {
+        db.name_events(Naming::Typed("zincr"));
+    }
     while args.has_more() {
         let score = score::parse(args.bytes()?).ok_or(Error::NOT_A_FLOAT)?;
         given.push(Scored { member: args.bytes()?, score });

@@ -52,6 +52,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         store,
         "Stores the members between two ranks, scores or strings.",
     )
+    .event("zrangestore")
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE]), KeySpec::at(2, &[K::RO, K::ACCESS])]),
     <Command>::new(
@@ -60,6 +61,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(remove, By::Lex),
         "Removes the members between two strings.",
     )
+    .event("zremrangebylex")
     .flags(&[F::WRITE])
     .keys(&[KeySpec::at(1, &[K::RW, K::DELETE])]),
     <Command>::new(
@@ -76,6 +78,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         with!(remove, By::Score),
         "Removes the members between two scores.",
     )
+    .event("zremrangebyscore")
     .flags(&[F::WRITE])
     .keys(&[KeySpec::at(1, &[K::RW, K::DELETE])]),
     <Command>::new(

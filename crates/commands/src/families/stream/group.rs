@@ -11,6 +11,7 @@ use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 pub(in crate::families) const COMMANDS: &[Command] = &[
     <Command>::container("xgroup", "Manages a stream's consumer groups."),
     <Command>::new("xgroup|create", -5, create, "Makes a consumer group.")
+        .event("xgroup-create")
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(2, &[K::RW, K::INSERT])]),
     <Command>::new("xgroup|createconsumer", 5, create_consumer, "Adds a consumer to a group.")
@@ -25,6 +26,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
     <Command>::new("xgroup|help", 2, help, "Lists the subcommands of XGROUP.")
         .flags(&[F::LOADING, F::STALE]),
     <Command>::new("xgroup|setid", -5, set_id, "Sets how far a group has read.")
+        .event("xgroup-setid")
         .flags(&[F::WRITE])
         .keys(&[KeySpec::at(2, &[K::RW, K::UPDATE])]),
 ];

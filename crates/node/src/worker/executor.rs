@@ -1,0 +1,89 @@
+//! One command under its locks: it is admitted, run and counted.
+
+use commands::{Args, Call, Command, Error, Ran};
+use keyspace::Db;
+use scripts::Engine;
+use wire::{Reply, Request};
+
+use super::conditions::Conditions;
+use crate::Node;
+use crate::control::Action;
+use crate::diagnosis::{Caller, Finished, Tally};
+
+/// What running a command needs, besides its locks.
+pub(super) struct Executor<'a> {
+    pub node: &'a Node,
+    pub conditions: &'a Conditions,
+    pub engine: Option<&'a mut Engine>,
+    pub tallies: &'a [Tally],
+    pub measures_all: bool,
+    pub caller: Caller,
+}
+
+impl Executor<'_> {
+    /// Runs a request on data, or writes why it cannot run.
+    #[inline(always)]
+    pub fn run(
+        &mut self,
+        number: usize,
+        call: &Call,
+        request: Request<'_>,
+        db: &mut Db<'_>,
+        out: &mut Reply<'_>,
+    ) -> Ran {
+        let command = self.node.commands.command(number);
+        let (spec, tally, start) = (&command.spec, &self.tallies[number], out.position());
+        if let Err(refusal) = self.conditions.admit(spec, db) {
+            self.node.diagnosis.counts.add_error(refusal.text());
+            tally.add_rejection();
+            return Ran::fail(&refusal, start, out);
+        }
+        let is_timed = self.measures_all || tally.wants_time(request.len());
+        let began = is_timed.then(|| self.node.host.now());
+        let ran = match command.handler {
+            Some(Action::Data(handler)) => call.run(command, handler, request, db, out),
+            _ => (self.run_script(command, request, db, out))
+                .map_or_else(|error| Ran::fail(&error, start, out), |()| Ran::Done),
+        };
+        self.conditions.account(spec, call.stripes, db);
+        match ran {
+            Ran::Done
+                if !is_timed && out.position() - start < self.conditions.large_reply_bytes =>
+            {
+                tally.add_call()
+            }
+            // It counts when its wait is over.
+            Ran::Blocked(_) => {}
+            Ran::Done | Ran::Failed => {
+                let (caller, reply, has_failed) =
+                    (self.caller, out.since(start), ran == Ran::Failed);
+                let finished = Finished { spec, tally, request, caller, began, reply, has_failed };
+                self.node.diagnosis.handle_finished(
+                    self.node,
+                    &self.conditions.settings,
+                    &finished,
+                );
+            }
+        }
+        ran
+    }
+
+    fn run_script(
+        &mut self,
+        command: &Command<Action>,
+        request: Request<'_>,
+        db: &mut Db<'_>,
+        out: &mut Reply<'_>,
+    ) -> Result<(), Error> {
+        match (command.handler, &mut self.engine) {
+            (Some(Action::Script(handler)), Some(engine)) => {
+                engine.set_refusal(self.conditions.shortage(db));
+                handler(engine, db, &mut Args::new(command, request, db.seed()), out)
+            }
+            (Some(Action::Kill(kind)), _) => self.node.scripts.kill(kind).map(|()| out.ok()),
+            _ => Err(Error::new(
+                "ERR the leader does not run this command on data; are the members of one version?",
+            )),
+        }
+    }
+}
