@@ -6,11 +6,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use client::Client;
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 
 use super::workload::{Replies, Requests, Workload};
-use crate::server::PATIENCE;
+use crate::server::{PATIENCE, demand};
 
 pub const CLIENTS: usize = 50;
 
@@ -53,7 +54,8 @@ fn drive(
     pipeline: usize,
     extent: Extent,
 ) -> Result<Answered> {
-    let mut requests = Requests::new(workload, pipeline);
+    let digest = workload.script.map(|script| load_script(address, script)).transpose()?;
+    let mut requests = Requests::new(workload, &digest.unwrap_or_default(), pipeline);
     let replies = Replies::new(workload.expect, pipeline);
     let mut poll = Poll::new()?;
     let mut connections = Vec::new();
@@ -101,6 +103,11 @@ fn drive(
         }
     }
     Ok(Answered { requests: sent, elapsed: start.elapsed() })
+}
+
+fn load_script(address: SocketAddr, script: &str) -> Result<String> {
+    let reply = demand(&mut Client::connect(address, PATIENCE)?, &["SCRIPT", "LOAD", script])?;
+    Ok(reply.text().with_context(|| format!("SCRIPT LOAD gave {reply}"))?.to_owned())
 }
 
 impl Connection {

@@ -47,7 +47,7 @@ pub fn during<T>(address: SocketAddr, work: impl FnOnce() -> Result<T>) -> Resul
 }
 
 fn send(mut stream: TcpStream, start: Instant, done: &AtomicBool) -> Result<()> {
-    let mut requests = Requests::new(READS, 1);
+    let mut requests = Requests::new(READS, "", 1);
     let mut rng = fastrand::Rng::new();
     let mut due = start;
     while !done.load(Ordering::Relaxed) {

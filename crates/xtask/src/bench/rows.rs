@@ -183,6 +183,10 @@ fn collections() -> Vec<Row> {
     let lpop = Workload::new("LPOP list", 1, Expect::Value);
     let lrange = Workload::new("LRANGE list 0 99", 1, Expect::Values(100));
     let xadd = Workload::new("XADD stream * field VALUE", 1, Expect::AnyString);
+    let script = Workload::new("EVALSHA DIGEST 1 key:############ VALUE", MILLION, Expect::Value)
+        .running(
+            "local old = redis.call('GET', KEYS[1]) redis.call('SET', KEYS[1], ARGV[1]) return old",
+        );
     let small_hash = counting(
         "HSET hash:########### field0 v??????? field1 v??????? field2 v??????? field3 v??????? \
          field4 v??????? field5 v??????? field6 v??????? field7 v??????? field8 v??????? \
@@ -207,6 +211,12 @@ fn collections() -> Vec<Row> {
             holding(lpush.over(1000)),
             Timed(lrange, 16),
             1.3,
+        ),
+        per_cpu_second(
+            "EVALSHA of a GET and a SET per CPU-second",
+            holding(SET),
+            Timed(script, 16),
+            1.0,
         ),
     ]
 }

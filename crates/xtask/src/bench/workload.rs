@@ -10,12 +10,14 @@ const VALUE: &str = "0123456789abcdefghijklmnopqrstuv";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Workload {
-    /// Words. A run of `#` becomes the item's number, a run of `?` random digits, and `VALUE`
-    /// 32 bytes.
+    /// Words. A run of `#` becomes the item's number, a run of `?` random digits, `VALUE`
+    /// 32 bytes, and `DIGEST` the name of the script.
     pub template: &'static str,
     /// Items are numbered from zero up to this.
     pub items: u64,
     pub expect: Expect,
+    /// Lua that is loaded before the requests are sent.
+    pub script: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,7 +31,11 @@ pub enum Expect {
 
 impl Workload {
     pub const fn new(template: &'static str, items: u64, expect: Expect) -> Workload {
-        Workload { template, items, expect }
+        Workload { template, items, expect, script: None }
+    }
+
+    pub const fn running(self, script: &'static str) -> Workload {
+        Workload { script: Some(script), ..self }
     }
 
     pub const fn over(self, items: u64) -> Workload {
@@ -46,8 +52,8 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn new(workload: Workload, pipeline: usize) -> Requests {
-        let words = workload.template.replace("VALUE", VALUE);
+    pub fn new(workload: Workload, digest: &str, pipeline: usize) -> Requests {
+        let words = workload.template.replace("VALUE", VALUE).replace("DIGEST", digest);
         let mut request = Vec::new();
         encode_request(&mut request, words.split_whitespace().collect::<Vec<_>>());
         // Only the digits that can differ from zero are written for each request.
@@ -168,7 +174,7 @@ mod tests {
 
     #[test]
     fn a_batch_is_the_template_with_each_item_written_in() {
-        let mut requests = Requests::new(Workload::new("GET k:####", 1000, Expect::Value), 4);
+        let mut requests = Requests::new(Workload::new("GET k:####", 1000, Expect::Value), "", 4);
         let mut items = [999, 7].into_iter();
         let batch = requests.batch(2, &mut fastrand::Rng::with_seed(0), |_| items.next().unwrap());
         assert_eq!(
