@@ -14,7 +14,7 @@ pub type Handler = fn(&mut Db<'_>, &mut Args<'_>, &mut Reply<'_>) -> Result;
 pub enum Ran {
     Done,
     Failed,
-    /// It changed nothing. A caller that can wait takes the reply back.
+    /// It took nothing, and can be run again. A caller that can wait takes the reply back.
     Blocked(Box<Block>),
 }
 

@@ -118,3 +118,27 @@ fn a_bad_timeout_is_refused() {
         assert_has(server.ask(&format!("BLPOP q {timeout}")), error);
     }
 }
+
+#[test]
+fn a_stream_reader_gets_what_was_added_after_it_began_to_wait() {
+    on_each_kind_of_node(|near, far| {
+        far.ask("XADD s 1-0 old 1");
+        let mut readers = [near, far].map(|server| blocked(server, "XREAD BLOCK 0 STREAMS s $"));
+        far.ask("XADD s 2-0 new 2");
+        assert_eq!(readers.each_mut().map(reply), [r#"[["s", [["2-0", ["new", "2"]]]]]"#; 2]);
+    });
+}
+
+#[test]
+fn an_entry_wakes_one_consumer_and_the_loss_of_the_group_wakes_the_rest() {
+    on_each_kind_of_node(|near, far| {
+        far.ask("XGROUP CREATE s g $ MKSTREAM");
+        let [mut ann, mut bob] = ["ann", "bob"]
+            .map(|name| blocked(near, &format!("XREADGROUP GROUP g {name} BLOCK 0 STREAMS s >")));
+        assert_has(far.ask("XINFO CONSUMERS s g"), "bob");
+        far.ask("XADD s 1-0 f v");
+        assert_eq!(reply(&mut ann), r#"[["s", [["1-0", ["f", "v"]]]]]"#);
+        far.ask("XGROUP DESTROY s g");
+        assert_has(reply(&mut bob), "NOGROUP");
+    });
+}

@@ -1,13 +1,13 @@
 //! Reading several streams from given IDs on, alone or as a member of a group.
 
-use keyspace::{Db, Delivery, Key, Stream, StreamId};
-use wire::{Reply, parse_i64};
+use keyspace::{Db, Delivery, Key, Kind, Stream, StreamId};
+use wire::{Reply, encode_request, parse_i64};
 
 use super::group::{Visit, stream_and_group};
 use super::lag::Counts;
 use super::{id, write_entries, write_entry};
 use crate::reply_limit::ReplyLimit;
-use crate::{Args, Command, Error, Extent, Flags as F, KeySpec, KeyUse as K, Result};
+use crate::{Args, Block, Command, Error, Extent, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(in crate::families) const COMMANDS: &[Command] = &[
     <Command>::new("xread", -4, with!(xread, false), "Gives the entries after given IDs.")
@@ -25,9 +25,9 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
     .difference(DIFFERENCE),
 ];
 
-const DIFFERENCE: &str = "This version cannot block: with BLOCK and nothing to give, it fails. \
-    Streams after the first GiB of a reply are left for the next call. GROUP must come first if the \
-    group or the consumer is called STREAMS.";
+const DIFFERENCE: &str = "Streams after the first GiB of a reply are left for the next call, which \
+    bounds the reply. GROUP must come first if the group or the consumer is called STREAMS, so that \
+    the keys can be found. A consumer that is deleted while it waits is made again at once.";
 
 const fn streams_from(from: usize) -> KeySpec {
     let extent = Extent::Range { last: -1, step: 1, share: 2 };
@@ -40,19 +40,19 @@ struct Member<'a> {
     consumer: &'a [u8],
 }
 
-/// A checked request. `$` and `+` are resolved, so it means the same when it is served later.
-pub(crate) struct StreamRead<'a> {
+/// A checked request.
+struct StreamRead<'a> {
     /// Each with the ID to read after. For a group, the greatest ID stands for its new entries.
-    pub sources: Vec<(Key<'a>, StreamId)>,
-    /// How long to wait for entries, where zero is for ever.
-    pub block_millis: Option<u64>,
+    sources: Vec<(Key<'a>, StreamId)>,
+    /// The wait for entries, if one was asked for.
+    block: Option<Block>,
     member: Option<Member<'a>>,
     count: usize,
     needs_acknowledging: bool,
 }
 
 impl<'a> StreamRead<'a> {
-    pub fn parse(as_group: bool, db: &mut Db, args: &mut Args<'a>) -> Result<StreamRead<'a>> {
+    fn parse(as_group: bool, db: &mut Db, args: &mut Args<'a>) -> Result<StreamRead<'a>> {
         let only_for_groups = |option| match as_group {
             true => Ok(()),
             false => Err(Error::from(format!(
@@ -61,7 +61,7 @@ impl<'a> StreamRead<'a> {
         };
         let mut read = StreamRead {
             sources: Vec::new(),
-            block_millis: None,
+            block: None,
             member: None,
             count: usize::MAX,
             needs_acknowledging: true,
@@ -72,7 +72,9 @@ impl<'a> StreamRead<'a> {
             declared.skip_while(|word| !word.eq_ignore_ascii_case(b"STREAMS")).count();
         while !args.keyword("STREAMS") {
             if args.keyword("BLOCK") {
-                read.block_millis = Some(timeout_millis(args.bytes()?, db)?);
+                let millis = parse_i64(args.bytes()?)
+                    .ok_or(Error::new("ERR timeout is not an integer or out of range"))?;
+                read.block = Some(Block::new(Kind::Stream, millis, db.now())?);
             } else if args.keyword("COUNT") {
                 let count = usize::try_from(args.integer()?).ok().filter(|&count| count > 0);
                 read.count = count.unwrap_or(usize::MAX);
@@ -131,7 +133,7 @@ impl<'a> StreamRead<'a> {
     }
 
     /// Whether [`StreamRead::serve`] would give anything. It changes nothing.
-    pub fn is_ready(&self, db: &mut Db) -> Result<bool> {
+    fn is_ready(&self, db: &mut Db) -> Result<bool> {
         let mut is_ready = false;
         for &(key, after) in &self.sources {
             is_ready |= self.has_reply(db, key, after)?;
@@ -150,7 +152,7 @@ impl<'a> StreamRead<'a> {
     }
 
     /// Writes the reply. It cannot fail under the locks that it was parsed or found ready under.
-    pub fn serve(&self, db: &mut Db, out: &mut Reply) -> Result {
+    fn serve(&self, db: &mut Db, out: &mut Reply) -> Result {
         let (limit, header, mut served) = (ReplyLimit::new(out), out.defer(), 0);
         for &(key, after) in &self.sources {
             // An error here would lose the entries that were delivered already.
@@ -183,6 +185,31 @@ impl<'a> StreamRead<'a> {
             _ => out.array(served),
         });
         Ok(())
+    }
+
+    /// Makes the consumer of a read that will wait. One that exists is left as it is, since a
+    /// change would wake the group's other waiters, and theirs this one.
+    fn enrol(&self, member: Member, db: &mut Db) -> Result {
+        for &(key, _) in &self.sources {
+            let (_, group) = stream_and_group(db, key, member.group, IN_XREADGROUP)?;
+            if group.consumer(member.consumer).is_none() {
+                self.deliver(member, db, key, None)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The XREAD of the arguments `words`, with each `$` replaced by what it means now.
+    fn pinned(&self, words: Args) -> Vec<u8> {
+        let mut words = Vec::from_iter([&b"XREAD"[..]].into_iter().chain(words).map(Vec::from));
+        for (word, (_, id)) in words.iter_mut().rev().zip(self.sources.iter().rev()) {
+            if word == b"$" {
+                *word = id.to_string().into_bytes();
+            }
+        }
+        let mut request = Vec::new();
+        encode_request(&mut request, words);
+        request
     }
 
     /// Gives a consumer its group's next entries. With no `out` there are none, and it is only seen.
@@ -243,21 +270,23 @@ fn ids_after(id: StreamId) -> std::ops::RangeInclusive<StreamId> {
     id.next().map_or(StreamId::MAX..=StreamId::MIN, |next| next..=StreamId::MAX)
 }
 
-fn timeout_millis(text: &[u8], db: &Db) -> Result<u64> {
-    match parse_i64(text) {
-        None => Err(Error::new("ERR timeout is not an integer or out of range")),
-        Some(..0) => Err(Error::new("ERR timeout is negative")),
-        Some(millis) if millis.checked_add_unsigned(db.now().0).is_some() => Ok(millis as u64),
-        Some(_) => Err(Error::new("ERR timeout is out of range")),
-    }
-}
-
 /// XREAD [COUNT count] [BLOCK milliseconds] STREAMS key [key ...] id [id ...], and XREADGROUP,
 /// which also takes GROUP group consumer [NOACK]
 fn xread(as_group: bool, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let read = StreamRead::parse(as_group, db, args)?;
-    if read.block_millis.is_some() && !read.is_ready(db)? {
-        return Err(Error::new("ERR there are no entries to give, and this version cannot block"));
+    let words = args.clone();
+    let mut read = StreamRead::parse(as_group, db, args)?;
+    let mut block = match read.block.take() {
+        Some(block) if !read.is_ready(db)? => block,
+        _ => return read.serve(db, out),
+    };
+    match read.member {
+        Some(member) => {
+            read.enrol(member, db)?;
+            block.wakes_on_loss = true;
+        }
+        None => block.request = Some(read.pinned(words)),
     }
-    read.serve(db, out)
+    out.null_array();
+    args.block(block);
+    Ok(())
 }
