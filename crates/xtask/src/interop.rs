@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::server::Launch;
-use crate::stock_clients::{self, Library};
+use crate::stock_clients::{self, Language, Program, Route};
 use crate::workspace::Build;
 use crate::{differential, peers};
 
@@ -17,6 +17,10 @@ enum Suite {
     RedisPy,
     Ioredis,
     GoRedis,
+    Celery,
+    Rq,
+    Bullmq,
+    Sidekiq,
 }
 
 #[derive(clap::Args)]
@@ -25,7 +29,8 @@ pub struct Options {
     #[arg(value_name = "SUITE")]
     suites: Vec<Suite>,
     /// Group sizes to run each suite with. With three or more, the differential test also goes
-    /// through a follower, and the clients use Sentinel mode while the leader is killed
+    /// through a follower, the clients and BullMQ use Sentinel mode while the leader is killed, and
+    /// the other job queues talk to a follower
     #[arg(long, value_delimiter = ',', default_value = "1,3", value_parser = group_size)]
     nodes: Vec<usize>,
     #[command(flatten)]
@@ -64,13 +69,20 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn run_suite(suite: Suite, holdfast: &Launch, nodes: usize, options: &Options) -> Result<()> {
+    let program = |folder, language, route| {
+        stock_clients::run(Program { folder, language, route }, holdfast, nodes)
+    };
     match suite {
         Suite::Differential => {
             let valkey = Launch::valkey(&peers::VALKEY.program()?);
             differential::run(&options.differential, holdfast, &valkey, nodes)
         }
-        Suite::RedisPy => stock_clients::run(Library::RedisPy, holdfast, nodes),
-        Suite::Ioredis => stock_clients::run(Library::Ioredis, holdfast, nodes),
-        Suite::GoRedis => stock_clients::run(Library::GoRedis, holdfast, nodes),
+        Suite::RedisPy => program("redis-py", Language::Python, Route::Sentinel),
+        Suite::Ioredis => program("ioredis", Language::JavaScript, Route::Sentinel),
+        Suite::GoRedis => program("go-redis", Language::Go, Route::Sentinel),
+        Suite::Celery => program("celery", Language::Python, Route::Follower),
+        Suite::Rq => program("rq", Language::Python, Route::Follower),
+        Suite::Bullmq => program("bullmq", Language::JavaScript, Route::Sentinel),
+        Suite::Sidekiq => program("sidekiq", Language::Ruby, Route::Follower),
     }
 }

@@ -16,29 +16,49 @@ use crate::workspace;
 
 const EXIT_POLL: Duration = Duration::from_millis(20);
 
+/// A folder under `interop/`.
 #[derive(Clone, Copy)]
-pub enum Library {
-    RedisPy,
-    Ioredis,
-    GoRedis,
+pub struct Program {
+    pub folder: &'static str,
+    pub language: Language,
+    pub route: Route,
 }
 
-pub fn run(library: Library, holdfast: &Launch, nodes: usize) -> Result<()> {
-    let mut command = install(library)?;
+#[derive(Clone, Copy)]
+pub enum Language {
+    Python,
+    JavaScript,
+    Go,
+    Ruby,
+}
+
+/// How a program reaches a group of several nodes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// It asks any node for the leader, which is then killed.
+    Sentinel,
+    /// It knows only of one follower.
+    Follower,
+}
+
+pub fn run(program: Program, holdfast: &Launch, nodes: usize) -> Result<()> {
+    let mut command = install(program)?;
     let mut group = Group::start(holdfast, nodes)?;
     // The leader comes first, so that the kill also takes the Sentinel that was asked first.
     let leader = group.leader()?;
     group.nodes.swap(0, leader);
-    command.args(group.nodes.iter().map(|node| node.address.to_string()));
+    let fails_over = program.route == Route::Sentinel && nodes > 1;
+    let known = &group.nodes[if fails_over { 0 } else { nodes - 1 }..];
+    command.args(known.iter().map(|node| node.address.to_string()));
     let folder = workspace::scratch()?;
     let mut program = Process::start_piped(&mut command, folder.path().join("errors"))?;
-    converse(&mut program, &mut group)
+    converse(&mut program, &mut group, fails_over)
         .map_err(|error| anyhow!("{error:#}{}{}", program.log_tail(), group.log_tails()))
 }
 
-fn converse(program: &mut Process, group: &mut Group) -> Result<()> {
+fn converse(program: &mut Process, group: &mut Group, fails_over: bool) -> Result<()> {
     let lines = output_lines(program);
-    if group.nodes.len() > 1 {
+    if fails_over {
         expect_leader(&lines, group)?;
         drop(group.nodes.remove(0));
         writeln!(program.child().stdin.take().expect("stdin is a pipe"), "killed")?;
@@ -69,14 +89,24 @@ fn output_lines(program: &mut Process) -> Receiver<String> {
 }
 
 /// Installs the library under `target/`, and gives the command that runs its program.
-fn install(library: Library) -> Result<Command> {
-    let sources = |name| workspace::root().join("interop").join(name);
-    let installed = |name| workspace::target().join("interop").join(name);
-    match library {
-        Library::RedisPy => install_python(&sources("redis-py"), &installed("redis-py")),
-        Library::Ioredis => install_node(&sources("ioredis"), &installed("ioredis")),
-        Library::GoRedis => Ok(Command::new(workspace::build_go("interop/go-redis")?)),
+fn install(Program { folder, language, .. }: Program) -> Result<Command> {
+    let sources = workspace::root().join("interop").join(folder);
+    let installed = workspace::target().join("interop").join(folder);
+    match language {
+        Language::Python => install_python(&sources, &installed),
+        Language::JavaScript => install_node(&sources, &installed),
+        Language::Go => Ok(Command::new(workspace::build_go(&format!("interop/{folder}"))?)),
+        Language::Ruby => find_gem(folder, &sources),
     }
+}
+
+/// The gem comes from the system's packages, which are not this tool's to change.
+fn find_gem(gem: &str, sources: &Path) -> Result<Command> {
+    workspace::run(Command::new("ruby").args(["-e", &format!("gem '{gem}'")]))
+        .with_context(|| format!("{gem} is missing; on Debian, install ruby-{gem}"))?;
+    let mut check = Command::new("ruby");
+    check.arg(sources.join("check.rb"));
+    Ok(check)
 }
 
 fn install_python(sources: &Path, environment: &Path) -> Result<Command> {
@@ -88,7 +118,7 @@ fn install_python(sources: &Path, environment: &Path) -> Result<Command> {
     pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"]);
     workspace::run(pip.arg(sources.join("requirements.txt")))?;
     let mut check = python();
-    check.arg(sources.join("check.py"));
+    check.arg("-B").arg(sources.join("check.py"));
     Ok(check)
 }
 
