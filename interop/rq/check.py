@@ -65,7 +65,7 @@ def run_jobs(queue: Queue) -> None:
 
 def main() -> None:
     url = f"redis://{sys.argv[1]}"
-    connection = Redis.from_url(url)
+    connection = Redis.from_url(url, socket_timeout=2 * PATIENCE_SECONDS)
     command = [sys.executable, "-B", "-m", "rq.cli", "worker", "--with-scheduler", "--url", url]
     # In a group of its own, which its scheduler and its jobs share.
     worker = subprocess.Popen(

@@ -1,7 +1,16 @@
 //! The patterns of KEYS, SCAN and their like: `*`, `?`, `[a-z]`, `[^a]` and `\` to escape.
 
-/// Whether `text` matches `pattern`, in time bounded by the product of their lengths.
+/// As [`matches`], for KEYS and the scans, where a lone `*` takes even the empty name.
+pub(crate) fn selects(pattern: &[u8], name: &[u8]) -> bool {
+    pattern == b"*" || matches(pattern, name)
+}
+
+/// Whether `text` matches `pattern`, in time bounded by the product of their lengths. As in Valkey,
+/// only the empty pattern matches the empty text.
 pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
+    if text.is_empty() {
+        return pattern.is_empty();
+    }
     let (mut pattern, mut text) = (pattern, text);
     // Only the last star ever needs to take more: whatever an earlier one could take, it can too.
     let mut last_star: Option<(&[u8], &[u8])> = None;

@@ -84,7 +84,7 @@ impl Page<'_, '_> {
     }
 
     fn add(&mut self, name: &[u8], value: Option<&[u8]>) {
-        if self.options.pattern.is_none_or(|pattern| glob::matches(pattern, name)) {
+        if self.options.pattern.is_none_or(|pattern| glob::selects(pattern, name)) {
             for word in [name].into_iter().chain(value) {
                 self.out.bulk(word);
                 self.len += 1;

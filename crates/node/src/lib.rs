@@ -24,6 +24,7 @@ mod tracking;
 mod worker;
 
 pub use clients::Endpoints;
+pub use control::command_specs;
 pub use group::{Applier, Checkpointer, Sequencer, View};
 pub use host::{Host, ProcessStats};
 pub use node::{Crew, Node, Placement};

@@ -138,7 +138,7 @@ fn copy(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 fn keys(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (pattern, header, mut found) = (args.bytes()?, out.defer(), 0);
     db.for_each(|entry| {
-        if glob::matches(pattern, entry.key) {
+        if glob::selects(pattern, entry.key) {
             out.bulk(entry.key);
             found += 1;
         }

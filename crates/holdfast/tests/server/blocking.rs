@@ -142,3 +142,13 @@ fn an_entry_wakes_one_consumer_and_the_loss_of_the_group_wakes_the_rest() {
         assert_has(reply(&mut bob), "NOGROUP");
     });
 }
+
+#[test]
+fn a_key_that_takes_another_type_does_not_wake_a_reader_of_several_streams() {
+    let server = Server::running("");
+    server.ask("XADD s 1-0 old 1");
+    let mut reader = blocked(&server, "XREAD BLOCK 0 STREAMS other s $ $");
+    let mut writer = server.connect();
+    writer.send("SET other text\r\nDEL other\r\nXADD s 2-0 new 2\r\n");
+    assert_eq!(reply(&mut reader), r#"[["s", [["2-0", ["new", "2"]]]]]"#);
+}

@@ -1,6 +1,7 @@
 //! Tests of the real binary, over loopback sockets and real files.
 
 mod blocking;
+mod compatibility;
 mod connections;
 mod diagnosis;
 mod durability;

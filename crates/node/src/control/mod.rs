@@ -73,6 +73,11 @@ pub(crate) fn command_table() -> CommandTable {
     Table::new(data.chain(scripting::commands()).chain(transaction::commands()).chain(control))
 }
 
+/// The declaration of every command and subcommand that can run.
+pub fn command_specs() -> Vec<commands::Spec> {
+    command_table().iter().filter(|it| it.handler.is_some()).map(|it| it.spec).collect()
+}
+
 /// What a control command works on, and what it asks of its worker.
 pub(crate) struct Context<'a> {
     node: &'a Node,

@@ -113,7 +113,7 @@ fn confirm(command: &str, topic: Topic, name: Option<&[u8]>, context: &Context, 
 /// PUBSUB CHANNELS | SHARDCHANNELS [pattern]
 fn names(topic: Topic, context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     let pattern = args.next().unwrap_or(b"*");
-    args.end()?;
+    args.end().map_err(|_| args.bad_subcommand())?;
     out.bulks(context.node.channels.names(topic, |name| glob::matches(pattern, name)));
     Ok(())
 }

@@ -177,6 +177,7 @@ impl Execution<'_> {
             waiter.wakes_on_loss
                 || keys
                     .iter()
+                    .filter(|key| self.woken_by.is_none_or(|woken_by| woken_by == key.hash))
                     .any(|&key| db.get(key).is_some_and(|entry| entry.value.kind() == waiter.kind))
         };
         let blocked = match known {

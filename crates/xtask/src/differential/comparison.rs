@@ -108,7 +108,9 @@ fn blank(reply: &mut Frame) {
         Frame::Integer(value) => *value = 0,
         Frame::Bulk(bytes) | Frame::Verbatim(bytes) => bytes.clear(),
         Frame::Double(text) => text.clear(),
-        Frame::Array(items) | Frame::Set(items) => items.iter_mut().for_each(blank),
+        Frame::Array(items) | Frame::Set(items) | Frame::Push(items) => {
+            items.iter_mut().for_each(blank)
+        }
         Frame::Map(pairs) => pairs.iter_mut().flat_map(|(k, v)| [k, v]).for_each(blank),
         _ => {}
     }

@@ -6,6 +6,7 @@ const DATABASES: u8 = 16;
 
 /// Puts each question to `ask`, which gives the reply that both servers agree on or ends the walk.
 pub fn walk<E>(mut ask: impl FnMut(&[&[u8]]) -> Result<Frame, E>) -> Result<(), E> {
+    ask(&[b"FUNCTION", b"LIST", b"WITHCODE"])?;
     for database in 0..DATABASES {
         ask(&[b"SELECT", database.to_string().as_bytes()])?;
         let keys = ask(&[b"KEYS", b"*"])?;
@@ -40,6 +41,7 @@ fn value<E>(key: &[u8], ask: &mut impl FnMut(&[&[u8]]) -> Result<Frame, E>) -> R
             for group in elements(&groups).filter_map(|group| elements(group).nth(1)?.bytes()) {
                 ask(&[b"XINFO", b"CONSUMERS", key, group])?;
                 ask(&[b"XPENDING", key, group])?;
+                ask(&[b"XPENDING", key, group, b"-", b"+", b"1000"])?;
             }
         }
         _ => drop(ask(&[b"GET", key])?),

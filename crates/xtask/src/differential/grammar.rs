@@ -13,9 +13,14 @@ pub const FOLDER: &str = "crates/xtask/grammar";
 /// Holds what every family may use, and is no family itself.
 const PRELUDE: &str = "prelude";
 
+/// The line that keeps a family's commands out of transactions and scripts.
+const STANDALONE: &str = "standalone";
+
 pub struct Grammar {
     /// Yields one step of a script.
     pub steps: Pattern,
+    /// Yields the steps of the families that are not `standalone`.
+    pub nestable: Pattern,
     pub comparisons: Comparisons,
 }
 
@@ -27,15 +32,24 @@ impl Grammar {
             ensure!(families.contains(name), "no family {name:?} among {}", families.join(", "));
         }
         let (mut shared, mut comparisons) = (Rules::new(), Comparisons::default());
-        let mut steps = read_file(folder, PRELUDE, &mut shared, &mut comparisons)?;
+        let (mut steps, _) = read_file(folder, PRELUDE, &mut shared, &mut comparisons)?;
+        let mut nestable = steps.clone();
         for family in &families {
             // Always read, as one family may use a command whose comparison another declares.
-            let lines = read_file(folder, family, &mut shared.clone(), &mut comparisons)?;
+            let (lines, is_standalone) =
+                read_file(folder, family, &mut shared.clone(), &mut comparisons)?;
             if wanted.is_empty() || wanted.contains(family) {
+                if !is_standalone {
+                    nestable.extend(lines.clone());
+                }
                 steps.extend(lines);
             }
         }
-        Ok(Grammar { steps: Pattern::any_of(steps), comparisons })
+        Ok(Grammar {
+            steps: Pattern::any_of(steps),
+            nestable: Pattern::any_of(nestable),
+            comparisons,
+        })
     }
 }
 
@@ -49,21 +63,23 @@ fn families(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Gives the file's steps, and adds its rules and comparisons to those passed.
+/// Gives the file's steps and whether they are standalone, and adds its rules and comparisons to
+/// those passed.
 fn read_file(
     folder: &Path,
     name: &str,
     rules: &mut Rules,
     comparisons: &mut Comparisons,
-) -> Result<Vec<Pattern>> {
+) -> Result<(Vec<Pattern>, bool)> {
     let path = folder.join(format!("{name}.grammar"));
     let text = fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
     let mut steps = Vec::new();
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.starts_with('#')) {
+    let is_read = |line: &str| !line.starts_with('#') && line != STANDALONE;
+    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| is_read(line)) {
         let step = read_line(line, rules, comparisons);
         steps.extend(step.with_context(|| format!("{}:{number}", path.display()))?);
     }
-    Ok(steps)
+    Ok((steps, text.lines().any(|line| line == STANDALONE)))
 }
 
 fn read_line(

@@ -1,6 +1,7 @@
 //! A connection whose failures are replies, so that a crash or a hang shrinks like any mismatch.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use super::comparison::Comparison;
 use super::script::Command;
 use crate::server::demand;
 
-const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_SCAN_PAGES: usize = 10_000;
 
 pub struct Link {
@@ -42,8 +43,30 @@ impl Link {
             (Comparison::Closing, _) => self.reopen().map(|()| reply),
             _ => Ok(reply),
         });
-        // The address keeps two failed links from agreeing with each other.
-        reply.unwrap_or_else(|error| Frame::Error(format!("(link to {}) {error}", self.address)))
+        reply.unwrap_or_else(|error| self.failure(error))
+    }
+
+    /// The next frame, whatever it answers.
+    pub fn next(&mut self) -> io::Result<Frame> {
+        self.client.receive()
+    }
+
+    pub fn call(&mut self, words: &[&str]) -> Result<Frame> {
+        demand(&mut self.client, words)
+    }
+
+    /// Whether anything has arrived since the last reply was read.
+    pub fn has_news(&mut self) -> io::Result<bool> {
+        let stream = self.client.stream();
+        stream.set_nonblocking(true)?;
+        let is_silent = stream.peek(&mut [0]).is_err_and(|e| e.kind() == ErrorKind::WouldBlock);
+        stream.set_nonblocking(false)?;
+        Ok(!is_silent)
+    }
+
+    /// The address keeps two failed links from agreeing with each other.
+    pub fn failure(&self, error: impl Display) -> Frame {
+        Frame::Error(format!("(link to {}) {error}", self.address))
     }
 
     /// Gives a last page that holds every element once, in order. Values stay with their fields.

@@ -1,17 +1,22 @@
 //! The differential test: the same generated commands go to Holdfast and to Valkey.
 //!
-//! A [`grammar`] of [`pattern`]s yields a [`script`]. The [`rig`] plays it to both servers through
-//! [`link`]s, with each reply put to its [`comparison`], and then checks their [`contents`]. A
-//! script that shows a difference goes to the [`shrink`]er.
+//! A [`grammar`] of [`pattern`]s yields a [`script`]. The [`rig`] has a [`cast`] of connections play
+//! it, among them [`waiter`]s and [`listener`]s. Each is a [`pair`] of [`link`]s, whose replies are
+//! put to their [`comparison`]. Then the rig checks the servers' [`contents`]. A script that shows a
+//! difference goes to the [`shrink`]er.
 
+mod cast;
 mod comparison;
 mod contents;
 mod grammar;
 mod link;
+mod listener;
+mod pair;
 mod pattern;
 mod rig;
 mod script;
 mod shrink;
+mod waiter;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};

@@ -4,13 +4,34 @@ use std::fmt;
 
 use fastrand::Rng;
 
+use super::comparison::Comparison;
 use super::grammar::Grammar;
 use super::pattern::Word;
 
 pub const CONNECTIONS: usize = 4;
 
-/// Stands in a step for a wait that lets a deadline of a millisecond pass.
-const PAUSE: &[u8] = b"(pause)";
+/// Stands in a step for one command of another family.
+const ANY: &[u8] = b"(any)";
+
+/// A first word that says how, or by whom, the rest is sent. `grammar/README.md` explains each.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cue {
+    Pause,
+    Other,
+    Waiter,
+    Release,
+    Listener,
+    Exchange,
+}
+
+const CUES: [(&[u8], Cue); 6] = [
+    (b"(pause)", Cue::Pause),
+    (b"(other)", Cue::Other),
+    (b"(waiter)", Cue::Waiter),
+    (b"(release)", Cue::Release),
+    (b"(listener)", Cue::Listener),
+    (b"(exchange)", Cue::Exchange),
+];
 
 /// None is a number, which in the place of a duration would make replies depend on the clock.
 const JUNK: [&[u8]; 3] = [b"junk", b"", b"\xff\r\n"];
@@ -35,15 +56,42 @@ pub fn generate(grammar: &Grammar, commands: usize, rng: &mut Rng) -> Vec<Step> 
         }
         let mut words = Vec::new();
         grammar.steps.generate(rng, &mut words);
-        let parts = words.split(|word| word == b";").filter(|part| !part.is_empty());
-        let mut commands: Vec<_> = parts.map(|part| Command(part.to_vec())).collect();
-        if let [only] = commands.as_mut_slice() {
-            only.vary(rng);
-        }
-        generated += commands.iter().filter(|command| !command.is_pause()).count();
+        let words = words.into_iter().flat_map(|word| match &word[..] {
+            ANY => nested(grammar, rng).0,
+            _ => vec![word],
+        });
+        let commands = split(&Vec::from_iter(words), rng);
+        let is_sent =
+            |command: &&Command| !matches!(command.cue(), Some(Cue::Pause | Cue::Release));
+        generated += commands.iter().filter(is_sent).count();
         script.push(Step { connection, commands });
     }
     script
+}
+
+fn split(words: &[Word], rng: &mut Rng) -> Vec<Command> {
+    let parts = words.split(|word| word == b";").filter(|part| !part.is_empty());
+    let mut commands: Vec<_> = parts.map(|part| Command(part.to_vec())).collect();
+    if let [only] = commands.as_mut_slice()
+        && only.cue().is_none()
+    {
+        only.vary(rng);
+    }
+    commands
+}
+
+/// A command whose reply can be compared from within another's. The prelude has one.
+fn nested(grammar: &Grammar, rng: &mut Rng) -> Command {
+    loop {
+        let mut words = Vec::new();
+        grammar.nestable.generate(rng, &mut words);
+        if let Ok([only]) = <[Command; 1]>::try_from(split(&words, rng))
+            && only.cue().is_none()
+            && *grammar.comparisons.of(&only) == Comparison::Exact
+        {
+            return only;
+        }
+    }
 }
 
 impl Command {
@@ -51,8 +99,12 @@ impl Command {
         Command(words.iter().map(|word| word.to_vec()).collect())
     }
 
-    pub fn is_pause(&self) -> bool {
-        self.0 == [PAUSE]
+    pub fn cue(&self) -> Option<Cue> {
+        CUES.iter().find(|(word, _)| *word == self.0[0]).map(|&(_, cue)| cue)
+    }
+
+    pub fn without_cue(&self) -> Command {
+        Command(self.0[usize::from(self.cue().is_some())..].to_vec())
     }
 
     /// The first `count` words, in capitals.

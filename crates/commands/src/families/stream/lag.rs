@@ -17,7 +17,10 @@ impl Counts {
 
     /// A group's progress once it has read `id`, the next entry.
     pub fn advance(&self, progress: Progress, id: StreamId) -> Progress {
-        let counted = self.trusted(progress).map(|read| read.saturating_add(1));
+        // Before the first entry, the stream knows better than the group's own count.
+        let has_begun = self.first_id.is_some_and(|first| first <= progress.last_id);
+        let counted =
+            self.trusted(progress).filter(|_| has_begun).map(|read| read.saturating_add(1));
         Progress { last_id: id, entries_read: counted.or_else(|| self.added_up_to(id)) }
     }
 

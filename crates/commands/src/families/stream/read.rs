@@ -27,7 +27,8 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
 
 const DIFFERENCE: &str = "Streams after the first GiB of a reply are left for the next call, which \
     bounds the reply. GROUP must come first if the group or the consumer is called STREAMS, so that \
-    the keys can be found. A consumer that is deleted while it waits is made again at once.";
+    the keys can be found. A waiting consumer is tried again on every change to its stream, so \
+    XGROUP SETID can wake it, and DELCONSUMER does not remove it for long.";
 
 const fn streams_from(from: usize) -> KeySpec {
     let extent = Extent::Range { last: -1, step: 1, share: 2 };
