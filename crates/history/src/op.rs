@@ -19,7 +19,7 @@ impl Token {
     /// `v` and ten digits.
     pub(crate) const BYTES: usize = 11;
 
-    pub(crate) fn parse(text: &[u8]) -> Option<Token> {
+    pub fn parse(text: &[u8]) -> Option<Token> {
         let digits = text.strip_prefix(b"v").filter(|_| text.len() == Token::BYTES)?;
         let push = |number: u32, &digit| {
             number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?)
@@ -68,7 +68,7 @@ impl Op {
     }
 
     /// The tokens that the command may write.
-    pub(crate) fn tokens(&self) -> SmallVec<[Token; 2]> {
+    pub fn tokens(&self) -> SmallVec<[Token; 2]> {
         match self {
             Op::Set(_, value) | Op::SetNx(_, value) | Op::SetIfEq { value, .. } => {
                 smallvec![*value]

@@ -83,6 +83,12 @@ impl Workload {
         }
     }
 
+    /// A value that no other command writes.
+    pub fn new_token(&mut self) -> Token {
+        self.tokens_made += 1;
+        Token(self.tokens_made)
+    }
+
     /// Reads of every key that has been used, to run once the faults are over.
     pub fn final_reads(&self) -> Vec<Op> {
         (0..self.families_made).flat_map(audit).collect()

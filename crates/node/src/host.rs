@@ -32,4 +32,8 @@ pub trait Host: Send + Sync {
     fn request_stop(&self);
 
     fn process_stats(&self) -> ProcessStats;
+
+    /// Shows the simulator the effects of records that are about to be applied.
+    #[cfg(feature = "simulation")]
+    fn observe_replay(&self, _records: &[&[u8]]) {}
 }

@@ -1,27 +1,33 @@
 //! Clients that pipeline commands to any node, and record what they see.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
-use history::{History, Op, OpId, Workload};
+use history::{History, Key, Op, OpId, Token, Workload};
 use wire::Frame;
 
+use crate::chores::Chores;
+use crate::ledger::{Errand, Ledger};
 use crate::witness::tokens;
-use crate::{Connection, Event, Failure, Result, World};
+use crate::{Connection, Event, Failure, Form, Result, World};
 
 /// The errors which promise that the command was not run.
-const REFUSALS: [&str; 3] = ["CLUSTERDOWN", "LOADING", "MISCONF"];
-/// More than one entry of the log holds.
-const LONG_VALUE_BYTES: usize = 270 << 10;
+const REFUSALS: [&str; 4] = ["CLUSTERDOWN", "LOADING", "MISCONF", "EXECABORT"];
 
 /// The first clients only read what was last written, and wander from node to node. A write would
 /// hold up the reads behind it, and so hide a stale one.
 const READERS: usize = 2;
+/// The next only wait for the elements of queues.
+const CONSUMERS: Range<usize> = READERS..READERS + 2;
 
 enum Sent {
-    Judged(OpId, Op),
-    /// The checker has no model of it. It must not fail, and must leave all members equal.
+    Judged(OpId, Op, Form),
+    /// A judged read of a watched key, to be followed by a write that depends on it.
+    Watching(OpId, Key),
+    Errand(Errand),
+    /// It must not fail.
     Unjudged,
 }
 
@@ -29,6 +35,8 @@ enum Sent {
 struct Client {
     connection: Option<Connection>,
     unanswered: VecDeque<Sent>,
+    /// On this connection, which it then leaves.
+    was_refused: bool,
     /// When it sends next, or while it waits for replies, gives up.
     due: Duration,
 }
@@ -42,7 +50,8 @@ pub struct Clients {
     events: u64,
     acknowledged: u64,
     last_written: Option<Op>,
-    long_values_left: u32,
+    chores: Chores,
+    ledger: Ledger,
     /// The longest pause between a client's pipelines.
     pub think_time: Duration,
 }
@@ -51,13 +60,14 @@ impl Clients {
     pub fn new(seed: u64) -> Clients {
         let mut rng = Rng::with_seed(!seed);
         Clients {
-            clients: (0..READERS + rng.usize(3..=6)).map(|_| Client::default()).collect(),
+            clients: (0..CONSUMERS.end + rng.usize(3..=6)).map(|_| Client::default()).collect(),
             workload: Workload::with_families(rng.u64(..), rng.u32(2..=8)),
             history: History::new(),
             events: 0,
             acknowledged: 0,
             last_written: None,
-            long_values_left: u32::from(rng.u8(..4) == 0),
+            chores: Chores::new(&mut rng),
+            ledger: Ledger::default(),
             think_time: Duration::from_millis(100),
             rng,
         }
@@ -105,23 +115,28 @@ impl Clients {
             world.converge()?;
             let machine = self.rng.choice(world.staying()).expect("the group has a member");
             let connection = world.connect(machine);
-            let sent =
-                Vec::from_iter(reads.drain(..).map(|op| self.send(0, connection, op, world)));
-            for sent in sent {
+            self.clients[0].connection = Some(connection);
+            reads.drain(..).for_each(|op| self.send_judged(0, op, Form::Plain, world));
+            for sent in std::mem::take(&mut self.clients[0].unanswered) {
                 match (world.await_reply(connection)?, sent) {
                     (Some(reply), sent) if !is_refusal(&reply) => {
-                        self.record(sent, reply, world)?
+                        self.record(0, sent, reply, world)?
                     }
-                    (_, Sent::Judged(_, op)) => reads.push(op),
-                    (_, Sent::Unjudged) => {}
+                    (_, Sent::Judged(_, op, _)) => reads.push(op),
+                    _ => {}
                 }
             }
-            if reads.is_empty() {
+            let mut queues = None;
+            for request in Ledger::final_reads() {
+                world.send(connection, &request);
+                queues = world.await_reply(connection)?.filter(|reply| !is_refusal(reply));
+            }
+            if let Some(queues) = queues.filter(|_| reads.is_empty()) {
                 let summary = self.history.check()?;
                 world.coverage.add(Event::Acknowledged, summary.answered as u64);
                 world.coverage.add(Event::Refused, summary.refused as u64);
                 world.coverage.add(Event::OutcomeUnknown, summary.unknown as u64);
-                return Ok(());
+                return self.ledger.balance(&queues);
             }
         }
         Err(world.stuck("the final reads"))
@@ -129,13 +144,12 @@ impl Clients {
 
     fn attend(&mut self, number: usize, world: &mut World) -> Result {
         if let Some(connection) = self.clients[number].connection {
-            let mut is_refused = false;
             while let Some(reply) = world.receive(connection) {
                 let Some(sent) = self.clients[number].unanswered.pop_front() else {
                     return Err(Failure::BadReply(format!("{reply}, to no request")));
                 };
-                is_refused |= is_refusal(&reply);
-                self.record(sent, reply, world)?;
+                self.clients[number].was_refused |= is_refusal(&reply);
+                self.record(number, sent, reply, world)?;
                 if self.clients[number].unanswered.is_empty() {
                     self.clients[number].due =
                         world.now() + self.think_time.mul_f32(self.rng.f32().powi(2));
@@ -144,7 +158,7 @@ impl Clients {
             let client = &self.clients[number];
             let is_leaving = match client.unanswered.is_empty() {
                 true => {
-                    is_refused
+                    client.was_refused
                         || (world.now() >= client.due
                             && self.rng.u8(..if number < READERS { 2 } else { 8 }) == 0)
                 }
@@ -164,101 +178,140 @@ impl Clients {
         let client = &mut self.clients[number];
         client.connection.take().into_iter().for_each(|connection| world.close(connection));
         client.unanswered.clear();
+        client.was_refused = false;
         client.due = world.now() + Duration::from_millis(self.rng.u64(1..20));
     }
 
     fn send_pipeline(&mut self, number: usize, world: &mut World) {
-        let mut sent = Vec::new();
-        let connection = *self.clients[number].connection.get_or_insert_with(|| {
+        if self.clients[number].connection.is_none() {
             let machine = self.rng.usize(world.machines());
-            let connection = world.connect(machine);
+            self.clients[number].connection = Some(world.connect(machine));
             if self.rng.bool() {
-                world.send(connection, "READONLY");
-                sent.push(Sent::Unjudged);
+                self.send(number, "READONLY", Sent::Unjudged, world);
             }
-            connection
-        });
-        if !world.is_open(connection) {
+        }
+        if !self.clients[number].connection.is_some_and(|it| world.is_open(it)) {
             return self.hang_up(number, world);
         }
-        let only_reads = number < READERS;
-        for _ in 0..if only_reads { 1 } else { self.rng.usize(1..=8) } {
-            let op = self.last_written.clone().filter(|_| only_reads);
-            let op = op.unwrap_or_else(|| self.workload.next_op());
-            let op = if only_reads { Op::MGet(op.keys().to_vec()) } else { op };
-            sent.push(self.send(number, connection, op, world));
-            if !only_reads && self.rng.u8(..16) == 0 {
-                for request in self.unjudged_requests() {
-                    world.send(connection, &request);
-                    sent.push(Sent::Unjudged);
-                }
+        let is_patient = if number < READERS {
+            let op = self.last_written.clone().unwrap_or_else(|| self.workload.next_op());
+            self.send_judged(number, Op::MGet(op.keys().to_vec()), Form::Plain, world);
+            self.rng.u8(..16) == 0
+        } else if CONSUMERS.contains(&number) {
+            let (request, errand) = self.ledger.take(&mut self.rng);
+            self.send(number, &request, Sent::Errand(errand), world);
+            self.rng.u8(..8) > 0
+        } else {
+            self.send_mixture(number, world);
+            self.rng.bool()
+        };
+        let patience_millis = self.rng.u64(if is_patient { 120..2000 } else { 20..120 });
+        self.clients[number].due = world.now() + Duration::from_millis(patience_millis);
+    }
+
+    fn send_mixture(&mut self, number: usize, world: &mut World) {
+        for _ in 0..self.rng.usize(1..=8) {
+            let form = match self.rng.u8(..32) {
+                0..2 => Form::Transaction,
+                2 => Form::Script,
+                _ => Form::Plain,
+            };
+            let op = self.workload.next_op();
+            // Another EXEC would end the watch, so this ends the pipeline.
+            if let (&Op::SetIfEq { key, .. }, 0) = (&op, self.rng.u8(..3)) {
+                self.send(number, &format!("WATCH {key}"), Sent::Unjudged, world);
+                let id = self.invoke(number, Op::Get(key), world);
+                return self.send(number, &format!("GET {key}"), Sent::Watching(id, key), world);
             }
-        }
-        let patience_millis =
-            if self.rng.u8(..if only_reads { 16 } else { 2 }) > 0 { 20..120 } else { 120..2000 };
-        self.clients[number].due =
-            world.now() + Duration::from_millis(self.rng.u64(patience_millis));
-        self.clients[number].unanswered.extend(sent);
-    }
-
-    fn send(&mut self, client: usize, connection: Connection, op: Op, world: &mut World) -> Sent {
-        let request = op.to_string();
-        let newest = &mut world.invariants.newest_token;
-        *newest = tokens(request.as_bytes()).map(|token| token.0).fold(*newest, u32::max);
-        world.send(connection, &request);
-        self.events += 1;
-        Sent::Judged(self.history.invoke(client as u64, op.clone(), self.events), op)
-    }
-
-    /// Commands on keys of their own. A new kind of command can be added here at once, and moves
-    /// to the workload when the checker has a model of it.
-    fn unjudged_requests(&mut self) -> Vec<String> {
-        let (key, millis) = (self.rng.u8(..8), self.rng.u32(1..500));
-        let item = format!("{millis:0width$}", width = self.rng.usize(..100));
-        match self.rng.u8(..24) {
-            0..5 => vec![format!("SET brief:{key} x PX {millis}")],
-            5..7 => vec![format!("PERSIST brief:{key}")],
-            7..9 => vec![format!("APPEND brief:{key} x")],
-            9..11 => vec![format!("GET brief:{key}")],
-            11 => vec!["DBSIZE".to_owned()],
-            12 => vec!["BGSAVE".to_owned()],
-            13 if self.long_values_left > 0 => {
-                self.long_values_left -= 1;
-                vec![format!("SET long {} PX {millis}", "x".repeat(LONG_VALUE_BYTES))]
-            }
-            16..18 => vec![format!("LPUSH list {item} {key}"), "RPOP list".to_owned()],
-            18..20 => vec![format!("SADD set {item} {key}"), "SPOP set".to_owned()],
-            20..22 => vec![format!("HSET hash {key} {item}"), format!("HDEL hash {}", millis % 8)],
-            22..24 => vec![format!("ZINCRBY sorted 0.{millis} {item}")],
-            _ => vec![format!("COPY brief:{key} copy DB 1 REPLACE"), "SWAPDB 1 2".to_owned()],
-        }
-    }
-
-    fn record(&mut self, sent: Sent, reply: Frame, world: &World) -> Result {
-        self.events += 1;
-        match sent {
-            Sent::Judged(id, _) if is_refusal(&reply) => self.history.refuse(id, self.events),
-            Sent::Judged(id, op) => {
-                let written = match (&op, &reply) {
-                    (Op::Set(_, value) | Op::GetSet(_, value) | Op::Append(_, value), _) => {
-                        Some(*value)
+            self.send_judged(number, op, form, world);
+            match self.rng.u8(..32) {
+                0..2 => {
+                    for request in self.chores.next_requests(&mut self.rng) {
+                        self.send(number, &request, Sent::Unjudged, world);
                     }
-                    (Op::MSet(pairs), _) => pairs.first().map(|&(_, value)| value),
-                    _ => None,
-                };
-                let values = reply.items().unwrap_or(std::slice::from_ref(&reply));
-                let read = values.iter().filter_map(Frame::bytes).flat_map(tokens);
-                read.chain(written).try_for_each(|token| world.check_committed(token))?;
-                self.history.complete(id, reply, self.events);
-                self.acknowledged += 1;
-                if !op.is_read_only() {
-                    self.last_written = Some(op);
                 }
+                2 => {
+                    let (request, errand) = self.ledger.push(&mut self.rng);
+                    self.send(number, &request, Sent::Errand(errand), world);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn send_judged(&mut self, number: usize, op: Op, form: Form, world: &mut World) {
+        let mut requests = form.requests(&op);
+        let last = requests.pop().expect("every form has a request");
+        let id = self.invoke(number, op.clone(), world);
+        requests.iter().for_each(|request| self.send(number, request, Sent::Unjudged, world));
+        self.send(number, &last, Sent::Judged(id, op, form), world);
+    }
+
+    fn invoke(&mut self, number: usize, op: Op, world: &mut World) -> OpId {
+        let newest = &mut world.invariants.newest_token;
+        *newest = op.tokens().iter().map(|token| token.0).fold(*newest, u32::max);
+        self.events += 1;
+        self.history.invoke(number as u64, op, self.events)
+    }
+
+    fn send(&mut self, number: usize, request: &str, sent: Sent, world: &mut World) {
+        let client = &mut self.clients[number];
+        world.send(client.connection.expect("it has connected"), request);
+        client.unanswered.push_back(sent);
+    }
+
+    fn record(&mut self, number: usize, sent: Sent, reply: Frame, world: &mut World) -> Result {
+        match sent {
+            Sent::Judged(id, op, form) => self.judge(id, op, form, reply, world),
+            Sent::Watching(id, key) => {
+                // After a refusal, the key may not be watched.
+                let read = reply.bytes().filter(|_| !self.clients[number].was_refused);
+                let expected = read.and_then(Token::parse);
+                self.judge(id, Op::Get(key), Form::Plain, reply, world)?;
+                match expected {
+                    Some(expected) => {
+                        let op = Op::SetIfEq { key, value: self.workload.new_token(), expected };
+                        self.send_judged(number, op, Form::Watched, world);
+                    }
+                    None => self.send(number, "UNWATCH", Sent::Unjudged, world),
+                }
+                Ok(())
+            }
+            Sent::Errand(errand) => {
+                let reply = Some(&reply).filter(|reply| !is_refusal(reply));
+                let was_taken = self.ledger.record(errand, reply)?;
+                world.coverage.add(Event::ElementTaken, was_taken.into());
+                Ok(())
             }
             Sent::Unjudged if matches!(reply, Frame::Error(_)) && !is_refusal(&reply) => {
-                return Err(Failure::BadReply(reply.to_string()));
+                Err(Failure::BadReply(reply.to_string()))
             }
-            Sent::Unjudged => {}
+            Sent::Unjudged => Ok(()),
+        }
+    }
+
+    fn judge(&mut self, id: OpId, op: Op, form: Form, reply: Frame, world: &mut World) -> Result {
+        self.events += 1;
+        let is_watch_broken = form == Form::Watched && reply == Frame::NullArray;
+        let reply = form.plain_reply(&op, reply);
+        if is_watch_broken || is_refusal(&reply) {
+            world.coverage.add(Event::WatchBroken, is_watch_broken.into());
+            self.history.refuse(id, self.events);
+            return Ok(());
+        }
+        let written = match &op {
+            Op::Set(_, value) | Op::GetSet(_, value) | Op::Append(_, value) => Some(*value),
+            Op::MSet(pairs) => pairs.first().map(|&(_, value)| value),
+            _ => None,
+        };
+        let values = reply.items().unwrap_or(std::slice::from_ref(&reply));
+        let read = values.iter().filter_map(Frame::bytes).flat_map(tokens);
+        read.chain(written).try_for_each(|token| world.check_committed(token))?;
+        self.history.complete(id, reply, self.events);
+        self.acknowledged += 1;
+        world.coverage.add(Event::Answered(form), 1);
+        if !op.is_read_only() {
+            self.last_written = Some(op);
         }
         Ok(())
     }

@@ -3,12 +3,17 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{Fault, Path};
+use crate::{EffectKind, Fault, Form, Path};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Event {
     Fault(Fault),
     Path(Path),
+    /// A member applied it from the log.
+    Replayed(EffectKind),
+    Answered(Form),
+    WatchBroken,
+    ElementTaken,
     Acknowledged,
     Refused,
     OutcomeUnknown,

@@ -12,6 +12,8 @@ pub enum Failure {
     Diverged { machines: [usize; 2], index: u64 },
     #[error("the clients' history fits no order: {0}")]
     History(#[from] history::CheckError),
+    #[error("the queues do not add up: {0}")]
+    Unbalanced(String),
     #[error("machine {machine} stopped, and no fault explains it: {error}")]
     Stopped { machine: usize, error: String },
     #[error("gave up waiting for {0}")]

@@ -7,16 +7,20 @@
 //!
 //! docs/simulator.md says what it covers and what it cannot show.
 
+mod chores;
 mod clients;
 mod coverage;
 mod failure;
+mod form;
 mod invariants;
+mod ledger;
 mod machine;
 mod nemesis;
 mod network;
 mod process;
 mod run;
 mod timing;
+mod vocabulary;
 mod witness;
 mod world;
 
@@ -24,8 +28,10 @@ pub use clients::Clients;
 pub use consensus::probe::{Bug, Path};
 pub use coverage::{Coverage, Event};
 pub use failure::{Failure, Result};
+pub use form::Form;
 pub use machine::Crash;
 pub use nemesis::Fault;
 pub use process::Part;
 pub use run::{Report, run};
+pub use vocabulary::EffectKind;
 pub use world::{Connection, Setup, World};

@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use consensus::{Bell, Entries, Membership, Moment, NodeId};
+use keyspace::Effects;
 use node::{Crew, Host, Node, PeerMessage, ProcessStats, ScriptRunner, Worker};
 use parking_lot::Mutex;
+
+use crate::EffectKind;
 
 const FULL_DISK_PERIOD: Duration = Duration::from_millis(100);
 const STOP_PERIOD: Duration = Duration::from_millis(5);
@@ -32,6 +35,7 @@ pub(crate) struct SimHost {
     pub wall_nanos: AtomicU64,
     pub outbox: Mutex<Vec<(NodeId, PeerMessage)>>,
     pub wants_stop: AtomicBool,
+    pub replayed: Mutex<Vec<EffectKind>>,
 }
 
 impl Host for SimHost {
@@ -56,6 +60,11 @@ impl Host for SimHost {
 
     fn process_stats(&self) -> ProcessStats {
         ProcessStats::default()
+    }
+
+    fn observe_replay(&self, records: &[&[u8]]) {
+        let effects = records.iter().flat_map(|record| Effects::new(record)).flatten();
+        self.replayed.lock().extend(effects.map(EffectKind::of));
     }
 }
 

@@ -102,6 +102,8 @@ impl Applier {
             let time = records::split(entry, &mut effects).or(Err(unreadable(last)))?;
             self.node.group.keyspace.advance_clock(time);
         }
+        #[cfg(feature = "simulation")]
+        self.node.host.observe_replay(&effects);
         let node = self.node.clone();
         self.arrive(exact, last, |db| {
             db.replay(effects.iter().copied(), node.workers()).or(Err(unreadable(last)))?;

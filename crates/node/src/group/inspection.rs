@@ -1,10 +1,11 @@
 //! What the simulator needs to see of a node, to check its invariants.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash as _, Hasher};
 use std::sync::atomic::Ordering::SeqCst;
 
 use keyspace::{
-    Access, Collection, DbIndex, Hash, List, Scratch, Set, SortedSet, StripeSet, Value,
+    Access, Collection, DbIndex, Hash, List, Scratch, Set, SortedSet, Stream, StreamId, StripeSet,
+    Value,
 };
 
 use crate::Node;
@@ -61,9 +62,26 @@ fn content(value: Value<'_>) -> u64 {
     let fields = Hash::of(value).into_iter().flat_map(Hash::iter);
     let scored = SortedSet::of(value).into_iter().flat_map(SortedSet::iter);
     list.chain(set)
-        .chain(fields.map(|field| hash((field.name, field.value))))
+        .chain(fields.map(|field| hash((field.name, field.value, field.deadline))))
         .chain(scored.map(|scored| hash((scored.member, scored.score.to_bits()))))
+        .chain(Stream::of(value).map(stream))
         .fold(hash(value.as_string()), u64::wrapping_add)
+}
+
+fn stream(stream: &Stream) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    stream.history().hash(&mut hasher);
+    for entry in stream.iter() {
+        entry.id.hash(&mut hasher);
+        entry.fields.iter().for_each(|word| word.hash(&mut hasher));
+    }
+    for (name, group) in stream.groups() {
+        (name, group.progress).hash(&mut hasher);
+        group.consumers().for_each(|it| (it.name, it.activity).hash(&mut hasher));
+        let pending = group.pending(StreamId::MIN..=StreamId::MAX);
+        pending.for_each(|delivery| (delivery, group.owner(delivery.id)).hash(&mut hasher));
+    }
+    hasher.finish()
 }
 
 fn hash(item: impl std::hash::Hash) -> u64 {

@@ -41,10 +41,11 @@ impl World {
         self.sockets[connection.0].end.is_some()
     }
 
-    /// Sends a request, whose words are separated by spaces.
+    /// Sends a request, which is spelt as an inline command.
     pub fn send(&mut self, connection: Connection, request: &str) {
         let mut bytes = Vec::new();
-        wire::encode_request(&mut bytes, Vec::from_iter(request.split(' ')));
+        let words = wire::split_words(request.as_bytes()).expect("its quotes are balanced");
+        wire::encode_request(&mut bytes, words);
         if let Some(End { machine, worker, id }) = self.sockets[connection.0].end {
             self.note(format_args!("{connection:?} to machine {machine}: {request:.80}"));
             let machine = &mut self.machines[machine];

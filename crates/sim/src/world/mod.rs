@@ -222,6 +222,10 @@ impl World {
         let machine = &mut self.machines[number];
         machine.wake(None, self.now, &mut self.rng);
         let process = machine.process.as_mut().expect("it has just been stepped");
+        if part == Part::Applier {
+            let mut replayed = process.host.replayed.lock();
+            replayed.drain(..).for_each(|kind| self.coverage.add(Event::Replayed(kind), 1));
+        }
         let elections = self.invariants.elections();
         if part == Part::Sequencer {
             self.invariants.check_leader(&process.node, &mut self.coverage)?;

@@ -1,10 +1,10 @@
 //! Whole seeded runs, and the bugs that they must catch.
 
 use history::CheckError::Violation;
-use holdfast_sim::{Bug, Coverage, Event, Failure, Fault, Path, run};
+use holdfast_sim::{Bug, Coverage, EffectKind, Event, Failure, Fault, Form, Path, run};
 
 #[test]
-fn a_fixed_set_of_seeds_passes_and_reaches_every_fault() {
+fn a_fixed_set_of_seeds_passes_and_reaches_every_fault_and_effect() {
     let mut coverage = Coverage::default();
     for seed in 0..120 {
         let report = run(seed, None, false).unwrap_or_else(|why| panic!("seed {seed}: {why}"));
@@ -23,9 +23,11 @@ fn a_fixed_set_of_seeds_passes_and_reaches_every_fault() {
     ];
     let events =
         [Event::FiveVoters, Event::StatesCompared, Event::CrashWithinRecovery, Event::Healed];
-    for event in
-        Fault::ALL.map(Event::Fault).into_iter().chain(paths.map(Event::Path)).chain(events)
-    {
+    let forms = [Form::Plain, Form::Transaction, Form::Script, Form::Watched].map(Event::Answered);
+    let load = forms.into_iter().chain([Event::WatchBroken, Event::ElementTaken]);
+    let load = load.chain(EffectKind::ALL.iter().copied().map(Event::Replayed));
+    let faults = Fault::ALL.map(Event::Fault).into_iter().chain(paths.map(Event::Path));
+    for event in faults.chain(events).chain(load) {
         assert!(coverage.count(event) > 0, "no seed reached {event:?}");
     }
 }
@@ -65,7 +67,10 @@ fn catches_a_follower_read_without_a_read_index() {
 
 #[test]
 fn catches_a_forwarded_write_run_twice() {
-    assert!(matches!(catch(Bug::NoReceiptCheck), Failure::History(Violation(_))));
+    assert!(matches!(
+        catch(Bug::NoReceiptCheck),
+        Failure::History(Violation(_)) | Failure::Unbalanced(_)
+    ));
 }
 
 #[test]

@@ -13,14 +13,14 @@ use crate::value::records::{Records, Tree, partition_point};
 const WORD_BYTES: usize = 8;
 
 /// How far a group has read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Progress {
     pub last_id: StreamId,
     /// How many of all the entries ever added come up to there, if that is known.
     pub entries_read: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Activity {
     /// When the consumer last asked for entries.
     pub seen: UnixMillis,
@@ -36,7 +36,7 @@ pub struct Consumer<'a> {
 }
 
 /// An entry that was delivered and not acknowledged. It may since have been deleted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Delivery {
     pub id: StreamId,
     /// When it was last delivered.

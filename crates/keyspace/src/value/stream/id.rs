@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use crate::codec::{Malformed, Put, Reader};
 
 /// IDs order by time, and then by sequence number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamId {
     pub millis: u64,
     pub sequence: u64,

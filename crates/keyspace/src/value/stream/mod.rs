@@ -17,7 +17,7 @@ use super::records::{Records, Tree};
 use super::{Big, Items, Value};
 
 /// What a stream remembers of entries that it may no longer have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StreamHistory {
     /// No entry's ID is greater, and the next one's must be.
     pub last_id: StreamId,
