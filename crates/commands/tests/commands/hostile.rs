@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
-use holdfast_commands::{Flags, Spec};
+use holdfast_commands::Spec;
 use keyspace::{Cause, Change, DbIndex, Edit, Effect, Effects, Mode, StripeSet};
 use wire::{Batch, Frame, Protocol};
 

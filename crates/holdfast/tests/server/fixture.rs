@@ -298,7 +298,7 @@ pub fn settle(nodes: &mut [Server], voters: usize) {
 
 /// Replies as short text: a string as it is, `-` before an error, `nil`, and `[a b]`.
 pub trait Talk {
-    /// The request's words are separated by spaces.
+    /// The request is written as at the prompt of `redis-cli`.
     fn ask(&mut self, request: &str) -> String;
     fn next(&mut self) -> String;
     fn send(&mut self, bytes: impl AsRef<[u8]>);
@@ -308,7 +308,7 @@ pub trait Talk {
 
 impl Talk for Client {
     fn ask(&mut self, request: &str) -> String {
-        self.queue(&Vec::from_iter(request.split(' ')));
+        self.queue(&wire::split_words(request.as_bytes()).expect("the quotes are balanced"));
         self.next()
     }
 
