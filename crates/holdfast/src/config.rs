@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgMatches};
-use node::settings::{Change, SETTINGS, Setting};
-use node::{Durability, Settings};
+use node::Settings;
+use node::settings::{SETTINGS, Setting};
 
 /// One flag for each setting.
 pub fn flags() -> impl Iterator<Item = Arg> {
@@ -47,15 +47,7 @@ pub fn settings(file: Option<&Path>, matches: &ArgMatches) -> Result<Settings> {
             set(setting, &Vec::from_iter(words.map(String::as_str)).join(" "), &mut settings)?;
         }
     }
-    if settings.bind.is_empty() {
-        bail!("bind: expected at least one address");
-    }
-    if settings.durability != Durability::Sync && settings.join.is_some() {
-        bail!(
-            "durability {} is for a single node; leave it out to join a group",
-            settings.durability.name()
-        );
-    }
+    settings.check().map_err(|why| anyhow!(why))?;
     Ok(settings)
 }
 
@@ -67,7 +59,6 @@ fn directive(line: &[u8], settings: &mut Settings) -> Result<()> {
     let words = words.collect::<Result<Vec<_>, _>>().or(Err(anyhow!("the text is not UTF-8")))?;
     let Some((name, values)) = words.split_first() else { return Ok(()) };
     let setting = Setting::named(name)
-        .filter(|setting| setting.change != Change::Ignored)
         .with_context(|| format!("there is no setting {name:?}; see holdfast --help"))?;
     if values.is_empty() || (values.len() > 1 && !setting.value_name.ends_with("...")) {
         bail!(

@@ -46,6 +46,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
     let backend = Backend::choose(settings.io_backend)?;
     let mut ports = Ports::bind(&settings)?;
     fit_to_machine(&mut settings, &mut ports.warnings);
+    ports.warnings.extend(settings.without_effect(&Settings::default()));
     let credentials =
         Credentials(settings.peer_secret.clone().map(|secret| secret.0).unwrap_or_default());
     let data = (settings.durability != Durability::Off)

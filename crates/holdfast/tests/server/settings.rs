@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::{env, fs};
 
-use node::settings::{Change, SETTINGS};
+use node::settings::{ALIASES, Change, SETTINGS, Setting};
 
 use crate::fixture::{Server, assert_has, free_port};
 
@@ -86,6 +86,32 @@ fn a_setting_without_effect_is_taken_and_says_so() {
     assert_eq!(server.ask("CONFIG SET zset-max-ziplist-entries 7"), "OK");
     assert_eq!(server.ask("CONFIG GET zset-max-listpack-entries"), "[zset-max-listpack-entries 7]");
     assert_has(server.log(), "zset-max-listpack-entries has no effect");
+}
+
+#[test]
+fn valkeys_promises_show_the_truth_and_are_never_weakened() {
+    let server = Server::running("");
+    assert_eq!(server.ask("CONFIG SET appendonly no save '60 1' databases 4"), "OK");
+    assert_eq!(server.ask("CONFIG GET appendonly databases"), "[appendonly yes databases 16]");
+    assert_has(server.log(), "appendonly has no effect");
+    let cache = Server::running("--durability off");
+    for (rest, why) in [
+        ("appendonly yes", "asks for more than durability off keeps"),
+        ("save '60 1'", "asks for more than durability off keeps"),
+        ("databases 17", "expected at most 16"),
+        ("min-slaves-to-write 1", "waits for a majority"),
+    ] {
+        assert_has(cache.ask(&format!("CONFIG SET {rest}")), why);
+    }
+}
+
+#[test]
+fn no_name_is_declared_twice() {
+    let mut names = Vec::from_iter(Setting::all().map(|setting| setting.name));
+    names.extend(ALIASES.iter().map(|(alias, _)| alias));
+    names.sort_unstable();
+    assert_eq!(names.windows(2).find(|pair| pair[0] == pair[1]), None);
+    assert!(ALIASES.iter().all(|(alias, _)| Setting::named(alias).is_some()));
 }
 
 #[test]

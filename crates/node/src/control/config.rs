@@ -8,8 +8,8 @@ use tracing::warn;
 use wire::Reply;
 
 use super::{Context, ControlCommand as C, help};
-use crate::settings::{ALIASES, Change, IGNORED, SETTINGS, Setting};
-use crate::{Durability, Settings};
+use crate::Settings;
+use crate::settings::{ALIASES, Change, Setting};
 
 const ADMIN: &[F] = &[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE];
 
@@ -21,32 +21,14 @@ pub(super) const COMMANDS: &[C] = &[
     C::new("config|set", -4, set, "Changes settings on this node, all or none.").flags(ADMIN),
 ];
 
-/// Valkey's settings that tools ask for, with the values that describe this server.
-fn facts(settings: &Settings) -> [(&'static str, String); 6] {
-    let (appendonly, appendfsync) = match settings.durability {
-        Durability::Sync => ("yes", "always"),
-        Durability::Async => ("yes", "everysec"),
-        Durability::Off => ("no", "no"),
-    };
-    [
-        ("appendonly", appendonly.to_owned()),
-        ("appendfsync", appendfsync.to_owned()),
-        ("databases", keyspace::DATABASES.to_string()),
-        ("proto-max-bulk-len", wire::MAX_BULK_BYTES.to_string()),
-        ("save", String::new()),
-        ("timeout", "0".to_owned()),
-    ]
-}
-
 /// CONFIG GET pattern [pattern ...]
 fn get(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     let (settings, patterns) =
         (context.node.settings(), Vec::from_iter(args.map(<[u8]>::to_ascii_lowercase)));
-    let names = SETTINGS.iter().chain(IGNORED).map(|setting| setting.name);
+    let names = Setting::all().map(|setting| setting.name);
     let all = names
         .chain(ALIASES.iter().map(|&(alias, _)| alias))
-        .filter_map(|name| Some((name, (Setting::named(name)?.show)(&settings))))
-        .chain(facts(&settings));
+        .filter_map(|name| Some((name, (Setting::named(name)?.show)(&settings))));
     let found = Vec::from_iter(
         all.filter(|(name, _)| patterns.iter().any(|p| glob::matches(p, name.as_bytes()))),
     );
@@ -68,7 +50,7 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     while let (Some(word), Some(value)) = (args.next(), args.next()) {
         let name = String::from_utf8_lossy(word).to_lowercase();
         let result = match Setting::named(&name) {
-            None if facts(&next).iter().all(|(fact, _)| *fact != name) => {
+            None => {
                 return Err(Error::quoting(
                     "ERR Unknown option or number of arguments for CONFIG SET - '",
                     word,
@@ -78,13 +60,7 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
             Some(setting) if !seen.insert(setting.name) => Err("duplicate parameter".to_owned()),
             Some(setting) if setting.change != Change::AtStart => {
                 (setting.set)(&mut next, &String::from_utf8_lossy(value))
-            }
-            // Asking for what is so already is no change.
-            None if facts(&next)
-                .iter()
-                .any(|(fact, is)| *fact == name && is.as_bytes() == value) =>
-            {
-                Ok(())
+                    .and_then(|()| next.check())
             }
             _ => Err("can't set immutable config".to_owned()),
         };
@@ -97,11 +73,7 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
         };
         result.map_err(failure)?;
     }
-    for setting in
-        IGNORED.iter().filter(|setting| (setting.show)(&next) != (setting.show)(&current))
-    {
-        warn!("{} has no effect. {}", setting.name, setting.doc());
-    }
+    next.without_effect(&current).iter().for_each(|line| warn!("{line}"));
     let has_new_classes = next.notify_keyspace_events != current.notify_keyspace_events;
     *current = Arc::new(next);
     drop(current);

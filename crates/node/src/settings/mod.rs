@@ -1,5 +1,6 @@
 //! The settings. One declaration gives each its flag, directive, variable, `CONFIG` name and doc.
 
+mod fixed;
 mod ignored;
 mod value;
 
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 
 use keyspace::EventClasses;
 
+pub use self::fixed::FIXED;
 pub use self::ignored::IGNORED;
 pub use self::value::{Secret, Size};
 use self::value::{Value, choice};
@@ -51,6 +53,22 @@ pub const ALIASES: &[(&str, &str)] = &[
     ("list-max-ziplist-size", "list-max-listpack-size"),
     ("zset-max-ziplist-entries", "zset-max-listpack-entries"),
     ("zset-max-ziplist-value", "zset-max-listpack-value"),
+    ("slave-announce-ip", "replica-announce-ip"),
+    ("slave-announce-port", "replica-announce-port"),
+    ("slave-ignore-maxmemory", "replica-ignore-maxmemory"),
+    ("slave-lazy-flush", "replica-lazy-flush"),
+    ("slave-priority", "replica-priority"),
+    ("slave-read-only", "replica-read-only"),
+    ("slave-serve-stale-data", "replica-serve-stale-data"),
+    ("cluster-slave-no-failover", "cluster-replica-no-failover"),
+    ("cluster-slave-validity-factor", "cluster-replica-validity-factor"),
+    ("min-slaves-max-lag", "min-replicas-max-lag"),
+    ("min-slaves-to-write", "min-replicas-to-write"),
+    ("repl-ping-slave-period", "repl-ping-replica-period"),
+    ("aof_rewrite_cpulist", "aof-rewrite-cpulist"),
+    ("bgsave_cpulist", "bgsave-cpulist"),
+    ("bio_cpulist", "bio-cpulist"),
+    ("server_cpulist", "server-cpulist"),
 ];
 
 /// When a setting can change.
@@ -61,6 +79,8 @@ pub enum Change {
     Live,
     /// At any time, but to no effect; its doc says why.
     Ignored,
+    /// Never: it shows what is so, and takes only a value that asks for no more.
+    Fixed,
 }
 
 /// One setting's declaration.
@@ -77,15 +97,53 @@ pub struct Setting {
 }
 
 impl Setting {
+    pub fn all() -> impl Iterator<Item = &'static Setting> + Clone {
+        SETTINGS.iter().chain(FIXED).chain(IGNORED)
+    }
+
     /// In any letter case.
     pub fn named(name: &str) -> Option<&'static Setting> {
         let alias = ALIASES.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name));
         let name = alias.map_or(name, |(_, name)| name);
-        SETTINGS.iter().chain(IGNORED).find(|setting| setting.name.eq_ignore_ascii_case(name))
+        Setting::all().find(|setting| setting.name.eq_ignore_ascii_case(name))
     }
 
     pub fn doc(&self) -> &'static str {
         self.doc.trim()
+    }
+}
+
+impl Settings {
+    /// Checks what no setting can alone. The error names the setting to change.
+    pub fn check(&self) -> Result<(), String> {
+        if self.bind.is_empty() {
+            return Err("bind: expected at least one address".to_owned());
+        }
+        if self.durability != Durability::Sync && self.join.is_some() {
+            return Err(format!(
+                "durability {} is for a single node; leave it out to join a group",
+                self.durability.name()
+            ));
+        }
+        fixed::check_durability(self)
+    }
+
+    /// A line for each reason why values that were given since `before` have no effect.
+    pub fn without_effect(&self, before: &Settings) -> Vec<String> {
+        let is_idle = |setting: &&Setting| {
+            let given = self.ignored.get(setting.name);
+            given.is_some_and(|given| {
+                before.ignored.get(setting.name) != Some(given)
+                    && (setting.change == Change::Ignored || *given != (setting.show)(self))
+            })
+        };
+        let idle = Vec::from_iter(FIXED.iter().chain(IGNORED).filter(is_idle));
+        let line = |alike: &[&Setting]| {
+            let names = Vec::from_iter(alike.iter().map(|setting| setting.name)).join(", ");
+            let verb = if alike.len() == 1 { "has" } else { "have" };
+            format!("{names} {verb} no effect. {}", alike[0].doc())
+        };
+        idle.chunk_by(|one, next| one.doc == next.doc).map(line).collect()
     }
 }
 
