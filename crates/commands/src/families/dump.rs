@@ -13,12 +13,14 @@ pub(super) const COMMANDS: &[Command] = &[
         .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])])
         .difference("The bytes differ, because only the plainest form of each type is written."),
     <Command>::new("restore", -4, restore, "Stores a value that DUMP gave.")
-        .generic_event("restore").flags(&[F::WRITE, F::DENYOOM])
+        .generic_event("restore")
+        .flags(&[F::WRITE, F::DENYOOM])
         .category(Categories::DANGEROUS)
         .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE])])
         .difference(
             "IDLETIME and FREQ are checked and have no effect, because neither is kept. A payload \
-            that expands by more than 1 GiB is refused, and so are zipmaps and the types of modules.",
+            that expands by more than 1 GiB is refused, and so are the types of modules. The \
+            payloads of Redis 7.4 and 8 are taken, which Valkey refuses.",
         ),
 ];
 
@@ -28,8 +30,8 @@ impl From<Invalid> for Error {
     fn from(invalid: Invalid) -> Error {
         Error::new(match invalid {
             Invalid::VersionOrChecksum => "ERR DUMP payload version or checksum are wrong",
-            Invalid::Malformed | Invalid::UnknownType(_) => "ERR Bad data format",
             Invalid::TooBig => "ERR the DUMP payload expands to more than a value may hold",
+            _ => "ERR Bad data format",
         })
     }
 }

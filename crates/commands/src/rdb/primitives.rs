@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use keyspace::codec::Reader;
 
-use super::{Invalid, Result, lzf};
+use super::{Dialect, Invalid, Result, lzf};
 
 const LENGTH_32: u8 = 0x80;
 const LENGTH_64: u8 = 0x81;
@@ -44,31 +44,39 @@ impl Output for Vec<u8> {
 pub struct Input<'a> {
     reader: Reader<'a>,
     room_bytes: usize,
+    pub(super) dialect: Dialect,
 }
 
 impl<'a> Input<'a> {
     /// Compression and shared field names let a few bytes stand for many. Together they may give
     /// `limit_bytes`; beyond that, what is read is at most a few times the size of `bytes`.
     pub fn new(bytes: &'a [u8], limit_bytes: usize) -> Input<'a> {
-        Input { reader: Reader(bytes), room_bytes: limit_bytes }
+        Input { reader: Reader(bytes), room_bytes: limit_bytes, dialect: Dialect::default() }
+    }
+
+    pub fn written_in(self, dialect: Dialect) -> Input<'a> {
+        Input { dialect, ..self }
     }
 
     pub fn rest(&self) -> &'a [u8] {
         self.reader.0
     }
 
+    #[inline]
     pub fn byte(&mut self) -> Result<u8> {
-        Ok(self.reader.byte()?)
+        self.reader.byte().or(Err(Invalid::Truncated))
     }
 
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
-        Ok(self.reader.array()?)
+        self.reader.array().or(Err(Invalid::Truncated))
     }
 
+    #[inline]
     pub fn take(&mut self, length: u64) -> Result<&'a [u8]> {
-        Ok(self.reader.take(length.try_into().or(Err(Invalid::Malformed))?)?)
+        self.reader.take(length.try_into().unwrap_or(usize::MAX)).or(Err(Invalid::Truncated))
     }
 
+    #[inline]
     pub fn length(&mut self) -> Result<u64> {
         Ok(match self.byte()? {
             first @ 0..0x40 => first.into(),
@@ -79,6 +87,7 @@ impl<'a> Input<'a> {
         })
     }
 
+    #[inline]
     pub fn string(&mut self) -> Result<Cow<'a, [u8]>> {
         match self.rest().first() {
             Some(INTEGER_8..=INTEGER_32) => {

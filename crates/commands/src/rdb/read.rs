@@ -1,19 +1,20 @@
 //! Reads values, in any of their forms.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
-use keyspace::{Db, Edit, End, Field, ItemBuffer, Key, Scored, Stream, UnixMillis};
+use keyspace::{Change, Db, Edit, End, Field, ItemBuffer, Key, Scored, Stream, UnixMillis};
 use wire::MAX_BULK_BYTES;
 
 use super::flat::Elements;
-use super::{Input, Invalid, Result, ensure, form, stream};
+use super::{Dialect, Input, Invalid, Result, ensure, form, hash, stream};
 use crate::score;
 
 /// A value that was checked: a collection is not empty, and has no name twice.
-pub struct Decoded(Content);
+pub struct Decoded<'a>(Content<'a>);
 
-enum Content {
-    String(Vec<u8>),
+enum Content<'a> {
+    String(Cow<'a, [u8]>),
     List(ItemBuffer),
     Set(ItemBuffer),
     Hash(ItemBuffer),
@@ -21,42 +22,76 @@ enum Content {
     Stream(Stream),
 }
 
-impl Decoded {
+impl Decoded<'_> {
     /// Puts it under a key that was looked up and is absent.
     pub fn store(&self, db: &mut Db<'_>, key: Key<'_>) {
+        self.build(None, |change| match change {
+            Change::Edit(edit) => db.edit(key, edit),
+            other => db.change(key, other),
+        });
+    }
+
+    pub fn is_string(&self) -> bool {
+        matches!(self.0, Content::String(_))
+    }
+
+    /// Gives the changes that make it under an absent key.
+    #[inline]
+    pub fn build(&self, deadline: Option<UnixMillis>, mut emit: impl FnMut(Change<'_>)) {
+        let mut edit = |edit: Edit<'_>| emit(Change::Edit(edit));
         match &self.0 {
-            Content::String(string) => db.put_string(key, string, None),
-            Content::List(list) => {
-                db.edit(key, Edit::Push { end: End::Back, elements: list.items() })
-            }
-            Content::Set(members) => db.edit(key, Edit::AddMembers(members.items())),
-            Content::Hash(fields) => db.edit(key, Edit::PutFields(fields.items())),
-            Content::SortedSet(scores) => db.edit(key, Edit::PutScores(scores.items())),
-            Content::Stream(stream) => stream.rebuild(&mut |edit| db.edit(key, Edit::Stream(edit))),
+            Content::String(value) => return emit(Change::PutString { value, deadline }),
+            Content::List(list) => edit(Edit::Push { end: End::Back, elements: list.items() }),
+            Content::Set(members) => edit(Edit::AddMembers(members.items())),
+            Content::Hash(fields) => edit(Edit::PutFields(fields.items())),
+            Content::SortedSet(scores) => edit(Edit::PutScores(scores.items())),
+            Content::Stream(stream) => stream.rebuild(&mut |part| edit(Edit::Stream(part))),
+        }
+        if deadline.is_some() {
+            emit(Change::SetDeadline(deadline));
         }
     }
 }
 
 /// Takes the body of a value whose type byte is `form`.
-pub fn read_value(form: u8, input: &mut Input<'_>) -> Result<Decoded> {
+#[inline]
+pub fn read_value<'a>(form: u8, input: &mut Input<'a>) -> Result<Decoded<'a>> {
+    if form != form::STRING {
+        return read_collection(form, input).map(Decoded);
+    }
+    match input.string()? {
+        string if string.len() > MAX_BULK_BYTES => Err(Invalid::TooBig),
+        string => Ok(Decoded(Content::String(string))),
+    }
+}
+
+fn read_collection(form: u8, input: &mut Input<'_>) -> Result<Content<'static>> {
     use form::*;
     let content = match form {
-        STRING => Content::String(input.string()?.into_owned()),
         LIST | LIST_ZIPLIST | LIST_OF_ZIPLISTS | LIST_OF_LISTPACKS => {
             Content::List(items(form, input)?)
         }
         SET | SET_INTSET | SET_LISTPACK => Content::Set(items(form, input)?),
-        HASH | HASH_ZIPLIST | HASH_LISTPACK | HASH_WITH_DEADLINES => {
-            Content::Hash(items(form, input)?)
-        }
+        HASH | HASH_ZIPLIST | HASH_LISTPACK => Content::Hash(items(form, input)?),
+        HASH_ZIPMAP | HASH_WITH_DEADLINES => Content::Hash(hash::read(form, input)?),
         SORTED_SET | SORTED_SET_OF_TEXT | SORTED_SET_ZIPLIST | SORTED_SET_LISTPACK => {
             Content::SortedSet(items(form, input)?)
         }
         STREAM_1 | STREAM_2 | STREAM_3 => Content::Stream(stream::read(form, input)?),
+        // Valkey may come to use these numbers for something else.
+        _ if input.dialect != Dialect::Redis => return Err(Invalid::UnknownType(form)),
+        EARLY_REDIS_LISTPACK_WITH_DEADLINES..=REDIS_LISTPACK_WITH_DEADLINES => {
+            Content::Hash(hash::read(form, input)?)
+        }
+        STREAM_4 | STREAM_5 => Content::Stream(stream::read(form, input)?),
         _ => return Err(Invalid::UnknownType(form)),
     };
     ensure(match &content {
-        Content::String(string) if string.len() > MAX_BULK_BYTES => return Err(Invalid::TooBig),
+        Content::List(all) | Content::Set(all) | Content::Hash(all) | Content::SortedSet(all)
+            if all.is_empty() =>
+        {
+            return Err(Invalid::Empty);
+        }
         Content::Set(members) => are_distinct(members.items().iter()),
         Content::Hash(fields) => are_distinct(fields.items().iter().map(|it: Field| it.name)),
         Content::SortedSet(scores) => {
@@ -64,7 +99,7 @@ pub fn read_value(form: u8, input: &mut Input<'_>) -> Result<Decoded> {
         }
         _ => true,
     })?;
-    Ok(Decoded(content))
+    Ok(content)
 }
 
 fn are_distinct<'a>(mut names: impl Iterator<Item = &'a [u8]>) -> bool {
@@ -80,7 +115,6 @@ fn items(form: u8, input: &mut Input<'_>) -> Result<ItemBuffer> {
         | SORTED_SET_ZIPLIST | SORTED_SET_LISTPACK => add_flat(form, &input.string()?, &mut items)?,
         _ => (0..input.length()?).try_for_each(|_| add_next(form, input, &mut items))?,
     }
-    ensure(!items.is_empty())?;
     Ok(items)
 }
 
@@ -91,15 +125,8 @@ fn add_next(form: u8, input: &mut Input<'_>, items: &mut ItemBuffer) -> Result {
     let container = if form == form::LIST_OF_LISTPACKS { input.length()? } else { LONE_ELEMENT };
     let first = &*input.string()?;
     match (form, container) {
-        (form::HASH | form::HASH_WITH_DEADLINES, _) => {
-            let value = &*input.string()?;
-            let millis = if form == form::HASH { -1 } else { i64::from_le_bytes(input.array()?) };
-            ensure(millis >= -1)?;
-            items.push(Field {
-                name: first,
-                value,
-                deadline: millis.try_into().ok().map(UnixMillis),
-            });
+        (form::HASH, _) => {
+            items.push(Field { name: first, value: &input.string()?, deadline: None });
         }
         (form::SORTED_SET, _) => {
             items.push(scored(first, Some(f64::from_le_bytes(input.array()?)))?)

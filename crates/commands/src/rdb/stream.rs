@@ -115,7 +115,21 @@ pub(super) fn read(form: u8, input: &mut Input<'_>) -> Result<Stream> {
     }
     stream.apply(StreamEdit::SetHistory(history));
     (0..input.length()?).try_for_each(|_| read_group(form, input, &mut stream))?;
+    if form >= form::STREAM_4 {
+        skip_idempotence(input)?;
+    }
     Ok(stream)
+}
+
+/// What Redis remembers for the `IDMP` option of `XADD`, which does not exist here.
+fn skip_idempotence(input: &mut Input<'_>) -> Result {
+    let (_seconds, _most) = (input.length()?, input.length()?);
+    for _ in 0..input.length()? {
+        let _producer = input.string()?;
+        (0..input.length()?).try_for_each(|_| input.string().and_then(|_| id(input)).map(drop))?;
+    }
+    let (_added, _repeated) = (input.length()?, input.length()?);
+    Ok(())
 }
 
 fn id(input: &mut Input<'_>) -> Result<StreamId> {
@@ -192,6 +206,19 @@ fn read_group(form: u8, input: &mut Input<'_>, stream: &mut Stream) -> Result {
             deliveries.push(delivery.ok_or(Invalid::Malformed)?);
         }
         stream.apply(StreamEdit::Deliver { group, consumer, deliveries: deliveries.items() });
+    }
+    if form >= form::STREAM_5 {
+        // Entries that `XNACK` gave back have no consumer, which Redis shows as an empty name.
+        let (consumer, mut deliveries) = (&b""[..], ItemBuffer::default());
+        for _ in 0..input.length()? {
+            let delivery = unowned.remove(&StreamId::from_bytes(input.array()?));
+            deliveries.push(delivery.ok_or(Invalid::Malformed)?);
+        }
+        if !deliveries.is_empty() {
+            let activity = Activity { seen: UnixMillis(0), active: None };
+            stream.apply(StreamEdit::PutConsumer { group, consumer, activity });
+            stream.apply(StreamEdit::Deliver { group, consumer, deliveries: deliveries.items() });
+        }
     }
     ensure(unowned.is_empty())
 }

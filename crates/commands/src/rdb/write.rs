@@ -2,14 +2,17 @@
 
 use keyspace::{Collection, Hash, Kind, List, Set, SortedSet, Stream, Value};
 
-use super::{Output, form, stream};
+use super::{Dialect, Output, form, hash, stream};
 
-pub fn type_of(value: Value<'_>) -> u8 {
+pub fn type_of(value: Value<'_>, dialect: Dialect) -> u8 {
     match value.kind() {
         Kind::String => form::STRING,
         Kind::List => form::LIST,
         Kind::Set => form::SET,
-        Kind::Hash if Hash::of(value).is_some_and(has_deadlines) => form::HASH_WITH_DEADLINES,
+        Kind::Hash if Hash::of(value).is_some_and(has_deadlines) => match dialect {
+            Dialect::Redis => form::REDIS_HASH_WITH_DEADLINES,
+            Dialect::Valkey => form::HASH_WITH_DEADLINES,
+        },
         Kind::Hash => form::HASH,
         Kind::SortedSet => form::SORTED_SET,
         Kind::Stream => form::STREAM_3,
@@ -20,7 +23,8 @@ fn has_deadlines(hash: Hash<'_>) -> bool {
     hash.iter().any(|field| field.deadline.is_some())
 }
 
-pub fn write_value(value: Value<'_>, out: &mut Vec<u8>) {
+/// `form` is what [`type_of`] gave.
+pub fn write_value(form: u8, value: Value<'_>, out: &mut Vec<u8>) {
     if let Some(string) = value.as_string() {
         out.put_string(string);
     } else if let Some(list) = List::of(value) {
@@ -30,7 +34,7 @@ pub fn write_value(value: Value<'_>, out: &mut Vec<u8>) {
         out.put_length(set.len() as u64);
         set.iter().for_each(|member| out.put_string(member));
     } else if let Some(hash) = Hash::of(value) {
-        write_hash(hash, out);
+        hash::write(form, hash, out);
     } else if let Some(set) = SortedSet::of(value) {
         out.put_length(set.len() as u64);
         for scored in set.iter() {
@@ -39,17 +43,5 @@ pub fn write_value(value: Value<'_>, out: &mut Vec<u8>) {
         }
     } else {
         stream::write(Stream::of(value).expect("no other type is left"), out);
-    }
-}
-
-fn write_hash(hash: Hash<'_>, out: &mut Vec<u8>) {
-    let with_deadlines = has_deadlines(hash);
-    out.put_length(hash.len() as u64);
-    for field in hash.iter() {
-        out.put_string(field.name);
-        out.put_string(field.value);
-        if with_deadlines {
-            out.extend(field.deadline.map_or(-1, |at| at.0.cast_signed()).to_le_bytes());
-        }
     }
 }

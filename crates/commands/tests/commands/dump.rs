@@ -16,7 +16,7 @@ fn word(random: &mut Rng) -> String {
 }
 
 /// Makes a value of any type under `key`, with about `steps` commands, and gives its payload.
-fn generate(fixture: &mut Fixture, steps: usize, random: &mut Rng) -> Vec<u8> {
+pub fn generate(fixture: &mut Fixture, steps: usize, random: &mut Rng) -> Vec<u8> {
     const RECIPES: [&[&str]; 6] = [
         &["APPEND key _"],
         &["RPUSH key _"],

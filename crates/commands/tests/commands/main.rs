@@ -4,4 +4,5 @@ mod dump;
 mod events;
 mod fixture;
 mod hostile;
+mod rdb_files;
 mod transcripts;

@@ -72,8 +72,9 @@ impl Db<'_> {
         self.apply(Effect::Swap(first, second), &[]);
     }
 
+    /// Makes a change that was worked out elsewhere. An edit must suit what is at `key`.
     #[inline]
-    pub(super) fn change(&mut self, key: Key<'_>, change: Change<'_>) {
+    pub fn change(&mut self, key: Key<'_>, change: Change<'_>) {
         if self.record(&Effect::Key(self.place(key), change), &[key]) {
             self.locked.table_of(self.access.db, key).apply(key, &change);
         }
