@@ -24,20 +24,23 @@ pub(crate) struct Catalog {
 
 impl Engine {
     /// Takes the catalog out, having built it anew if the store holds other libraries.
-    fn take_catalog(&mut self, db: &mut Db) -> Result<Catalog> {
+    pub(crate) fn take_catalog(&mut self, db: &mut Db) -> Result<Catalog> {
         let stamp = store::stamp(db);
         if let Some(catalog) = self.functions.take().filter(|catalog| catalog.stamp == stamp) {
             return Ok(catalog);
         }
-        let mut host = Host::new(db, &mut self.dispatcher, &self.watchdog, Purpose::Load);
-        let sandbox = Sandbox::new(self.limit_bytes, &mut host);
-        let mut catalog =
-            Catalog { sandbox, stamp, libraries: BTreeMap::new(), functions: HashMap::new() };
+        let mut catalog = Catalog { stamp, ..self.empty_catalog(db) };
         for body in store::libraries(db) {
             let mut host = Host::new(db, &mut self.dispatcher, &self.watchdog, Purpose::Load);
             catalog.add(&body, false, &mut host)?;
         }
         Ok(catalog)
+    }
+
+    pub(crate) fn empty_catalog(&mut self, db: &mut Db) -> Catalog {
+        let mut host = Host::new(db, &mut self.dispatcher, &self.watchdog, Purpose::Load);
+        let sandbox = Sandbox::new(self.limit_bytes, &mut host);
+        Catalog { sandbox, stamp: None, libraries: BTreeMap::new(), functions: HashMap::new() }
     }
 
     /// Does `work` with an up-to-date catalog.

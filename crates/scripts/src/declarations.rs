@@ -4,7 +4,7 @@ use commands::{Args, Categories, Command, Flags, KeySpec, KeyUse, Result};
 use keyspace::Db;
 use wire::Reply;
 
-use crate::{Engine, eval, function};
+use crate::{Engine, eval, function, portable};
 
 /// Runs a command with every stripe locked. If it fails, the caller replaces what it wrote of a
 /// reply by the error, and still logs its effects: a failed script keeps its earlier writes.
@@ -63,6 +63,9 @@ static COMMANDS: &[Entry] = &[
         ),
     declare("function|delete", 3, function::delete, "Removes a library.").flags(&[Flags::WRITE]),
     declare("function|flush", -2, function::flush, "Removes all libraries.").flags(&[Flags::WRITE]),
+    declare("function|dump", 2, portable::dump, "Gives all libraries, for FUNCTION RESTORE."),
+    declare("function|restore", -3, portable::restore, "Stores what FUNCTION DUMP gave.")
+        .flags(&[Flags::WRITE, Flags::DENYOOM]),
     declare("function|list", -2, function::list, "Describes libraries and their functions."),
     declare("function|stats", 2, function::stats, "Counts libraries and functions.")
         .difference("It takes its turn with scripts, so it never shows a running one."),

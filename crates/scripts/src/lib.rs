@@ -18,6 +18,7 @@ mod function;
 mod host;
 mod libraries;
 mod number;
+mod portable;
 mod sandbox;
 mod shebang;
 mod store;
@@ -26,6 +27,8 @@ mod watchdog;
 
 pub use declarations::{Handler, commands};
 pub use engine::Engine;
+pub use portable::RestorePolicy;
+pub use store::is_library_key;
 pub use watchdog::{KillRefusal, Watchdog};
 
 /// The stack that an [`Engine`]'s thread needs. Every recursion has a limit, but Lua's 200 nested C

@@ -118,6 +118,11 @@ pub(crate) fn library(db: &mut Db, name: &str) -> Option<Vec<u8>> {
     read(db, &[LIBRARIES, name.as_bytes()].concat(), <[u8]>::to_vec)
 }
 
+/// Whether the value of this key of the system database is the code of a library.
+pub fn is_library_key(key: &[u8]) -> bool {
+    key.starts_with(LIBRARIES)
+}
+
 /// The code of every library.
 pub(crate) fn libraries(db: &mut Db) -> Vec<Vec<u8>> {
     keys_under(db, LIBRARIES).iter().filter_map(|key| read(db, key, <[u8]>::to_vec)).collect()
