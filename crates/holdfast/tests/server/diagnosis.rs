@@ -34,7 +34,7 @@ fn a_monitor_sees_what_a_script_calls() {
     let server = Server::running("");
     let mut monitor = server.connect();
     monitor.ask("MONITOR");
-    server.ask("EVAL redis.call('set','k',1) 0");
+    server.ask("EVAL \"redis.call('set','k',1)\" 0");
     assert_has(monitor.next(), r#"] "EVAL" "#);
     assert_has(monitor.next(), r#" [0 lua] "set" "k" "1""#);
 }

@@ -34,7 +34,7 @@ fn commands_transactions_scripts_and_woken_pops_notify_in_order() {
             "INCR k",
             "MOVE k 2",
             "EXEC",
-            "EVAL redis.call('sadd','s','a');redis.call('spop','s') 0",
+            "EVAL \"redis.call('sadd','s','a');redis.call('spop','s')\" 0",
         ] {
             client.ask(request);
         }

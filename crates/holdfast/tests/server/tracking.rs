@@ -27,7 +27,7 @@ fn each_kind_of_read_is_invalidated_once() {
         ask_all(&mut client, &["GET plain", "MULTI", "HGET queued f", "EXEC"]);
         ask_all(
             &mut client,
-            &["EVAL redis.call('get','called') 1 unread", "READONLY", "GET local"],
+            &["EVAL \"redis.call('get','called')\" 1 unread", "READONLY", "GET local"],
         );
         assert_eq!(near.number("stats", "tracking_total_keys"), 4);
         far.ask("MSET unread 1 plain 1 queued 1 plain 2 called 1 local 1");
