@@ -36,6 +36,14 @@ impl Client {
         Err(failure)
     }
 
+    /// Authenticates as `user`, or else as the default user.
+    pub fn log_in(&mut self, user: Option<&str>, password: &str) -> io::Result<()> {
+        match self.call(&Vec::from_iter(["AUTH"].into_iter().chain(user).chain([password])))? {
+            Frame::Error(why) => Err(io::Error::new(ErrorKind::PermissionDenied, why)),
+            _ => Ok(()),
+        }
+    }
+
     /// The socket, for raw bytes and options.
     pub fn stream(&mut self) -> &mut TcpStream {
         &mut self.stream

@@ -10,6 +10,7 @@
 mod checkpoint;
 mod courier;
 mod entries;
+mod founding;
 mod identity;
 mod limits;
 mod mailbox;
@@ -25,6 +26,7 @@ mod writer;
 pub use checkpoint::Checkpoint;
 pub use courier::Courier;
 pub use entries::{Entries, Position};
+pub use founding::Founding;
 pub use identity::{ClusterId, Identity};
 pub use mailbox::{Bell, Mailbox};
 pub use membership::{Member, Membership, NodeId};

@@ -59,6 +59,14 @@ impl Stored {
         crate::Position { index, term: window.term(index).expect("the last entry has a term") }
     }
 
+    /// The last index that is known, from this directory alone, to have committed.
+    pub fn committed(&self) -> Result<u64> {
+        let last = self.last_position().index;
+        let is_alone = self.membership()?.voters().eq([self.identity.node]);
+        let checkpoint = self.entries.checkpoint().map_or(0, |found| found.position().index);
+        Ok(if is_alone { last } else { self.recovered.hard_state.commit.clamp(checkpoint, last) })
+    }
+
     /// Opens the log for writing. `me` is this node as it now advertises itself, and `report`
     /// takes what the writer and the courier have for the replica.
     pub fn start(
@@ -70,10 +78,11 @@ impl Stored {
     ) -> Result<Started> {
         self.recovered.warnings.iter().for_each(|warning| warn!("{warning}"));
         let mut random = fastrand::Rng::with_seed(options.seed);
+        let has_members = !self.membership()?.members.is_empty();
         let mut log = self.recovered.resume(options)?;
         self.identity.starts += 1;
         log.set_identity(self.identity.encode())?;
-        if self.identity.contacts.is_empty() && log.last_index().is_none() {
+        if self.identity.contacts.is_empty() && !has_members {
             found_alone(&mut log, &self.entries, Membership::default(), me.clone())?;
         }
         let (jobs, errands, report) = (Arc::default(), Arc::default(), Arc::new(report));

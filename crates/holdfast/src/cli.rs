@@ -1,17 +1,27 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use anyhow::{Context, Result};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use client::Client;
+use commands::rdb::Dialect;
+use keyspace::UnixMillis;
 
-use crate::{config, offline, operator, serve};
+use crate::backup::{self, Store};
+use crate::{config, export, import, offline, operator, serve};
+
+/// How long a node may be silent during an export or a backup.
+const TRANSFER_PATIENCE: Duration = Duration::from_secs(60);
 
 const EXAMPLES: &str = "\
 Examples:
   holdfast                                                  serve on 127.0.0.1:6379
   holdfast --port 6380 --dir two --join 127.0.0.1:6379      join that node's group
-  holdfast status                                           show the group";
+  holdfast status                                           show the group
+  holdfast import dump.rdb --dir data                       make a directory from an RDB file
+  holdfast backup s3://bucket/holdfast --follow             back up, and keep archiving the log";
 
 /// A durable, replicated server for Redis clients. With no subcommand, it serves.
 #[derive(Parser)]
@@ -53,6 +63,93 @@ enum Command {
         #[arg(long)]
         accept_data_loss: bool,
     },
+    /// Make a new data directory from an RDB file of Redis or Valkey.
+    Import {
+        file: PathBuf,
+        #[command(flatten)]
+        directory: Directory,
+    },
+    /// Write the data as an RDB file, from a running node or a stopped one.
+    Export {
+        file: PathBuf,
+        /// Read this stopped node's directory, instead of asking a running node.
+        #[arg(long)]
+        dir: Option<PathBuf>,
+        /// Who will load the file. It matters only if fields of hashes have deadlines.
+        #[arg(long = "for", value_name = "SERVER", default_value = "valkey")]
+        reader: Reader,
+        #[command(flatten)]
+        node: Login,
+    },
+    /// Back up a running node.
+    Backup {
+        #[command(flatten)]
+        archive: Archive,
+        /// Keep archiving the log until stopped, so that any moment can be restored.
+        #[arg(long)]
+        follow: bool,
+        /// How often the log is stored.
+        #[arg(long, value_name = "SECONDS", default_value_t = 1, requires = "follow", value_parser = 1..=3600)]
+        every: i64,
+        #[command(flatten)]
+        node: Login,
+    },
+    /// Make a new data directory from a backup.
+    Restore {
+        #[command(flatten)]
+        archive: Archive,
+        #[command(flatten)]
+        directory: Directory,
+        /// The moment, as 2026-03-01T14:30:00.250Z or in Unix seconds. By default, the latest.
+        #[arg(long, value_name = "TIME", value_parser = backup::parse_time)]
+        at: Option<UnixMillis>,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Reader {
+    Valkey,
+    Redis,
+}
+
+#[derive(Args)]
+struct Archive {
+    /// A folder, or s3://BUCKET/PREFIX with the usual AWS_* variables.
+    location: String,
+    /// Take credentials from the role of this instance, container or pod.
+    #[arg(long)]
+    use_role: bool,
+}
+
+impl Archive {
+    fn open(&self) -> Result<Store> {
+        Store::open(&self.location, self.use_role)
+    }
+}
+
+#[derive(Args)]
+struct Login {
+    #[command(flatten)]
+    address: Address,
+    /// The user to log in as.
+    #[arg(long, env = "HOLDFAST_USER", requires = "password")]
+    user: Option<String>,
+    /// Its password. The variable keeps it out of the process list.
+    #[arg(long, env = "HOLDFAST_PASSWORD", hide_env_values = true)]
+    password: Option<String>,
+}
+
+impl Login {
+    fn connect(&self) -> Result<Client> {
+        let address = self.address.joined();
+        let client = Client::connect(&address, TRANSFER_PATIENCE);
+        let mut client = client.with_context(|| format!("cannot reach {address}"))?;
+        if let Some(password) = &self.password {
+            let login = client.log_in(self.user.as_deref(), password);
+            login.with_context(|| format!("cannot log in at {address}"))?;
+        }
+        Ok(client)
+    }
 }
 
 #[derive(Subcommand)]
@@ -97,6 +194,27 @@ pub fn run() -> Result<()> {
         Some(Command::Check(directory)) => offline::check(&directory.dir),
         Some(Command::Rebuild { directory, accept_data_loss }) => {
             offline::rebuild(&directory.dir, accept_data_loss)
+        }
+        Some(Command::Import { file, directory }) => import::run(&file, &directory.dir),
+        Some(Command::Export { file, dir, reader, node }) => {
+            let dialect = match reader {
+                Reader::Valkey => Dialect::Valkey,
+                Reader::Redis => Dialect::Redis,
+            };
+            match dir {
+                Some(dir) => export::from_directory(&dir, &file, dialect),
+                None => export::from_node(node.connect()?, &file, dialect),
+            }
+        }
+        Some(Command::Backup { archive, follow, every, node }) => {
+            let (store, period) = (archive.open()?, Duration::from_secs(every.unsigned_abs()));
+            match follow {
+                true => backup::follow(|| node.connect(), &store, period),
+                false => backup::take(node.connect()?, &store),
+            }
+        }
+        Some(Command::Restore { archive, directory, at }) => {
+            backup::restore(&archive.open()?, &directory.dir, at)
         }
         Some(Command::Status { node, json }) => operator::status(&node.joined(), json),
         Some(Command::Transfer { node, member }) => {

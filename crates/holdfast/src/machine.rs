@@ -1,10 +1,14 @@
 //! The real clocks, randomness and process, as a node's [`Host`].
 
+use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, SystemTime};
 
-use consensus::{Membership, Moment, NodeId};
+use anyhow::{Context, Result, ensure};
+use consensus::{ClusterId, Identity, Membership, Moment, NodeId};
+use keyspace::{HashSeed, UnixMillis};
 use node::{Host, PeerMessage, ProcessStats};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -77,6 +81,31 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
 /// An unguessable number that is not zero.
 pub fn random_id() -> u64 {
     u64::from_le_bytes(random_bytes()).max(1)
+}
+
+/// The identity of a node that founds its group.
+pub fn founder() -> Identity {
+    let (cluster, node) = (ClusterId(random_id()), NodeId(random_id()));
+    Identity { cluster, node, seed: HashSeed(random_bytes()), starts: 0, contacts: Vec::new() }
+}
+
+pub fn unix_now() -> UnixMillis {
+    UnixMillis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64)
+}
+
+/// Puts what `write` writes at `path`, whole and durably or not at all, for its owner alone.
+pub fn replace_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+    let replace = || {
+        ensure!(!path.exists() || path.is_file(), "it is not a regular file");
+        let path = std::path::absolute(path)?;
+        let folder = path.parent().context("it names no file")?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        write(file.as_file_mut())?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        Ok(File::open(folder)?.sync_all()?)
+    };
+    replace().with_context(|| format!("{path:?} was not written"))
 }
 
 /// `HOST:PORT`, with brackets around an IPv6 address.

@@ -4,17 +4,23 @@
 //! - `serve` starts a node, gives each of its parts a thread, and stops it.
 //! - `sockets` drives clients' connections, `peers` the links between nodes, `admin` HTTP.
 //! - `operator` has the subcommands that ask a running node, `offline` those that read a directory.
+//! - `import`, `export` and `backup` move whole data sets; `staging` fills a new directory with one.
 
 mod admin;
+mod backup;
 mod cli;
 mod config;
+mod export;
+mod import;
 mod machine;
 mod offline;
 mod operator;
+mod payload;
 mod peers;
 mod purger;
 mod serve;
 mod sockets;
+mod staging;
 
 use std::process::ExitCode;
 

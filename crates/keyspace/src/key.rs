@@ -89,7 +89,7 @@ pub struct KeyHash(pub(crate) u64);
 
 impl KeyHash {
     #[inline]
-    pub(crate) fn stripe(self) -> usize {
+    pub fn stripe(self) -> usize {
         (self.0 >> (64 - STRIPE_BITS)) as usize
     }
 

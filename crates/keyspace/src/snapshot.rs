@@ -43,6 +43,17 @@ impl SnapshotSlice {
         self.encoded.len() >= SLICE_BYTES || self.frozen.len() >= SLICE_BIGS
     }
 
+    /// Takes out the effects of some whole keys, with at most one big value among them.
+    pub fn pop(&mut self) -> Option<Vec<u8>> {
+        if self.encoded.is_empty() {
+            let Frozen { db, key, deadline, big } = self.frozen.pop()?;
+            Value::Big(&big).rebuild(deadline, &mut |change| {
+                Effect::Key(Place { db, key: &key }, change).encode(&mut self.encoded);
+            });
+        }
+        Some(std::mem::take(&mut self.encoded))
+    }
+
     /// Empties the slice into blocks of whole effects, which [`crate::Keyspace::load`] takes in
     /// the same order.
     pub fn drain<E>(&mut self, mut block: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {

@@ -7,6 +7,7 @@
 //! - [`Node::start`] gives the [`Crew`] behind the workers: the [`Sequencer`] turns their records
 //!   into log entries and drives consensus, the [`Applier`] applies what other leaders logged, and
 //!   the [`Checkpointer`] lets the log be trimmed.
+//! - The [`Shipper`] sends exports and backups, and [`dataset`] converts whole data sets.
 //!
 //! Every part has a bell and a `step`. The server gives each a thread; the simulator steps them in
 //! a seeded order.
@@ -14,12 +15,14 @@
 mod channels;
 mod clients;
 mod control;
+pub mod dataset;
 mod diagnosis;
 mod group;
 mod host;
 mod node;
 mod peer;
 pub mod settings;
+mod shipping;
 mod tracking;
 mod worker;
 
@@ -30,6 +33,7 @@ pub use host::{Host, ProcessStats};
 pub use node::{Crew, Node, Placement};
 pub use peer::PeerMessage;
 pub use settings::{Durability, Settings};
+pub use shipping::Shipper;
 pub use worker::{ConnectionId, Interest, ScriptRunner, Worker};
 
 /// Holdfast's own version.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use consensus::{Courier, Identity, LogWriter, Member, Moment, NodeId, Result, Started, Stored};
 use keyspace::UnixMillis;
+use keyspace::codec::Malformed;
 use parking_lot::Mutex;
 use storage::{Disk, Options};
 
@@ -15,6 +16,7 @@ use crate::control::{self, CommandTable};
 use crate::diagnosis::Diagnosis;
 use crate::group::{Group, Input};
 use crate::peer::Content;
+use crate::shipping::Shipping;
 use crate::tracking::Tracking;
 use crate::worker::{Mail, Post, ScriptWatch, Waiters};
 use crate::{Applier, Checkpointer, Durability, Host, PeerMessage, Sequencer, Settings, View};
@@ -49,6 +51,7 @@ pub struct Node {
     pub(crate) diagnosis: Diagnosis,
     pub(crate) waiters: Mutex<Waiters>,
     pub(crate) pause: Pause,
+    pub(crate) shipping: Shipping,
     pub(crate) scripts: ScriptWatch,
     /// One for each worker, and a last one for the [`crate::ScriptRunner`].
     pub(crate) posts: Box<[Post]>,
@@ -91,6 +94,7 @@ impl Node {
             commands,
             clients: Clients::default(),
             pause: Pause::default(),
+            shipping: Shipping::default(),
             scripts: ScriptWatch::default(),
             posts: (0..=workers).map(|_| Post::default()).collect(),
             started,
@@ -108,6 +112,7 @@ impl Node {
     ) -> Result<Crew> {
         let mut applier = Applier::new(self.clone(), stored.entries.clone());
         applier.load_checkpoint()?;
+        self.shipping.entries.get_or_init(|| stored.entries.clone());
         let checkpointer = Checkpointer::new(self.clone(), disk, stored.entries.clone());
         let inputs = self.group.inputs.clone();
         let Started { replica, writer, courier } = stored.start(
@@ -118,6 +123,11 @@ impl Node {
         )?;
         let sequencer = Sequencer::new(self.clone(), replica);
         Ok(Crew { sequencer, applier, checkpointer, writer, courier })
+    }
+
+    /// With durability off, and before any worker starts: adds a block of [`crate::dataset::import`].
+    pub fn preload(&self, stripe: usize, block: &[u8]) -> std::result::Result<(), Malformed> {
+        self.group.keyspace.load(stripe, block)
     }
 
     /// Takes a message from an authenticated peer. It never waits.

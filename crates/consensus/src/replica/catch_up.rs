@@ -57,8 +57,9 @@ pub(super) struct CatchUp {
 }
 
 impl Replica {
-    /// Makes a checkpoint of this node's own state current, and trims the log behind it.
-    pub fn adopt(&mut self, checkpoint: Arc<Checkpoint>) {
+    /// Makes a checkpoint of this node's own state current, and trims the log behind it. A backup
+    /// that has yet to read the entries from `unarchived` on is treated like a member that lags.
+    pub fn adopt(&mut self, checkpoint: Arc<Checkpoint>, unarchived: u64) {
         let index = checkpoint.position().index;
         let window = self.entries.window();
         let newest = self.catch_up.accepted.as_ref().or(window.checkpoint.as_ref());
@@ -73,7 +74,8 @@ impl Replica {
             None if self.is_reachable(id) => window.affordable_from(self.matched(id), live_bytes),
             None => window.affordable_from(self.matched(id), limits.silent_retention_bytes),
         };
-        let keep_from = self.others().into_iter().map(needs).min().unwrap_or(u64::MAX);
+        let for_backups = window.affordable_from(unarchived, live_bytes);
+        let keep_from = self.others().into_iter().map(needs).fold(for_backups, u64::min);
         self.wiring.jobs.send(Job::Adopt { checkpoint, keep_from });
     }
 

@@ -1,4 +1,4 @@
-//! Opens the data directory: as it is, as a new group's, as a joiner's, or healed from its peers.
+//! Opens the data directory: as it is, as a new group's, with an imported dump, as a joiner's, or healed from its peers.
 
 use std::io::ErrorKind;
 use std::net::ToSocketAddrs;
@@ -6,27 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use consensus::{ClusterId, Identity, NodeId, Stored};
-use keyspace::HashSeed;
+use consensus::{Identity, Stored};
 use node::{Durability, Settings};
 use storage::{Disk, Options, OsDisk};
 use tracing::{info, warn};
 
 use super::{RESTART_PATIENCE, retry};
-use crate::machine::{random_bytes, random_id};
+use crate::machine::{founder, random_id};
 use crate::operator::consensus_info;
 use crate::peers::{Credentials, Welcome, introduce};
+use crate::{import, staging};
 
 /// Nodes are often started together, so the one to join may take a while to appear.
 const JOIN_PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for the others to elect a leader.
 const HEAL_PATIENCE: Duration = Duration::from_secs(5);
-
-/// The identity of a node that founds its group.
-pub(super) fn founder() -> Identity {
-    let (cluster, node) = (ClusterId(random_id()), NodeId(random_id()));
-    Identity { cluster, node, seed: HashSeed(random_bytes()), starts: 0, contacts: Vec::new() }
-}
 
 /// Whether only another member's copy can help.
 pub(super) fn needs_healing(error: &consensus::Error) -> bool {
@@ -46,6 +40,7 @@ pub(super) fn open(
     let is_locked = |error: &storage::Error| matches!(error, storage::Error::Locked { .. });
     let disk: Arc<dyn Disk> =
         Arc::new(retry(RESTART_PATIENCE, || OsDisk::open(&settings.dir), is_locked)?);
+    staging::settle(&*disk)?;
     let found = match known_damage {
         Some(damage) => Err(damage),
         None => match Stored::read(disk.clone()) {
@@ -63,14 +58,15 @@ pub(super) fn open(
             "durability async is for a single node, and {:?} belongs to a group",
             settings.dir
         ),
-        (Ok(None), _) if settings.dir.join("dump.rdb").exists() => {
-            bail!(
-                "{:?} holds a dump.rdb, which this version cannot import; move it, or use another directory",
-                settings.dir
-            )
+        (Ok(None), Some(_)) if let Some(dump) = import::dump_in(&settings.dir) => {
+            bail!("a joiner gets its data from its group; move {dump:?} away, or leave out --join")
         }
         (Ok(None), None) if settings.learner => {
             bail!("a learner needs a group: add --join HOST:PORT")
+        }
+        (Ok(None), None) if let Some(dump) = import::dump_in(&settings.dir) => {
+            import::found_group(&dump, &*disk)?;
+            return Ok((disk.clone(), Stored::read(disk)?.context("the directory was emptied")?));
         }
         (Ok(None), None) => founder(),
         (Ok(None), Some(member)) => {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use node::settings::LogLevel;
-use node::{Durability, Node, Placement, Settings, Worker};
+use node::{Durability, Node, Placement, Settings, Shipper, Worker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use storage::Options;
@@ -19,10 +19,10 @@ use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 
 use self::ports::Ports;
-use crate::machine::{Machine, random_id, spawn};
+use crate::machine::{Machine, founder, random_id, spawn};
 use crate::peers::{Credentials, Links};
 use crate::sockets::{self, Arrivals, Backend};
-use crate::{admin, peers};
+use crate::{admin, import, peers};
 
 /// A killed process keeps its ports and its lock for a moment.
 const RESTART_PATIENCE: Duration = Duration::from_secs(2);
@@ -52,8 +52,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
     let data = (settings.durability != Durability::Off)
         .then(|| directory::open(&settings, &credentials, std::env::var(DAMAGE_VARIABLE).ok()))
         .transpose()?;
-    let identity =
-        data.as_ref().map_or_else(directory::founder, |(_, stored)| stored.identity.clone());
+    let identity = data.as_ref().map_or_else(founder, |(_, stored)| stored.identity.clone());
     if settings.join.is_some() && identity.contacts.is_empty() {
         ports
             .warnings
@@ -71,7 +70,12 @@ pub fn run(mut settings: Settings) -> Result<()> {
         peer_address,
         run_seed: random_id(),
     };
+    // Beside a manifest, a dump is older than the data that it was imported into.
+    let dump = import::dump_in(&settings.dir)
+        .filter(|dump| data.is_none() && !dump.with_file_name("manifest").exists());
     let node = Node::new(settings, placement, Arc::new(machine));
+    dump.map(|dump| import::preload(&dump, &node, identity.seed)).transpose()?;
+    threads::start_shipper(Shipper::new(node.clone()), &events)?;
 
     threads::start_scripts(node::ScriptRunner::new(node.clone()), &events)?;
 

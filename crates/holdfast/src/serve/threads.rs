@@ -66,6 +66,10 @@ pub(super) fn start(crew: Crew, events: &Sender<Event>) -> io::Result<()> {
     )
 }
 
+pub(super) fn start_shipper(shipper: node::Shipper, events: &Sender<Event>) -> io::Result<()> {
+    run(named("shipper"), shipper, |part| part.bell(), events, |shipper| Ok(shipper.step()))
+}
+
 pub(super) fn start_scripts(runner: ScriptRunner, events: &Sender<Event>) -> io::Result<()> {
     let thread = named("scripts").stack_size(ScriptRunner::STACK_BYTES);
     run(thread, runner, |part| part.bell(), events, |runner| Ok(runner.step()))

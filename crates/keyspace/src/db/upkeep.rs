@@ -27,6 +27,12 @@ impl Db<'_> {
         meter.total()
     }
 
+    /// Whether any field of any hash has a deadline. Needs all stripes.
+    pub fn has_field_deadlines(&self) -> bool {
+        let tables = self.locked.all().flat_map(|stripe| DbIndex::all().map(|db| stripe.table(db)));
+        tables.flatten().any(|table| table.has_field_deadlines())
+    }
+
     /// Marks this instant for [`crate::Keyspace::snapshot_step`], in place of any earlier one.
     /// Needs all stripes.
     pub fn begin_snapshot(&mut self) {

@@ -115,6 +115,10 @@ impl Table {
             && self.get(key).and_then(|e| e.next_deadline()).is_some_and(|at| at.has_passed(now))
     }
 
+    pub fn has_field_deadlines(&self) -> bool {
+        self.heap.has_expiring_hashes()
+    }
+
     /// See [`Index::scan`].
     pub fn scan<'a>(&'a self, position: u64, mut visit: impl FnMut(Entry<'a>)) -> Option<u64> {
         self.index.scan(position, &self.heap, |handle| visit(self.heap.entry(handle)))

@@ -11,6 +11,7 @@ mod replication;
 mod scripting;
 mod sentinel;
 mod server;
+mod snapshots;
 mod subscribe;
 mod tracking;
 mod transaction;
@@ -20,6 +21,7 @@ use keyspace::Seq;
 use wire::Reply;
 
 pub(crate) use self::sentinel::switch_master;
+pub(crate) use self::snapshots::SyncOptions;
 use crate::Node;
 use crate::worker::{Pending, ScriptKind, State};
 
@@ -62,6 +64,7 @@ pub(crate) fn command_table() -> CommandTable {
         ("server", Categories::empty(), config::COMMANDS),
         ("server", Categories::empty(), server::COMMANDS),
         ("server", Categories::empty(), replication::COMMANDS),
+        ("server", Categories::empty(), snapshots::COMMANDS),
         ("sentinel", Categories::empty(), sentinel::COMMANDS),
         ("pubsub", Categories::empty(), subscribe::COMMANDS),
     ];

@@ -14,7 +14,7 @@ use crate::{Durability, View};
 const ADMIN: &[F] = &[F::ADMIN, F::NOSCRIPT, F::STALE, F::NO_MULTI];
 
 pub(super) const COMMANDS: &[C] = &[
-    C::container("holdfast", "Commands that change the group. They go to its leader."),
+    C::container("holdfast", "Commands that change the group, at its leader, or back it up."),
     C::new("holdfast|help", 2, help, "Lists the subcommands.").flags(&[F::LOADING, F::STALE]),
     C::new("holdfast|remove", 3, remove, "Starts removing the member with this id or address.")
         .flags(ADMIN),

@@ -99,7 +99,8 @@ impl Applier {
         }
         let mut effects = Vec::new();
         for entry in &whole {
-            let time = records::split(entry, &mut effects).or(Err(unreadable(last)))?;
+            let time = records::split(entry, |_, record| effects.push(record))
+                .or(Err(unreadable(last)))?;
             self.node.group.keyspace.advance_clock(time);
         }
         #[cfg(feature = "simulation")]

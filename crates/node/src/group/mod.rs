@@ -10,7 +10,7 @@ mod gate;
 #[cfg(feature = "simulation")]
 mod inspection;
 mod journal;
-mod records;
+pub(crate) mod records;
 mod sequencer;
 
 use std::sync::Arc;

@@ -61,7 +61,7 @@ struct Partial {
 
 /// Turns entries back into records.
 #[derive(Default)]
-pub(super) struct Assembler {
+pub(crate) struct Assembler {
     partial: Option<Partial>,
 }
 
@@ -103,15 +103,15 @@ impl Assembler {
     }
 }
 
-/// Adds the effects of each record in an entry of whole records to `into`. Gives the last time.
-pub(super) fn split<'a>(
+/// Shows the time and effects of each record in an entry of whole records. Gives the last time.
+pub(crate) fn split<'a>(
     entry: &'a [u8],
-    into: &mut Vec<&'a [u8]>,
+    mut visit: impl FnMut(UnixMillis, &'a [u8]),
 ) -> Result<UnixMillis, Malformed> {
     let (mut reader, mut time) = (Reader(entry.get(1..).ok_or(Malformed)?), 0u64);
     while !reader.is_empty() {
         time = time.checked_add(reader.number()?).ok_or(Malformed)?;
-        into.push(reader.bytes()?);
+        visit(UnixMillis(time), reader.bytes()?);
     }
     Ok(UnixMillis(time))
 }
@@ -133,7 +133,7 @@ mod tests {
             Vec::from_iter(pieces(&effects).into_iter().map(|p| assembler.add(1, p).unwrap()));
         let [None, None, Some(entry)] = &given[..] else { panic!("it came in three pieces") };
         let mut records = Vec::new();
-        assert_eq!(split(entry, &mut records), Ok(UnixMillis(9)));
+        assert_eq!(split(entry, |_, effects| records.push(effects)), Ok(UnixMillis(9)));
         assert!(records == [&effects[..]]);
     }
 

@@ -152,7 +152,9 @@ impl Sequencer {
         match input {
             Input::Peer(from, message) => self.replica.handle_message(from, message, now)?,
             Input::Disk(event) => self.replica.handle_disk(event, now),
-            Input::Checkpoint(checkpoint) => self.replica.adopt(checkpoint),
+            Input::Checkpoint(checkpoint) => {
+                self.replica.adopt(checkpoint, self.node.shipping.unarchived())
+            }
             Input::Operation(operation, outcome) => {
                 outcome.get_or_init(|| self.operate(operation, now));
                 self.node.notify();

@@ -12,6 +12,7 @@ use super::transaction::Transaction;
 use super::{Exception, Notice};
 use crate::Node;
 use crate::clients::{Activity, Client};
+use crate::control::SyncOptions;
 use crate::peer::Watch;
 use crate::tracking::TrackingMode;
 
@@ -73,6 +74,7 @@ pub(crate) struct State {
     /// The last record that its replies depended on, here or, as a log index, at the leader.
     pub last_dependency: Seq,
     pub last_forwarded_index: u64,
+    pub sync_options: SyncOptions,
 }
 
 impl State {
@@ -183,6 +185,7 @@ impl Session {
                 may_wait_for_ever: false,
                 last_dependency: Seq::NONE,
                 last_forwarded_index: 0,
+                sync_options: SyncOptions::default(),
             },
             input: Input::default(),
             parser: RequestParser::default(),

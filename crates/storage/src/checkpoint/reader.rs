@@ -55,6 +55,12 @@ impl CheckpointReader {
         Lane { file: &self.file, blocks: self.blocks[start..end].iter() }
     }
 
+    /// As [`Lane::read_next`], for the block that has this number when the lanes are put end to end.
+    pub fn read_block(&self, number: usize, buffer: &mut Vec<u8>) -> Result<bool> {
+        let blocks = self.blocks.get(number..).unwrap_or_default().iter();
+        Lane { file: &self.file, blocks }.read_next(buffer)
+    }
+
     /// Copies the file's bytes from `offset`, unverified, for an
     /// [`IncomingCheckpoint`](super::IncomingCheckpoint). Gives their count: 0 at the end.
     pub fn read_raw(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {

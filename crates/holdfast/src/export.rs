@@ -1,0 +1,69 @@
+//! RDB files out: `holdfast export`.
+
+use std::io::{self, BufReader, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use client::{Client, Frame};
+use commands::rdb::{self, Dialect, Item};
+use consensus::Stored;
+use node::dataset::{RdbEncoder, Replay};
+use storage::OsDisk;
+
+use crate::machine::{replace_file, unix_now};
+use crate::payload::Payload;
+
+/// From a stopped node's directory, which is not changed.
+pub fn from_directory(dir: &Path, path: &Path, dialect: Dialect) -> Result<()> {
+    let stored = Stored::read(Arc::new(OsDisk::open_read_only(dir)?))?;
+    let stored = stored.with_context(|| format!("{dir:?} holds no Holdfast data"))?;
+    let (seed, committed) = (stored.identity.seed, stored.committed()?);
+    if let left @ 1.. = stored.last_position().index - committed {
+        eprintln!("warning: {left} log entries are left out, since they may not have committed");
+    }
+    let mut replay = Replay::new(seed);
+    replay.add_stored(&stored.entries, committed)?;
+    let (keys, dialect) = (replay.keys(), replay.has_field_deadlines().then_some(dialect));
+    replace_file(path, |file| {
+        let mut encoder = RdbEncoder::new(dialect, seed, unix_now());
+        replay.snapshot(|_, block| anyhow::Ok(file.write_all(&encoder.add(block)?)?))?;
+        Ok(file.write_all(&encoder.finish())?)
+    })?;
+    println!("exported {keys} keys to {path:?}");
+    Ok(())
+}
+
+/// From a running node. The file is checked as it arrives.
+pub fn from_node(mut client: Client, path: &Path, dialect: Dialect) -> Result<()> {
+    let name = if dialect == Dialect::Redis { "redis" } else { "valkey" };
+    if let Frame::Error(why) =
+        client.call(&["REPLCONF", "capa", "eof", "rdb-only", "1", "dialect", name])?
+    {
+        bail!("the node refuses to export: {why}");
+    }
+    client.queue(&["SYNC"]);
+    client.flush()?;
+    let (mut link, mut keys) = (BufReader::with_capacity(64 << 10, client.stream()), 0u64);
+    let payload = Payload::begin(&mut link)?;
+    replace_file(path, |copy| {
+        rdb::read_file(Tee { source: payload, copy }, |item| {
+            keys += u64::from(matches!(item, Item::Key { .. }));
+            Ok(())
+        })
+    })?;
+    println!("exported {keys} keys to {path:?}");
+    Ok(())
+}
+
+struct Tee<R, W> {
+    source: R,
+    copy: W,
+}
+
+impl<R: Read, W: Write> Read for Tee<R, W> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer)?;
+        self.copy.write_all(&buffer[..count]).map(|()| count)
+    }
+}

@@ -1,0 +1,17 @@
+//! A whole data set on its way in or out, as blocks of effects.
+//!
+//! - [`import`] turns an RDB file into blocks, and [`RdbEncoder`] blocks into an RDB file.
+//! - [`Replay`] works out the state after a checkpoint and some log, apart from any node.
+
+mod export;
+mod import;
+mod replay;
+
+pub use self::export::RdbEncoder;
+pub(crate) use self::export::has_field_deadlines;
+pub(crate) use self::import::encode_key;
+pub use self::import::{BadLibrary, Imported, import};
+pub use self::replay::Replay;
+
+/// The stack that a thread needs to [`import`], which tries out libraries of functions.
+pub const STACK_BYTES: usize = scripts::STACK_BYTES;

@@ -1,0 +1,114 @@
+//! The state that a snapshot and the records after it lead to.
+
+use consensus::{Entries, Error};
+use keyspace::codec::Malformed;
+use keyspace::{
+    Access, Db, DbIndex, HashSeed, Keyspace, Mode, STRIPES, Scratch, SnapshotSlice, StripeSet,
+    UnixMillis,
+};
+
+use crate::group::records::{self, Assembler};
+
+/// The keys of the system database that concern one group's nodes and links, and not its data.
+const TIES: [&[u8]; 2] = [b"receipt:", b"upstream"];
+
+/// It holds all of the data in memory, as a node would. Nothing in it expires.
+pub struct Replay {
+    keyspace: Keyspace,
+    scratch: Scratch,
+}
+
+impl Replay {
+    pub fn new(seed: HashSeed) -> Replay {
+        Replay { keyspace: Keyspace::new(seed), scratch: Scratch::new(0) }
+    }
+
+    /// Applies a directory's checkpoint, and its log up to the index `through`.
+    pub fn add_stored(&mut self, entries: &Entries, through: u64) -> consensus::Result {
+        let unreadable = |index| Error::Unreadable(format!("the data near entry {index}"));
+        let (mut first, mut block, mut assembler) = (1, Vec::new(), Assembler::default());
+        if let Some(checkpoint) = entries.checkpoint() {
+            first = checkpoint.position().index + 1;
+            let mut number = 0;
+            while checkpoint.file.read_block(number, &mut block)? {
+                self.add_block(&block).map_err(|Malformed| unreadable(first - 1))?;
+                number += 1;
+            }
+        }
+        for index in first..=through {
+            let (term, entry) = entries.records(index)?.ok_or_else(|| unreadable(index))?;
+            let whole = assembler.add(term, entry).map_err(|Malformed| unreadable(index))?;
+            let added = whole.map(|whole| self.add_records(&whole, UnixMillis(u64::MAX)));
+            added.transpose().map_err(|Malformed| unreadable(index))?;
+        }
+        Ok(())
+    }
+
+    /// Applies a block of a snapshot, which may have been taken under another seed.
+    pub fn add_block(&mut self, block: &[u8]) -> Result<(), Malformed> {
+        self.lock().replay([block].into_iter(), 1)
+    }
+
+    /// Applies those of an entry's whole records that are no later than `until`. Gives the time of
+    /// the last that was applied, and whether any was left.
+    pub fn add_records(
+        &mut self,
+        entry: &[u8],
+        until: UnixMillis,
+    ) -> Result<(Option<UnixMillis>, bool), Malformed> {
+        let (mut due, mut reached) = (Vec::new(), None);
+        let last = records::split(entry, |time, effects| {
+            if time <= until {
+                due.push(effects);
+                reached = Some(time);
+            }
+        })?;
+        let mut db = self.lock();
+        db.replay(due.into_iter(), 1)?;
+        db.take_published();
+        Ok((reached, last > until))
+    }
+
+    /// Forgets what a new group must not inherit.
+    pub fn cut_ties(&mut self) {
+        let (mut db, mut ties) = (self.lock(), Vec::new());
+        db.select(DbIndex::SYSTEM);
+        db.for_each(|entry| {
+            if TIES.iter().any(|prefix| entry.key.starts_with(prefix)) {
+                ties.push(entry.key.to_vec());
+            }
+        });
+        ties.iter().for_each(|key| _ = db.delete(db.key(key)));
+    }
+
+    pub fn keys(&mut self) -> usize {
+        let mut db = self.lock();
+        DbIndex::selectable().map(|index| db.census(index).keys).sum()
+    }
+
+    pub fn has_field_deadlines(&mut self) -> bool {
+        self.lock().has_field_deadlines()
+    }
+
+    /// Gives `sink` each block of a snapshot, with its stripe.
+    pub fn snapshot<E>(
+        mut self,
+        mut sink: impl FnMut(usize, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.lock().begin_snapshot();
+        let mut slice = SnapshotSlice::default();
+        for stripe in 0..STRIPES {
+            let mut is_done = false;
+            while !is_done {
+                is_done = self.keyspace.snapshot_step(stripe, &mut slice);
+                slice.drain(|block| sink(stripe, block))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lock(&mut self) -> Db<'_> {
+        let access = Access { mode: Mode::Unlogged, ..Access::UPKEEP };
+        self.keyspace.lock(StripeSet::ALL, access, &mut self.scratch)
+    }
+}
