@@ -44,6 +44,10 @@ impl Client {
         }
     }
 
+    pub fn set_read_timeout(&mut self, timeout: Duration) -> io::Result<()> {
+        self.stream.set_read_timeout(Some(timeout))
+    }
+
     /// The socket, for raw bytes and options.
     pub fn stream(&mut self) -> &mut TcpStream {
         &mut self.stream

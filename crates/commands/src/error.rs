@@ -15,6 +15,8 @@ impl Error {
     pub const NOT_AN_INTEGER: Error = Error::new("ERR value is not an integer or out of range");
     pub const NOT_A_FLOAT: Error = Error::new("ERR value is not a valid float");
     pub const OVERFLOW: Error = Error::new("ERR increment or decrement would overflow");
+    pub const READ_ONLY_REPLICA: Error =
+        Error::new("READONLY You can't write against a read only replica.");
     pub const NO_SUCH_KEY: Error = Error::new("ERR no such key");
     pub const DB_OUT_OF_RANGE: Error = Error::new("ERR DB index is out of range");
     pub const WRONG_TYPE: Error =

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgMatches};
 use node::Settings;
-use node::settings::{SETTINGS, Setting};
+use node::settings::{ALIASES, SETTINGS, Setting};
 
 /// One flag for each setting.
 pub fn flags() -> impl Iterator<Item = Arg> {
@@ -17,6 +17,7 @@ pub fn flags() -> impl Iterator<Item = Arg> {
         };
         let flag = Arg::new(setting.name)
             .long(setting.name)
+            .aliases(ALIASES.iter().filter(|(_, name)| *name == setting.name).map(|(old, _)| *old))
             .value_name(setting.value_name.trim_end_matches('.'))
             .env(format!("HOLDFAST_{}", setting.name.to_uppercase().replace('-', "_")))
             .hide_env_values(true)

@@ -91,6 +91,6 @@ fn summary(Imported { keys, expired_keys, libraries, .. }: &Imported) -> String 
     format!("imported {keys} keys ({expired_keys} more had expired) and {libraries} libraries")
 }
 
-fn omissions(imported: &Imported) -> impl Iterator<Item = String> {
+pub fn omissions(imported: &Imported) -> impl Iterator<Item = String> {
     imported.modules.iter().map(|name| format!("the state of the module {name} was left out"))
 }

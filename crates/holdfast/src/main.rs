@@ -5,6 +5,7 @@
 //! - `sockets` drives clients' connections, `peers` the links between nodes, `admin` HTTP.
 //! - `operator` has the subcommands that ask a running node, `offline` those that read a directory.
 //! - `import`, `export` and `backup` move whole data sets; `staging` fills a new directory with one.
+//! - `upstream` is the link to a Redis or Valkey server that the group follows.
 
 mod admin;
 mod backup;
@@ -21,6 +22,7 @@ mod purger;
 mod serve;
 mod sockets;
 mod staging;
+mod upstream;
 
 use std::process::ExitCode;
 

@@ -1,6 +1,6 @@
 //! The stripes of one group, and the work on them that changes nothing a client can see.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -26,6 +26,7 @@ pub struct Keyspace {
     stripes: Box<[Padded]>,
     /// The group's time. It never goes back, whatever the machines' clocks do.
     clock: AtomicU64,
+    pub(crate) mirroring: AtomicU8,
     held_bytes: Meter,
     pub(crate) used_bytes: Meter,
     pub listeners: Listeners,
@@ -84,6 +85,7 @@ impl Keyspace {
             seed,
             stripes,
             clock: AtomicU64::new(0),
+            mirroring: AtomicU8::new(0),
             held_bytes: Meter::new(),
             used_bytes: Meter::new(),
             listeners: Listeners::default(),

@@ -31,8 +31,8 @@ mod time;
 mod value;
 
 pub use db::{
-    Access, Actor, Audience, Counters, Db, Mode, Naming, Outcome, Published, Scratch, Touch,
-    WrongType,
+    Access, Actor, Audience, Counters, Db, Mirroring, Mode, Naming, Outcome, Published, Scratch,
+    Touch, WrongType,
 };
 pub use effect::{Cause, Change, Effect, Effects, Message, Place};
 pub use event::{Event, EventClasses};

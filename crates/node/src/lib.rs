@@ -8,6 +8,7 @@
 //!   into log entries and drives consensus, the [`Applier`] applies what other leaders logged, and
 //!   the [`Checkpointer`] lets the log be trimmed.
 //! - The [`Shipper`] sends exports and backups, and [`dataset`] converts whole data sets.
+//! - An [`Intake`] applies the stream of a Redis or Valkey server that the group follows.
 //!
 //! Every part has a bell and a `step`. The server gives each a thread; the simulator steps them in
 //! a seeded order.
@@ -24,6 +25,7 @@ mod peer;
 pub mod settings;
 mod shipping;
 mod tracking;
+mod upstream;
 mod worker;
 
 pub use clients::Endpoints;
@@ -34,7 +36,8 @@ pub use node::{Crew, Node, Placement};
 pub use peer::PeerMessage;
 pub use settings::{Durability, Settings};
 pub use shipping::Shipper;
-pub use worker::{ConnectionId, Interest, ScriptRunner, Worker};
+pub use upstream::{LinkStatus, StreamPlace, Upstream};
+pub use worker::{ConnectionId, Intake, Interest, Interruption, ScriptRunner, Worker};
 
 /// Holdfast's own version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

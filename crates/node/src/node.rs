@@ -52,6 +52,7 @@ pub struct Node {
     pub(crate) waiters: Mutex<Waiters>,
     pub(crate) pause: Pause,
     pub(crate) shipping: Shipping,
+    pub(crate) link: Mutex<crate::LinkStatus>,
     pub(crate) scripts: ScriptWatch,
     /// One for each worker, and a last one for the [`crate::ScriptRunner`].
     pub(crate) posts: Box<[Post]>,
@@ -95,6 +96,7 @@ impl Node {
             clients: Clients::default(),
             pause: Pause::default(),
             shipping: Shipping::default(),
+            link: Mutex::default(),
             scripts: ScriptWatch::default(),
             posts: (0..=workers).map(|_| Post::default()).collect(),
             started,

@@ -152,6 +152,9 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     let flags = command.spec.flags;
     let handler =
         command.handler.filter(|_| !flags.contains(Flags::NOSCRIPT)).ok_or(NOT_ALLOWED)?;
+    if flags.contains(Flags::WRITE) && host.db.is_closed_to_writes() {
+        return Err(Error::READ_ONLY_REPLICA);
+    }
     if command.spec.may_write() && !host.has_written {
         if host.is_read_only {
             return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));

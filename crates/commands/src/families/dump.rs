@@ -71,7 +71,7 @@ fn restore(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     };
     let value = rdb::undump(payload, MAX_EXPANSION_BYTES)?;
     db.delete(key);
-    if deadline.is_none_or(|deadline| deadline > db.now()) {
+    if deadline.is_none_or(|deadline| deadline > db.horizon()) {
         value.store(db, key);
         if deadline.is_some() {
             db.set_deadline(key, deadline);

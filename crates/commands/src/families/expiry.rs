@@ -91,7 +91,7 @@ fn expire(scale: Timescale, db: &mut Db, args: &mut Args, out: &mut Reply) -> Re
 
 /// Gives an existing key a deadline, or deletes it if that is not in the future.
 pub(super) fn expire_at(db: &mut Db, key: Key, deadline: UnixMillis) {
-    if deadline > db.now() {
+    if deadline > db.horizon() {
         db.set_deadline(key, Some(deadline));
     } else {
         db.expire_now(key);

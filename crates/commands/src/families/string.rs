@@ -202,7 +202,7 @@ fn set_with_options(
     };
     match deadline {
         _ if !allowed => {}
-        Some(deadline) if deadline <= db.now() => db.expire_now(key),
+        Some(deadline) if deadline <= db.horizon() => db.expire_now(key),
         Some(deadline) => put_expiring(db, key, value, deadline),
         None if option.has_keyword() => {
             let kept = db.get(key).and_then(|entry| entry.deadline);

@@ -106,6 +106,7 @@ fn open_bucket(path: &str, may_use_role: bool) -> Result<Kind> {
         "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass --use-role"
     );
     // It fails only if one has been installed already.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     Ok(Kind::Bucket { bucket: builder.build()?, prefix: Path::parse(prefix)?, runtime })

@@ -17,6 +17,9 @@ use crate::machine::random_id;
 /// An object is stored once it has this much.
 const OBJECT_BYTES: usize = 8 << 20;
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
+const STOP_PATIENCE: Duration = Duration::from_secs(3);
+/// An `idle` that comes this soon after a signal may have been sent before it.
+const STALE_IDLE: Duration = Duration::from_millis(100);
 
 enum Message {
     Base(Base),
@@ -92,9 +95,9 @@ impl<'a> Archiver<'a> {
         Ok(Archiver { client, store, run: Run { group, after, through: after }, body: Vec::new() })
     }
 
-    /// When it is stopped, it first stores what the node has committed, or for one more period.
+    /// When it is stopped, it goes on until the node has had nothing to send, or for a moment.
     fn run(&mut self, period: Duration, is_stopping: &AtomicBool) -> Result<()> {
-        let mut stored_at = Instant::now();
+        let (mut stored_at, mut stopped_at) = (Instant::now(), None);
         loop {
             let is_idle = match receive(&mut self.client) {
                 Ok(Message::Entry { index, records }) => {
@@ -109,8 +112,11 @@ impl<'a> Archiver<'a> {
                 Err(error) => return self.flush().and(Err(error)),
             };
             let is_due = stored_at.elapsed() >= period;
-            if is_stopping.load(Relaxed) && (is_idle || is_due) {
-                return self.flush();
+            if is_stopping.load(Relaxed) {
+                let since = stopped_at.get_or_insert_with(Instant::now).elapsed();
+                if since >= STOP_PATIENCE || (is_idle && since >= STALE_IDLE) {
+                    return self.flush();
+                }
             }
             if is_due || self.body.len() >= OBJECT_BYTES {
                 self.flush()?;

@@ -1,4 +1,5 @@
-//! Opens the data directory: as it is, as a new group's, with an imported dump, as a joiner's, or healed from its peers.
+//! Opens the data directory: as it is, as a new group's, with an imported dump, as a joiner's, or
+//! healed from its peers.
 
 use std::io::ErrorKind;
 use std::net::ToSocketAddrs;

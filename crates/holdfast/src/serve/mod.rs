@@ -107,6 +107,8 @@ pub fn run(mut settings: Settings) -> Result<()> {
     }
     peers.map(|listener| peers::listen(listener, node.clone(), identity, links)).transpose()?;
 
+    crate::upstream::start(node.clone())?;
+
     warnings.iter().for_each(|warning| warn!("{warning}"));
     let (durability, count) = (node.settings().durability, workers.len());
     info!(

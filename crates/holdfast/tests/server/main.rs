@@ -1,5 +1,6 @@
 //! Tests of the real binary, over loopback sockets and real files.
 
+mod backups;
 mod blocking;
 mod compatibility;
 mod connections;
@@ -10,6 +11,7 @@ mod fixture;
 mod healing;
 mod membership;
 mod memory;
+mod moving;
 mod notifications;
 mod pubsub;
 mod refusals;

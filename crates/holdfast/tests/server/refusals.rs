@@ -118,8 +118,10 @@ fn check_refuses_a_directory_without_data() {
 
 #[test]
 fn a_dump_that_cannot_be_imported_is_not_ignored() {
-    let mut server = Server::new("");
-    fs::create_dir(server.dir()).unwrap();
-    fs::write(server.dir().join("dump.rdb"), "REDIS0011").unwrap();
-    assert_has(server.refusal(), "dump.rdb");
+    for flags in ["", "--durability off"] {
+        let mut server = Server::new(flags);
+        fs::create_dir(server.dir()).unwrap();
+        fs::write(server.dir().join("dump.rdb"), b"REDIS0011\0\x01a\x01v\0\x01b\x02v").unwrap();
+        assert_has(server.refusal(), "dump.rdb\": key \"b\" at offset 14: the file is truncated");
+    }
 }

@@ -2,6 +2,7 @@
 
 mod collections;
 mod listen;
+mod mirror;
 mod notify;
 mod read;
 mod touch;
@@ -13,6 +14,7 @@ use std::collections::VecDeque;
 use parking_lot::MutexGuard;
 
 pub use self::listen::{Audience, Published};
+pub use self::mirror::Mirroring;
 use self::notify::CommandEvents;
 pub use self::notify::Naming;
 pub use self::touch::{Actor, Touch};
@@ -73,6 +75,8 @@ pub struct Scratch {
     noted_bytes: usize,
     random: fastrand::Rng,
     pub counters: Counters,
+    /// Whether its work is that of the server whose data is being mirrored.
+    pub speaks_for_source: bool,
 }
 
 impl Scratch {
@@ -87,6 +91,7 @@ impl Scratch {
             noted_bytes: 0,
             random: fastrand::Rng::with_seed(random_seed),
             counters: Counters::default(),
+            speaks_for_source: false,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads. Each notes the uncommitted writes that it could have seen, and none shows an expired key.
 
-use super::{Db, Mode, WrongType};
+use super::{Db, Mirroring, Mode, WrongType};
 use crate::key::STRIPE_BITS;
 use crate::{
     Cause, Census, Change, DbIndex, Edit, Entry, ItemBuffer, Key, KeyHash, Prefetch, STRIPES, Seq,
@@ -75,7 +75,11 @@ impl Db<'_> {
         let mut expired = Vec::new();
         let tables = self.locked.all().filter_map(|stripe| stripe.table(self.access.db));
         for entry in tables.flat_map(|table| table.entries()) {
-            if entry.is_expired(self.now) { expired.push(entry.key.to_vec()) } else { visit(entry) }
+            if entry.is_expired(self.horizon()) {
+                expired.push(entry.key.to_vec())
+            } else {
+                visit(entry)
+            }
         }
         self.expire_all(expired, usize::MAX);
     }
@@ -96,7 +100,7 @@ impl Db<'_> {
             let next = table.filter(|table| table.census().keys > 0).and_then(|table| {
                 table.scan(position, |entry| {
                     seen += 1;
-                    match entry.is_expired(self.now) {
+                    match entry.is_expired(self.horizon()) {
                         true => expired.push(entry.key.to_vec()),
                         false => visit(entry),
                     }
@@ -133,6 +137,9 @@ impl Db<'_> {
     /// Deletes a key that is past its deadline, or else up to `fields` of its fields that are.
     #[cold]
     fn expire(&mut self, key: Key<'_>, fields: usize) {
+        if self.mirroring() != Mirroring::Off {
+            return;
+        }
         let (now, is_made) = (self.now, u64::from(self.access.mode != Mode::ReadOnly));
         let lasting = self.peek(key).filter(|e| !e.deadline.is_some_and(|at| at.has_passed(now)));
         let Some(hash) = lasting.and_then(|entry| entry.value.expiring_hash()) else {

@@ -11,7 +11,7 @@ impl Db<'_> {
     pub fn expire_step(&mut self) -> bool {
         /// A hash that has more leaves its page due.
         const FIELDS_EACH: usize = 64;
-        let (now, mut expired) = (self.now, Vec::new());
+        let (now, mut expired) = (self.horizon(), Vec::new());
         let due_db = self.locked.set().iter().find_map(|index| {
             self.locked.stripe_mut(index).tables_mut().find_map(|(db, table)| {
                 table.visit_expired(now, |key| expired.push(key.to_vec())).then_some(db)

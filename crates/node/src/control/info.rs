@@ -30,10 +30,10 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Keyspace", keyspace),
 ];
 
-struct Lines(String);
+pub(super) struct Lines(String);
 
 impl Lines {
-    fn add(&mut self, name: impl Display, value: impl Display) {
+    pub fn add(&mut self, name: impl Display, value: impl Display) {
         let value = value.to_string().replace(['\r', '\n'], " ");
         let _ = write!(self.0, "{name}:{value}\r\n");
     }
@@ -146,6 +146,9 @@ fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
 fn replication(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     let view = node.view();
     if view.role == Role::Leader {
+        if let Some(upstream) = crate::Upstream::of(node) {
+            return super::upstream::describe(node, &upstream, lines);
+        }
         let followers = super::replication::followers(&view);
         lines.add("role", "master");
         lines.add("connected_slaves", followers.len());

@@ -15,6 +15,7 @@ mod snapshots;
 mod subscribe;
 mod tracking;
 mod transaction;
+mod upstream;
 
 use commands::{Args, Categories, Command, Handler, Result, Table};
 use keyspace::Seq;
@@ -73,6 +74,7 @@ pub(crate) fn command_table() -> CommandTable {
         .flat_map(|(group, category, list)| Command::family(group, category, list));
     let data = commands::data_commands().map(|command| command.map(Action::Data));
     let control = control.map(|command| command.map(Action::Control));
+    let data = data.chain(upstream::commands());
     Table::new(data.chain(scripting::commands()).chain(transaction::commands()).chain(control))
 }
 

@@ -57,6 +57,10 @@ pub(super) fn followers(view: &View) -> Vec<(&str, &str, u64)> {
 fn role(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
     let view = context.node.view();
     if view.role == Role::Leader {
+        if let Some(upstream) = crate::Upstream::of(context.node) {
+            super::upstream::role(context.node, &upstream, out);
+            return Ok(());
+        }
         let followers = followers(&view);
         out.array(3);
         out.bulk("master");

@@ -100,6 +100,9 @@ fn backup(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
 }
 
 fn ship(context: &mut Context, out: &mut Reply, cargo: Cargo) -> Result {
+    if context.node.group.keyspace.mirroring() == keyspace::Mirroring::Filling {
+        return Err(crate::upstream::FILLING);
+    }
     let pipe = context.node.shipping.order(context.node, cargo)?;
     context.session.is_closing = true;
     context.finish_later(out, move |node, out| pipe.pour(node, out))

@@ -5,8 +5,8 @@ use std::{fmt, mem};
 
 use commands::rdb::{self, Decoded, FileError, Item};
 use keyspace::{
-    Access, Cause, Change, Effect, Effects, HashSeed, Keyspace, Mode, Place, STRIPES, Scratch, Seq,
-    StripeSet, UnixMillis,
+    Access, Cause, Change, DbIndex, Effect, Effects, HashSeed, Keyspace, Mode, Place, STRIPES,
+    Scratch, Seq, StripeSet, UnixMillis,
 };
 use scripts::{Engine, RestorePolicy};
 
@@ -20,6 +20,8 @@ pub struct Imported {
     pub libraries: usize,
     /// The modules whose own state was left out.
     pub modules: Vec<String>,
+    /// The database in which a stream of commands that follows the file begins, if it says.
+    pub stream_db: Option<DbIndex>,
 }
 
 /// A library of functions that does not load.
@@ -61,6 +63,9 @@ pub fn import<E: From<FileError> + From<BadLibrary>>(
             Item::ModuleState(name) if !imported.modules.iter().any(|known| known == name) => {
                 imported.modules.push(name.to_owned());
             }
+            Item::Property { name: b"repl-stream-db", value } => {
+                imported.stream_db = wire::parse_i64(value).and_then(DbIndex::numbered);
+            }
             Item::ModuleState(_) | Item::Property { .. } => {}
         }
         Ok(())
@@ -78,7 +83,7 @@ pub fn import<E: From<FileError> + From<BadLibrary>>(
 
 /// Appends the effects that put `value` at `place`.
 #[inline]
-pub(crate) fn encode_key(
+fn encode_key(
     place: Place<'_>,
     deadline: Option<UnixMillis>,
     value: &Decoded<'_>,

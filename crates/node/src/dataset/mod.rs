@@ -9,7 +9,6 @@ mod replay;
 
 pub use self::export::RdbEncoder;
 pub(crate) use self::export::has_field_deadlines;
-pub(crate) use self::import::encode_key;
 pub use self::import::{BadLibrary, Imported, import};
 pub use self::replay::Replay;
 

@@ -10,7 +10,7 @@ use keyspace::{
 use crate::group::records::{self, Assembler};
 
 /// The keys of the system database that concern one group's nodes and links, and not its data.
-const TIES: [&[u8]; 2] = [b"receipt:", b"upstream"];
+const TIES: [&[u8]; 2] = [b"receipt:", crate::upstream::KEY];
 
 /// It holds all of the data in memory, as a node would. Nothing in it expires.
 pub struct Replay {

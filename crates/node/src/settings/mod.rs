@@ -47,6 +47,8 @@ choice! {
 pub const ALIASES: &[(&str, &str)] = &[
     ("commandlog-execution-slower-than", "slowlog-log-slower-than"),
     ("commandlog-slow-execution-max-len", "slowlog-max-len"),
+    ("masterauth", "primaryauth"),
+    ("masteruser", "primaryuser"),
     ("lua-time-limit", "busy-reply-threshold"),
     ("hash-max-ziplist-entries", "hash-max-listpack-entries"),
     ("hash-max-ziplist-value", "hash-max-listpack-value"),
@@ -198,7 +200,7 @@ fn within<T: Value + PartialOrd>(least: T, most: T) -> impl Fn(&T) -> Result<(),
 }
 
 /// Such text goes into `INFO` lines and addresses.
-fn plain(text: &str) -> Result<(), String> {
+pub(crate) fn plain(text: &str) -> Result<(), String> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:[]%".contains(c);
     match (1..=255).contains(&text.len()) && text.chars().all(is_plain) {
         true => Ok(()),
@@ -238,6 +240,11 @@ settings! {
     peer_port: Option<u16> = "peer-port" "PORT", "", AtStart;
     /// A secret that all members share. Without it, peers are accepted only on loopback.
     peer_secret: Option<Secret> = "peer-secret" "TEXT", "", AtStart;
+    /// The user as whom this node logs in at the server that `REPLICAOF` names. Its older name is
+    /// `masteruser`.
+    source_user: Option<String> = "primaryuser" "NAME", "", Live;
+    /// The password for that server. Its older name is `masterauth`.
+    source_password: Option<Secret> = "primaryauth" "TEXT", "", Live;
     /// The master name by which Sentinel clients ask for this group.
     sentinel_master_name: String = "sentinel-master-name" "NAME", "holdfast", AtStart,
         |name: &String| plain(name);

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use commands::{Error, Flags, Spec};
 use consensus::Moment;
-use keyspace::{Db, Seq, StripeSet};
+use keyspace::{Db, Mirroring, Seq, StripeSet};
 use wire::Batch;
 
 use super::ScriptKind;
@@ -74,6 +74,9 @@ impl Conditions {
     /// Checked before a command runs, so that a refusal means that nothing happened.
     #[inline]
     pub fn admit(&self, spec: &Spec, db: &Db<'_>) -> Result<(), Error> {
+        if db.mirroring() != Mirroring::Off {
+            crate::upstream::admit(spec, db.mirroring())?;
+        }
         match spec.flags.contains(Flags::DENYOOM) {
             true => self.shortage(db).map_or(Ok(()), Err),
             false => Ok(()),

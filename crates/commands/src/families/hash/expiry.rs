@@ -196,7 +196,7 @@ fn hexpire(scale: Timescale, db: &mut Db, args: &mut Args, out: &mut Reply) -> R
     let conditions = Conditions::parse(args.take(options))?;
     take_count(args, 1)?;
     let deadline = scale.deadline(amount, 0, db.now(), args)?;
-    let fate = Fate::expiry(deadline, db.now());
+    let fate = Fate::expiry(deadline, db.horizon());
     fate.deal(db, key, args, out, |field, out| {
         let result = match field {
             None => NO_FIELD,
@@ -256,7 +256,8 @@ fn hgetex(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     take_count(args, 1)?;
     db.hash(key)?;
     let deadline = option.deadline(0, db.now(), args)?;
-    let fate = deadline.map_or(Fate::Deadline(None), |deadline| Fate::expiry(deadline, db.now()));
+    let fate =
+        deadline.map_or(Fate::Deadline(None), |deadline| Fate::expiry(deadline, db.horizon()));
     fate.deal(db, key, args, out, |field, out| {
         out.bulk_or_null(field.map(|field| field.value));
         field.is_some_and(|old| {
@@ -268,7 +269,8 @@ fn hgetex(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 /// HSETEX key [NX | XX] [FNX | FXX] [EX .. | PX .. | EXAT .. | PXAT .. | KEEPTTL]
 /// FIELDS count field value [field value ...]
 fn hsetex(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let (key, now, mut option) = (args.key()?, db.now(), DeadlineOption::Unsaid);
+    let (key, mut option) = (args.key()?, DeadlineOption::Unsaid);
+    let (now, horizon) = (db.now(), db.horizon());
     let (mut key_exists, mut fields_exist) = (None, None);
     take_options(args, |args| {
         if let Some(wanted) = args.choice(&[("NX", false), ("XX", true)]) {
@@ -292,7 +294,7 @@ fn hsetex(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let event = |name| Event { class: EventClasses::HASH, name };
     match deadline {
         _ if !allowed => {}
-        Some(deadline) if deadline <= now => {
+        Some(deadline) if deadline <= horizon => {
             ["hset", "hexpire"].into_iter().for_each(|name| db.notify(event(name), key));
             remove_expired(db, key, args.step_by(2))?;
         }
