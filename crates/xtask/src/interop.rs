@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::server::Launch;
 use crate::stock_clients::{self, Language, Program, Route};
 use crate::workspace::Build;
-use crate::{differential, peers};
+use crate::{differential, moving, peers};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
@@ -21,6 +21,12 @@ enum Suite {
     Rq,
     Bullmq,
     Sidekiq,
+    /// A live move from Valkey, and back by export
+    FromValkey,
+    /// The same from Redis
+    FromRedis,
+    /// A restore to a moment, from a folder and from SeaweedFS
+    Backups,
 }
 
 #[derive(clap::Args)]
@@ -84,5 +90,8 @@ fn run_suite(suite: Suite, holdfast: &Launch, nodes: usize, options: &Options) -
         Suite::Rq => program("rq", Language::Python, Route::Follower),
         Suite::Bullmq => program("bullmq", Language::JavaScript, Route::Sentinel),
         Suite::Sidekiq => program("sidekiq", Language::Ruby, Route::Follower),
+        Suite::FromValkey => moving::run_live(holdfast, &peers::VALKEY, "valkey", nodes),
+        Suite::FromRedis => moving::run_live(holdfast, &peers::REDIS, "redis", nodes),
+        Suite::Backups => moving::run_backups(holdfast, nodes),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! - [`bench`] measures Holdfast beside Valkey and etcd.
 //! - [`interop`] runs the [`differential`] test against Valkey, and the [`stock_clients`].
+//! - [`moving`] has its suites that move data in and out.
 //! - [`faults`] has the runs that kill, pause, partition and overload a group.
 //! - All start a [`server`] or a [`group`] of them, each a [`process`] that is always stopped.
 //! - [`peers`] finds the other servers, and [`workspace`] builds Holdfast.
@@ -11,6 +12,7 @@ mod differential;
 mod faults;
 mod group;
 mod interop;
+mod moving;
 mod peers;
 mod process;
 mod scheduling;
@@ -24,7 +26,7 @@ use clap::Parser;
 
 /// Checks that run real servers
 ///
-/// Valkey and etcd are taken from the folder HOLDFAST_PEERS (default: target/peers), where
+/// The other servers are taken from the folder HOLDFAST_PEERS (default: target/peers), where
 /// micromamba installs them if they are missing; failing that, from PATH.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]

@@ -16,6 +16,10 @@ pub struct Peer {
 
 pub const VALKEY: Peer =
     Peer { folder: "valkey", conda_package: "valkey-server=9.1", program: "valkey-server" };
+pub const REDIS: Peer =
+    Peer { folder: "redis", conda_package: "redis-server=8.8", program: "redis-server" };
+pub const SEAWEEDFS: Peer =
+    Peer { folder: "seaweedfs", conda_package: "seaweedfs=4.18", program: "weed" };
 pub const ETCD: Peer = Peer { folder: "etcd", conda_package: "etcd", program: "etcd" };
 
 impl Peer {

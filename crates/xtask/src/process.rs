@@ -6,10 +6,11 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::scheduling;
+use crate::server::PATIENCE;
 
 const LOG_TAIL_LINES: usize = 20;
 
@@ -49,6 +50,15 @@ impl Process {
         // Both fail only if it is gone already.
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+
+    /// SIGTERM, after which it must end well.
+    pub fn stop(&mut self) -> Result<()> {
+        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        let ended = || Ok(self.child.try_wait()?);
+        let status = wait_for("the process to end", PATIENCE, Duration::from_millis(10), ended)?;
+        ensure!(status.success(), "the process failed ({status}){}", self.log_tail());
+        Ok(())
     }
 
     pub fn pause(&self) -> Result<()> {

@@ -19,6 +19,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// Short, because restarts are timed.
 const READY_POLL: Duration = Duration::from_millis(2);
 
+const DUMP: &str = "dump.rdb";
+
 #[derive(Clone, Copy)]
 enum Product {
     Holdfast,
@@ -63,15 +65,45 @@ impl Launch {
     }
 
     pub fn start_at(&self, host: IpAddr) -> Result<Server> {
+        self.start_in(host, |_| Ok(())).map(|(server, _)| server)
+    }
+
+    /// Starts on a directory that holds only this RDB file. Also gives the time from start to PONG.
+    pub fn start_on(&self, dump: &Path) -> Result<(Server, Duration)> {
+        self.start_after(|data| Ok(fs::hard_link(dump, data.join(DUMP))?))
+    }
+
+    /// Likewise, on a directory that `fill` has filled.
+    pub fn start_after(
+        &self,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<(Server, Duration)> {
+        self.start_in(Ipv4Addr::LOCALHOST.into(), fill)
+    }
+
+    /// The program, for a subcommand, with nothing of the caller's environment.
+    pub fn tool(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.env_clear();
+        command
+    }
+
+    fn start_in(
+        &self,
+        host: IpAddr,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<(Server, Duration)> {
         let folder = workspace::scratch()?;
         let data = folder.path().join("data");
         fs::create_dir(&data)?;
+        fill(&data)?;
         let [address, peer] = free_addresses()?.map(|free| SocketAddr::new(host, free.port()));
         let mut launch = self.clone().flag("bind", address.ip()).flag("port", address.port());
         launch = launch.flag("dir", data.display());
         if let Product::Holdfast = self.product {
             launch = launch.flag("peer-port", peer.port());
         }
+        let start = Instant::now();
         let mut server = Server {
             process: launch.spawn(&folder)?,
             launch,
@@ -80,7 +112,7 @@ impl Launch {
             folder,
         };
         server.wait_until_ready()?;
-        Ok(server)
+        Ok((server, start.elapsed()))
     }
 
     fn spawn(&self, folder: &TempDir) -> Result<Process> {
@@ -109,6 +141,11 @@ impl Server {
     pub fn connect(&self) -> Result<Client> {
         Client::connect(self.address, PATIENCE)
             .with_context(|| format!("cannot reach {}{}", self.address, self.process.log_tail()))
+    }
+
+    /// The file that Valkey's `SAVE` writes.
+    pub fn dump(&self) -> PathBuf {
+        self.folder.path().join("data").join(DUMP)
     }
 
     /// A numeric field of `INFO consensus`.

@@ -89,7 +89,10 @@ impl Lab {
             return self.run_etcd(trial);
         }
         let mut subject = self.take_subject(setup, trial)?;
-        let sample = trial::run(trial, &mut subject, self.duration);
+        let sample = match trial {
+            Trial::Import(system) => trial::import(&self.launch(system)?, subject.leader()?),
+            _ => trial::run(trial, &mut subject, self.duration),
+        };
         let sample =
             sample.with_context(|| format!("a run failed{}", subject.group.log_tails()))?;
         if !trial.spoils(setup) {
@@ -123,11 +126,16 @@ impl Lab {
     }
 
     fn start(&self, system: System) -> Result<Group> {
+        let nodes = if let System::Holdfast { nodes, .. } = system { nodes } else { 1 };
+        Group::start(&self.launch(system)?, nodes)
+    }
+
+    fn launch(&self, system: System) -> Result<Launch> {
         match system {
-            System::Holdfast { durability, workers, nodes } => {
+            System::Holdfast { durability, workers, .. } => {
                 let cores = self.cores.get(..workers).context("too few cores for the workers")?;
                 let launch = Launch::holdfast(&self.holdfast).pinned(cores);
-                Group::start(&launch.flag("durability", durability).flag("threads", workers), nodes)
+                Ok(launch.flag("durability", durability).flag("threads", workers))
             }
             System::Valkey { fsynced } => {
                 // The values are all alike, and would compress as real ones do not.
@@ -137,7 +145,7 @@ impl Lab {
                     // Never rewriting its log favours Valkey.
                     launch = launch.flag("auto-aof-rewrite-percentage", 0);
                 }
-                Group::start(&launch.pinned(&self.cores[..1]), 1)
+                Ok(launch.pinned(&self.cores[..1]))
             }
             System::Etcd => bail!("etcd does not speak RESP"),
         }

@@ -71,6 +71,8 @@ pub enum Trial {
     Footprint,
     /// From the start of the process, after a kill -9, until it serves.
     Restart,
+    /// From the start of this system, on only the RDB file of the setup, until it serves.
+    Import(System),
     /// BGSAVE, while this load runs.
     Checkpoint(Workload),
 }
@@ -119,6 +121,7 @@ impl Trial {
             Trial::Counted(..) | Trial::Checkpoint(_) => true,
             // The restarted server may write a checkpoint.
             Trial::Restart => !setup.saved,
+            Trial::Import(_) => false,
             Trial::Timed(..) | Trial::Probed(..) | Trial::Growth | Trial::Footprint => false,
         }
     }

@@ -134,7 +134,11 @@ fn workers() -> Vec<Row> {
 fn restart() -> Vec<Row> {
     let [ours, valkey] = both(SYNC, VALKEY, SET.over(2 * MILLION));
     let time = |name, ours| row(name, [ours, valkey.saved()], Restart, Seconds, RatioAtMost(0.5));
+    let name = "import of 2M keys until they are durable and served, against a load of that file";
+    let mut import = row(name, [valkey.saved(); 2], Restart, Seconds, RatioAtMost(1.0));
+    import.ours.trial = Import(SYNC);
     vec![
+        import,
         time("restart with 2M keys after SAVE, against an RDB load", ours.saved()),
         time("restart with 2M keys after kill -9 and no SAVE, against an RDB load", ours),
     ]

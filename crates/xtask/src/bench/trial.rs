@@ -13,7 +13,7 @@ use super::probe::{self, Delays};
 use super::subject::{PIPELINE, Subject};
 use super::workload::Workload;
 use crate::process::wait_for;
-use crate::server::{PATIENCE, Server, demand};
+use crate::server::{Launch, PATIENCE, Server, demand};
 
 /// How long the load runs before a checkpoint, so that its buffers count in the memory before.
 const WARM_UP: Duration = Duration::from_millis(500);
@@ -41,6 +41,7 @@ pub fn run(trial: Trial, subject: &mut Subject, duration: Duration) -> Result<Sa
         Trial::Growth => Ok(latency(subject.growth.as_ref().context("no data was loaded")?)),
         Trial::Footprint => Ok(vec![(Figure::BytesPerItem, subject.bytes_per_item()?)]),
         Trial::Restart => restart(subject),
+        Trial::Import(_) => bail!("an import needs a second server"),
         Trial::Checkpoint(workload) => checkpoint(subject.leader()?, workload),
     }
 }
@@ -79,6 +80,14 @@ fn restart(subject: &mut Subject) -> Result<Sample> {
     let after = keys(server)?;
     ensure!(after == before, "{before} keys before the restart, and {after} after it");
     subject.settle()?;
+    Ok(vec![(Figure::Seconds, elapsed.as_secs_f64())])
+}
+
+pub fn import(importer: &Launch, source: &Server) -> Result<Sample> {
+    let keys = |server: &Server| demand(&mut server.connect()?, &["DBSIZE"]);
+    let (server, elapsed) = importer.start_on(&source.dump())?;
+    let (saved, imported) = (keys(source)?, keys(&server)?);
+    ensure!(imported == saved, "{saved} keys were saved, and {imported} imported");
     Ok(vec![(Figure::Seconds, elapsed.as_secs_f64())])
 }
 
