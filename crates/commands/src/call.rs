@@ -21,9 +21,9 @@ pub enum Ran {
 impl Ran {
     /// Puts `error` in place of the reply that begins at `start`.
     #[cold]
-    pub fn fail(error: &Error, start: usize, out: &mut Reply<'_>) -> Ran {
+    pub fn fail(error: &Error, request: Request<'_>, start: usize, out: &mut Reply<'_>) -> Ran {
         out.rewind(start);
-        out.error(error.text());
+        out.refuse(request, error.text());
         Ran::Failed
     }
 }
@@ -79,7 +79,7 @@ impl Call {
             (db.counters().hits, db.counters().misses) = (before.hits, before.misses);
         }
         if let Err(error) = result {
-            return Ran::fail(&error, start, out);
+            return Ran::fail(&error, request, start, out);
         }
         args.block.map_or(Ran::Done, Ran::Blocked)
     }

@@ -33,7 +33,7 @@ pub use args::Args;
 pub use block::Block;
 pub use call::{Call, Handler, Ran};
 pub use error::{Error, Result};
-pub use families::data_commands;
+pub use families::{MEMCACHED_GROUP, data_commands, memcached_commands};
 pub use help::help;
 pub use key_spec::{Begin, Extent, KeySpec, KeyUse};
 pub use spec::{Categories, Command, Flags, Spec};

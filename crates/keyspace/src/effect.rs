@@ -3,7 +3,7 @@
 //! Time and chance are resolved before an effect is made, so applying one reads neither.
 
 use crate::codec::{Malformed, Put, Reader};
-use crate::{DbIndex, Edit, UnixMillis};
+use crate::{DbIndex, Edit, Label, UnixMillis};
 
 /// A key in a database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,14 @@ pub enum Change<'a> {
         value: &'a [u8],
         deadline: Option<UnixMillis>,
     },
+    /// Likewise, with a label, which any other replacement drops.
+    PutLabelled {
+        value: &'a [u8],
+        deadline: Option<UnixMillis>,
+        label: Label,
+    },
+    /// An edit, a move or a copy keeps only a label's flags.
+    SetLabel(Label),
     SetDeadline(Option<UnixMillis>),
     Delete(Cause),
     Edit(Edit<'a>),
@@ -70,6 +78,8 @@ const COPY: u8 = 7;
 const FLUSH: u8 = 8;
 const SWAP: u8 = 9;
 const PUBLISH: u8 = 10;
+const PUT_LABELLED: u8 = 11;
+const SET_LABEL: u8 = 12;
 
 impl<'a> Effect<'a> {
     #[inline]
@@ -80,6 +90,18 @@ impl<'a> Effect<'a> {
                 place.encode(out);
                 encode_deadline(deadline, out);
                 out.put_bytes(value);
+            }
+            Effect::Key(place, Change::PutLabelled { value, deadline, label }) => {
+                out.push(PUT_LABELLED);
+                place.encode(out);
+                encode_deadline(deadline, out);
+                label.encode(out);
+                out.put_bytes(value);
+            }
+            Effect::Key(place, Change::SetLabel(label)) => {
+                out.push(SET_LABEL);
+                place.encode(out);
+                label.encode(out);
             }
             Effect::Key(place, Change::SetDeadline(deadline)) => {
                 out.push(SET_DEADLINE);
@@ -127,6 +149,15 @@ impl<'a> Effect<'a> {
                 Place::decode(r)?,
                 Change::PutString { deadline: decode_deadline(r)?, value: r.bytes()? },
             ),
+            PUT_LABELLED => Effect::Key(
+                Place::decode(r)?,
+                Change::PutLabelled {
+                    deadline: decode_deadline(r)?,
+                    label: Label::decode(r)?,
+                    value: r.bytes()?,
+                },
+            ),
+            SET_LABEL => Effect::Key(Place::decode(r)?, Change::SetLabel(Label::decode(r)?)),
             SET_DEADLINE => {
                 Effect::Key(Place::decode(r)?, Change::SetDeadline(decode_deadline(r)?))
             }

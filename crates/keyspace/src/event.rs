@@ -94,7 +94,10 @@ impl Event {
     pub(crate) fn of(change: &Change<'_>) -> Event {
         let expired = |name| Event { class: EventClasses::EXPIRED, name };
         match change {
-            Change::PutString { .. } => Event { class: EventClasses::STRING, name: "set" },
+            Change::PutString { .. } | Change::PutLabelled { .. } => {
+                Event { class: EventClasses::STRING, name: "set" }
+            }
+            Change::SetLabel(_) => Event { class: EventClasses::STRING, name: "" },
             Change::SetDeadline(Some(_)) => Event::EXPIRE,
             Change::SetDeadline(None) => Event::generic("persist"),
             Change::Delete(Cause::Command) => Event::DELETED,

@@ -100,8 +100,9 @@ impl<'a> Locked<'a> {
             }
             Effect::Copy { from, to } => {
                 let key = seed.key(from.key);
-                let entry = self.table_of(from.db, key).get(key);
-                let detached = entry.map(|entry| (entry.value.into(), entry.deadline));
+                let entry = self.table_of(from.db, key).get_labelled(key);
+                let detached = entry
+                    .map(|(entry, label)| (entry.value.into(), entry.deadline, label.outdated()));
                 self.put(to, detached, seed);
             }
             Effect::Publish(_) => {}

@@ -1,6 +1,6 @@
 //! A piece of a snapshot, on its way from the keyspace to a checkpoint.
 
-use crate::{Big, DbIndex, Effect, Entry, Place, UnixMillis, Value};
+use crate::{Big, Change, DbIndex, Effect, Entry, Kind, Label, Place, UnixMillis, Value};
 
 /// How much a step gathers while it holds a lock, and about how big the blocks are.
 const SLICE_BYTES: usize = 64 << 10;
@@ -10,6 +10,7 @@ struct Frozen {
     db: DbIndex,
     key: Box<[u8]>,
     deadline: Option<UnixMillis>,
+    label: Label,
     big: Big,
 }
 
@@ -23,12 +24,17 @@ pub struct SnapshotSlice {
 
 impl SnapshotSlice {
     #[inline]
-    pub(crate) fn add(&mut self, db: DbIndex, Entry { key, deadline, value }: Entry<'_>) {
+    pub(crate) fn add(
+        &mut self,
+        db: DbIndex,
+        Entry { key, deadline, value }: Entry<'_>,
+        label: Label,
+    ) {
         match value {
             Value::Big(big) => {
-                self.frozen.push(Frozen { db, key: key.into(), deadline, big: big.clone() });
+                self.frozen.push(Frozen { db, key: key.into(), deadline, label, big: big.clone() });
             }
-            Value::Packed(..) => value.rebuild(deadline, &mut |change| {
+            Value::Packed(..) => rebuild(value, deadline, label, &mut |change| {
                 Effect::Key(Place { db, key }, change).encode(&mut self.encoded);
             }),
         }
@@ -46,8 +52,8 @@ impl SnapshotSlice {
     /// Takes out the effects of some whole keys, with at most one big value among them.
     pub fn pop(&mut self) -> Option<Vec<u8>> {
         if self.encoded.is_empty() {
-            let Frozen { db, key, deadline, big } = self.frozen.pop()?;
-            Value::Big(&big).rebuild(deadline, &mut |change| {
+            let Frozen { db, key, deadline, label, big } = self.frozen.pop()?;
+            rebuild(Value::Big(&big), deadline, label, &mut |change| {
                 Effect::Key(Place { db, key: &key }, change).encode(&mut self.encoded);
             });
         }
@@ -64,8 +70,8 @@ impl SnapshotSlice {
             }
             encoded.clear();
         };
-        for Frozen { db, key, deadline, big } in self.frozen.drain(..) {
-            Value::Big(&big).rebuild(deadline, &mut |change| {
+        for Frozen { db, key, deadline, label, big } in self.frozen.drain(..) {
+            rebuild(Value::Big(&big), deadline, label, &mut |change| {
                 Effect::Key(Place { db, key: &key }, change).encode(&mut self.encoded);
                 if self.encoded.len() >= SLICE_BYTES {
                     flush(&mut self.encoded);
@@ -74,5 +80,22 @@ impl SnapshotSlice {
         }
         flush(&mut self.encoded);
         result
+    }
+}
+
+#[inline]
+fn rebuild(
+    value: Value<'_>,
+    deadline: Option<UnixMillis>,
+    label: Label,
+    emit: &mut impl FnMut(Change<'_>),
+) {
+    match value {
+        _ if label == Label::default() => value.rebuild(deadline, emit),
+        Value::Packed(Kind::String, value) => emit(Change::PutLabelled { value, deadline, label }),
+        _ => {
+            value.rebuild(deadline, emit);
+            emit(Change::SetLabel(label));
+        }
     }
 }

@@ -12,6 +12,8 @@ pub(crate) struct Stripe {
     discarded: Vec<Table>,
     pub recent: RecentWrites,
     pub marks: Marks,
+    /// The last CAS token that this node gave one of its keys.
+    pub last_cas: u64,
 }
 
 impl Stripe {
@@ -23,6 +25,7 @@ impl Stripe {
             discarded: Vec::new(),
             recent: RecentWrites::default(),
             marks: Marks::default(),
+            last_cas: 0,
         }
     }
 

@@ -17,6 +17,8 @@ pub struct Endpoints {
     pub remote: String,
     pub local: String,
     pub descriptor: i32,
+    /// What its port speaks at first.
+    pub protocol: Protocol,
 }
 
 /// What a client said of itself.

@@ -222,7 +222,7 @@ impl Order {
             Purpose::Kill => out.push(5),
         }
         self.db.encode(out);
-        out.extend([u8::from(self.protocol == Protocol::Resp3), u8::from(self.has_scripts)]);
+        out.extend([self.protocol as u8, u8::from(self.has_scripts)]);
         out.put_number(self.client);
         out.push(self.tracks_reads.into());
         out.put_bytes(&self.requests);
@@ -244,7 +244,9 @@ impl Order {
                 _ => return Err(Malformed),
             },
             db: DbIndex::decode(r)?,
-            protocol: if r.flag()? { Protocol::Resp3 } else { Protocol::Resp2 },
+            protocol: *[Protocol::Resp2, Protocol::Resp3, Protocol::Memcached]
+                .get(usize::from(r.byte()?))
+                .ok_or(Malformed)?,
             has_scripts: r.flag()?,
             client: r.number()?,
             tracks_reads: r.flag()?,

@@ -127,7 +127,7 @@ impl Writer<'_, '_, '_, '_> {
         } else if let Value::Bytes(digits) = stack.push_field(table, "big_number") {
             let digits: Vec<_> = digits.iter().map(on_one_line).collect();
             match out.protocol() {
-                Protocol::Resp2 => out.bulk(digits),
+                Protocol::Resp2 | Protocol::Memcached => out.bulk(digits),
                 Protocol::Resp3 => out.raw(&[b"(", &digits[..], b"\r\n"].concat()),
             }
         } else if let Value::Table(inner) = stack.push_field(table, "verbatim_string")

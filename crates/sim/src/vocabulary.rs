@@ -27,6 +27,8 @@ macro_rules! kinds {
 
 kinds! {
     PutString: Key(_, Change::PutString { .. }),
+    PutLabelled: Key(_, Change::PutLabelled { .. }),
+    SetLabel: Key(_, Change::SetLabel(_)),
     SetDeadline: Key(_, Change::SetDeadline(_)),
     Delete: Key(_, Change::Delete(Cause::Command)),
     Expire: Key(_, Change::Delete(Cause::Expiry)),

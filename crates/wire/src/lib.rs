@@ -3,9 +3,11 @@
 //! - [`RequestParser`] finds requests in a connection's input, and [`Request`] is a view of one.
 //! - [`Reply`] writes replies in the [`Protocol`] that the connection chose.
 //! - [`Frame`] is a parsed reply, and [`encode_request`] writes a request: the client's half.
+//! - [`memcached`] makes such requests out of that server's protocols, and writes their replies.
 
 mod frame;
 mod inline;
+pub mod memcached;
 mod number;
 mod parser;
 mod reply;

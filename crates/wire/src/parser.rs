@@ -3,7 +3,7 @@
 use memchr::memchr;
 
 use crate::request::{Batch, Parsed, Span};
-use crate::{parse_i64, split_words};
+use crate::{Protocol, Reply, memcached, parse_i64, split_words};
 
 /// The longest argument, and so the longest key or string.
 pub const MAX_BULK_BYTES: usize = 512 << 20;
@@ -31,6 +31,10 @@ pub enum ProtocolError {
     ExpectedBulk(u8),
     #[error("invalid CRLF in request")]
     InvalidLineEnd,
+    #[error("object too large for cache")]
+    ValueTooBig,
+    #[error("this port does not serve HTTP")]
+    Http,
 }
 
 /// One connection's parser. It allocates for bytes that have arrived, never for declared lengths.
@@ -39,6 +43,8 @@ pub struct RequestParser {
     /// How far a request that is arriving in pieces has been checked, so that each piece is read
     /// once while waiting and once when the request is whole.
     unfinished: Option<Progress>,
+    /// It does all the work for a connection that speaks memcached's protocols.
+    memcached: Option<memcached::Parser>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +55,25 @@ struct Progress {
 }
 
 impl RequestParser {
+    pub fn new(protocol: Protocol) -> RequestParser {
+        let memcached = (protocol == Protocol::Memcached).then(memcached::Parser::default);
+        RequestParser { unfinished: None, memcached }
+    }
+
+    /// Whether the client has yet to log in, which changes what memcached's `set` means.
+    #[inline]
+    pub fn await_login(&mut self, is_awaited: bool) {
+        self.memcached.iter_mut().for_each(|parser| parser.awaits_login = is_awaited);
+    }
+
+    /// Writes the last that a connection is told.
+    pub fn complain(&self, error: ProtocolError, out: &mut Reply<'_>) {
+        match &self.memcached {
+            Some(parser) => parser.farewell(&error.to_string(), out),
+            None => out.error(format!("ERR Protocol error: {error}")),
+        }
+    }
+
     /// Fills `batch` with up to `most` whole requests from the start of `input`.
     ///
     /// The caller removes the requests that it has run ([`Batch::consumed_by`]) and calls again.
@@ -61,6 +86,9 @@ impl RequestParser {
     ) -> Result<(), ProtocolError> {
         assert!(u32::try_from(input.len()).is_ok(), "the query buffer limit keeps offsets small");
         batch.clear();
+        if let Some(parser) = &mut self.memcached {
+            return parser.parse(input, most, batch);
+        }
         if let Some(progress) = &mut self.unfinished {
             if !words(input, progress, |_| {})? {
                 return Ok(());

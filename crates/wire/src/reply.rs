@@ -1,6 +1,7 @@
 //! Writes replies.
 
-use crate::format_f64;
+use crate::memcached::Ask;
+use crate::{Request, format_f64};
 
 /// The version of the protocol that a connection speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -8,6 +9,8 @@ pub enum Protocol {
     #[default]
     Resp2,
     Resp3,
+    /// Any of memcached's three: each request says which, and its handler writes [`Reply::raw`].
+    Memcached,
 }
 
 /// Appends replies to a buffer. RESP3's types fall back to their RESP2 forms where needed.
@@ -81,7 +84,23 @@ impl<'a> Reply<'a> {
 
     /// `text` starts with its code, such as `ERR`.
     pub fn error(&mut self, text: impl AsRef<[u8]>) {
-        self.line(b'-', text.as_ref());
+        match self.protocol {
+            Protocol::Memcached => {
+                let text = text.as_ref();
+                self.raw(b"SERVER_ERROR");
+                self.line(b' ', text.strip_prefix(b"ERR ").unwrap_or(text));
+            }
+            _ => self.line(b'-', text.as_ref()),
+        }
+    }
+
+    /// An error in reply to `request`, which for a client of memcached decides its form.
+    #[cold]
+    pub fn refuse(&mut self, request: Request<'_>, text: &[u8]) {
+        match Ask::of(request).filter(|_| self.protocol == Protocol::Memcached) {
+            Some(ask) => ask.refuse(text, self),
+            None => self.error(text),
+        }
     }
 
     #[inline]
@@ -143,14 +162,14 @@ impl<'a> Reply<'a> {
 
     pub fn boolean(&mut self, value: bool) {
         match self.protocol {
-            Protocol::Resp2 => self.integer(value.into()),
+            Protocol::Resp2 | Protocol::Memcached => self.integer(value.into()),
             Protocol::Resp3 => self.raw(if value { b"#t\r\n" } else { b"#f\r\n" }),
         }
     }
 
     pub fn double(&mut self, value: f64) {
         format_f64(value, |text| match self.protocol {
-            Protocol::Resp2 => self.bulk(text),
+            Protocol::Resp2 | Protocol::Memcached => self.bulk(text),
             Protocol::Resp3 => self.line(b',', text),
         });
     }
@@ -174,7 +193,7 @@ impl<'a> Reply<'a> {
 
     pub fn map(&mut self, pairs: usize) {
         match self.protocol {
-            Protocol::Resp2 => self.array(pairs * 2),
+            Protocol::Resp2 | Protocol::Memcached => self.array(pairs * 2),
             Protocol::Resp3 => self.header(b'%', pairs),
         }
     }

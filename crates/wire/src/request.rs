@@ -34,10 +34,12 @@ impl Batch {
     /// Forgets the requests, and the memory that an unusually big one took.
     pub fn clear(&mut self) {
         const SPANS_KEPT: usize = 16 * 1024;
+        const COPIED_BYTES_KEPT: usize = 4 << 20;
         self.requests.clear();
         self.spans.clear();
         self.spans.shrink_to(SPANS_KEPT);
         self.unquoted.clear();
+        self.unquoted.shrink_to(COPIED_BYTES_KEPT);
         self.end = 0;
     }
 
@@ -70,13 +72,30 @@ impl Batch {
     /// Adds a request that was not parsed from an input, and returns it.
     pub fn push<A: AsRef<[u8]>>(&mut self, words: impl IntoIterator<Item = A>) -> Request<'_> {
         let first = self.spans.len();
-        for word in words {
-            let start = self.unquoted.len() as u32;
-            self.unquoted.extend_from_slice(word.as_ref());
-            self.spans.push(Span { start, end: self.unquoted.len() as u32 });
-        }
+        words.into_iter().for_each(|word| self.add_word(word.as_ref()));
         self.requests.push(Parsed { spans: first..self.spans.len(), inline: true, end: self.end });
         self.request(self.len() - 1, &[])
+    }
+
+    /// Copies a word of the request that is being made.
+    #[inline]
+    pub(crate) fn add_word(&mut self, word: &[u8]) {
+        self.add_word_with(|out| out.extend_from_slice(word));
+    }
+
+    #[inline]
+    pub(crate) fn add_word_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.unquoted.len() as u32;
+        write(&mut self.unquoted);
+        self.spans.push(Span { start, end: self.unquoted.len() as u32 });
+    }
+
+    /// Makes a request of the words added since the last one. It took `bytes` of the input.
+    #[inline]
+    pub(crate) fn end_request(&mut self, bytes: usize) {
+        let first = self.requests.last().map_or(0, |last| last.spans.end);
+        self.end += bytes;
+        self.requests.push(Parsed { spans: first..self.spans.len(), inline: true, end: self.end });
     }
 }
 

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::server::Launch;
 use crate::stock_clients::{self, Language, Program, Route};
 use crate::workspace::Build;
-use crate::{differential, moving, peers};
+use crate::{differential, memcached, moving, peers};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
@@ -27,6 +27,9 @@ enum Suite {
     FromRedis,
     /// A restore to a moment, from a folder and from SeaweedFS
     Backups,
+    /// Generated requests in memcached's three protocols, sent to both Holdfast and memcached
+    Memcached,
+    Pymemcache,
 }
 
 #[derive(clap::Args)]
@@ -93,5 +96,9 @@ fn run_suite(suite: Suite, holdfast: &Launch, nodes: usize, options: &Options) -
         Suite::FromValkey => moving::run_live(holdfast, &peers::VALKEY, "valkey", nodes),
         Suite::FromRedis => moving::run_live(holdfast, &peers::REDIS, "redis", nodes),
         Suite::Backups => moving::run_backups(holdfast, nodes),
+        Suite::Memcached => {
+            memcached::run(holdfast, &Launch::memcached(&peers::memcached()?), nodes)
+        }
+        Suite::Pymemcache => program("pymemcache", Language::Python, Route::Memcached),
     }
 }

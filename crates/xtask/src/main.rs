@@ -1,7 +1,8 @@
 //! `cargo xtask`: the checks that need real processes.
 //!
 //! - [`bench`] measures Holdfast beside Valkey and etcd.
-//! - [`interop`] runs the [`differential`] test against Valkey, and the [`stock_clients`].
+//! - [`interop`] runs the [`differential`] test against Valkey, that against [`memcached`], and
+//!   the [`stock_clients`].
 //! - [`moving`] has its suites that move data in and out.
 //! - [`faults`] has the runs that kill, pause, partition and overload a group.
 //! - All start a [`server`] or a [`group`] of them, each a [`process`] that is always stopped.
@@ -12,6 +13,7 @@ mod differential;
 mod faults;
 mod group;
 mod interop;
+mod memcached;
 mod moving;
 mod peers;
 mod process;

@@ -52,6 +52,11 @@ impl Peer {
     }
 }
 
+/// It comes from the system's packages, which are not this tool's to change.
+pub fn memcached() -> Result<PathBuf> {
+    on_path("memcached").context("memcached is not on PATH; on Debian, install memcached")
+}
+
 /// The first line of `program --version`.
 pub fn version(program: &Path) -> Result<String> {
     let output = Command::new(program).arg("--version").output();

@@ -1,4 +1,4 @@
-//! One Holdfast or Valkey server, on free loopback ports and a folder of its own.
+//! One Holdfast, Valkey or memcached server, on free loopback ports and a folder of its own.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -25,6 +25,7 @@ const DUMP: &str = "dump.rdb";
 enum Product {
     Holdfast,
     Valkey,
+    Memcached,
 }
 
 /// How to start a server.
@@ -34,6 +35,7 @@ pub struct Launch {
     program: PathBuf,
     flags: Vec<String>,
     cores: Vec<usize>,
+    spare_port: Option<&'static str>,
 }
 
 impl Launch {
@@ -46,8 +48,25 @@ impl Launch {
         Launch::new(Product::Valkey, program).flag("save", "")
     }
 
+    /// memcached with one worker, and room for all that is sent. It runs as root only if told to.
+    pub fn memcached(program: &Path) -> Launch {
+        let launch = Launch::new(Product::Memcached, program).flag("user", "root");
+        launch.flag("threads", 1).flag("memory-limit", 1024)
+    }
+
+    /// Gives `setting` a free port.
+    pub fn with_port(self, setting: &'static str) -> Launch {
+        Launch { spare_port: Some(setting), ..self }
+    }
+
     fn new(product: Product, program: &Path) -> Launch {
-        Launch { product, program: program.to_owned(), flags: Vec::new(), cores: Vec::new() }
+        Launch {
+            product,
+            program: program.to_owned(),
+            flags: Vec::new(),
+            cores: Vec::new(),
+            spare_port: None,
+        }
     }
 
     pub fn flag(mut self, name: &str, value: impl ToString) -> Launch {
@@ -97,11 +116,18 @@ impl Launch {
         let data = folder.path().join("data");
         fs::create_dir(&data)?;
         fill(&data)?;
-        let [address, peer] = free_addresses()?.map(|free| SocketAddr::new(host, free.port()));
-        let mut launch = self.clone().flag("bind", address.ip()).flag("port", address.port());
-        launch = launch.flag("dir", data.display());
+        let [address, peer, spare] =
+            free_addresses()?.map(|free| SocketAddr::new(host, free.port()));
+        let mut launch = self.clone().flag("port", address.port());
+        launch = match self.product {
+            Product::Memcached => launch.flag("listen", host),
+            _ => launch.flag("bind", host).flag("dir", data.display()),
+        };
         if let Product::Holdfast = self.product {
             launch = launch.flag("peer-port", peer.port());
+        }
+        if let Some(setting) = self.spare_port {
+            launch = launch.flag(setting, spare.port());
         }
         let start = Instant::now();
         let mut server = Server {
@@ -109,6 +135,7 @@ impl Launch {
             launch,
             address,
             peer_port: peer.port(),
+            spare,
             folder,
         };
         server.wait_until_ready()?;
@@ -133,6 +160,7 @@ pub struct Server {
     pub process: Process,
     pub address: SocketAddr,
     pub peer_port: u16,
+    spare: SocketAddr,
     launch: Launch,
     folder: TempDir,
 }
@@ -146,6 +174,15 @@ impl Server {
     /// The file that Valkey's `SAVE` writes.
     pub fn dump(&self) -> PathBuf {
         self.folder.path().join("data").join(DUMP)
+    }
+
+    /// Where it serves what Holdfast's `setting` turns on.
+    pub fn address_of(&self, setting: &str) -> Result<SocketAddr> {
+        match self.launch.product {
+            Product::Memcached => Ok(self.address),
+            _ if self.launch.spare_port == Some(setting) => Ok(self.spare),
+            _ => bail!("the server was started without {setting}"),
+        }
     }
 
     /// A numeric field of `INFO consensus`.
@@ -176,6 +213,9 @@ impl Server {
             self.process.ensure_running()?;
             let client = link.take().or_else(|| Client::connect(self.address, PATIENCE).ok());
             let Some(mut client) = client else { return Ok(None) };
+            if let Product::Memcached = self.launch.product {
+                return Ok(Some(()));
+            }
             let Ok(reply) = client.call(&["PING"]) else { return Ok(None) };
             link = Some(client);
             Ok((reply.text() == Some("PONG")).then_some(()))

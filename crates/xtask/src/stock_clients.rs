@@ -39,17 +39,25 @@ pub enum Route {
     Sentinel,
     /// It knows only of one follower.
     Follower,
+    /// Likewise, and only of its port for memcached's clients.
+    Memcached,
 }
 
 pub fn run(program: Program, holdfast: &Launch, nodes: usize) -> Result<()> {
     let mut command = install(program)?;
-    let mut group = Group::start(holdfast, nodes)?;
+    let mut group = Group::start(&holdfast.clone().with_port("memcached-port"), nodes)?;
     // The leader comes first, so that the kill also takes the Sentinel that was asked first.
     let leader = group.leader()?;
     group.nodes.swap(0, leader);
     let fails_over = program.route == Route::Sentinel && nodes > 1;
     let known = &group.nodes[if fails_over { 0 } else { nodes - 1 }..];
-    command.args(known.iter().map(|node| node.address.to_string()));
+    for node in known {
+        let is_memcached = program.route == Route::Memcached;
+        command.arg(
+            if is_memcached { node.address_of("memcached-port")? } else { node.address }
+                .to_string(),
+        );
+    }
     let folder = workspace::scratch()?;
     let mut program = Process::start_piped(&mut command, folder.path().join("errors"))?;
     converse(&mut program, &mut group, fails_over)

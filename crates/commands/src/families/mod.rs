@@ -18,6 +18,7 @@ mod hyperloglog;
 mod key;
 mod lcs;
 mod list;
+mod memcached;
 mod memory;
 mod object;
 mod publish;
@@ -27,6 +28,7 @@ mod sorted_set;
 mod stream;
 mod string;
 
+pub use self::memcached::{MEMCACHED_GROUP, memcached_commands};
 use crate::{Categories, Command};
 
 /// Every command that needs only a database to run.

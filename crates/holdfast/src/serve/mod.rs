@@ -93,9 +93,9 @@ pub fn run(mut settings: Settings) -> Result<()> {
         })
     });
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
-    clients
-        .into_iter()
-        .try_for_each(|listener| sockets::accept_clients(listener, arrivals.clone()))?;
+    clients.into_iter().try_for_each(|(listener, protocol)| {
+        sockets::accept_clients(listener, protocol, arrivals.clone())
+    })?;
     admin.into_iter().try_for_each(admin::serve)?;
     forward_signals(events.clone())?;
     let is_in_group = !identity.contacts.is_empty();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use node::{Durability, Settings};
 use socket2::{Domain, Socket, Type};
+use wire::Protocol;
 
 use super::{RESTART_PATIENCE, retry};
 use crate::machine::address;
@@ -16,7 +17,7 @@ const PEER_PORT_OFFSET: u16 = 10_000;
 const BACKLOG: i32 = 4096;
 
 pub(super) struct Ports {
-    pub clients: Vec<TcpListener>,
+    pub clients: Vec<(TcpListener, Protocol)>,
     /// None for a node that cannot be in a group.
     pub peers: Option<TcpListener>,
     pub admin: Vec<TcpListener>,
@@ -36,14 +37,20 @@ impl Ports {
             match listen(host, settings.port, RESTART_PATIENCE) {
                 Err(error) if is_optional && error.kind() != ErrorKind::AddrInUse => {}
                 result => {
-                    clients.push(
-                        result.map_err(|error| unusable("port", host, settings.port, &error))?,
-                    );
+                    let listener =
+                        result.map_err(|error| unusable("port", host, settings.port, &error))?;
+                    clients.push((listener, Protocol::Resp2));
                     hosts.push(host);
                 }
             }
         }
         let Some(&first) = hosts.first() else { bail!("bind: none of the addresses is available") };
+
+        for &host in hosts.iter().filter(|_| settings.memcached_port != 0) {
+            let listener = listen(host, settings.memcached_port, RESTART_PATIENCE)
+                .map_err(|e| unusable("memcached-port", host, settings.memcached_port, &e))?;
+            clients.push((listener, Protocol::Memcached));
+        }
 
         let mut admin = Vec::new();
         for &host in hosts.iter().filter(|_| settings.admin_port != Some(0)) {

@@ -18,13 +18,14 @@ use node::settings::IoBackend;
 use node::{Endpoints, Worker};
 use socket2::{SockRef, TcpKeepalive};
 use tracing::{debug, warn};
+use wire::Protocol;
 
 use crate::machine::spawn;
 
 const KEEPALIVE: Duration = Duration::from_secs(300);
 
 /// New connections, on their way to a worker.
-pub type Arrivals = Arc<Mailbox<TcpStream>>;
+pub type Arrivals = Arc<Mailbox<(TcpStream, Protocol)>>;
 
 #[derive(Clone, Copy)]
 pub enum Backend {
@@ -77,7 +78,11 @@ impl Backend {
 }
 
 /// Hands each connection to the next worker in turn.
-pub fn accept_clients(listener: TcpListener, workers: Vec<Arrivals>) -> io::Result<()> {
+pub fn accept_clients(
+    listener: TcpListener,
+    protocol: Protocol,
+    workers: Vec<Arrivals>,
+) -> io::Result<()> {
     let mut turn = 0;
     accept("accept", listener, move |stream| {
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
@@ -86,7 +91,7 @@ pub fn accept_clients(listener: TcpListener, workers: Vec<Arrivals>) -> io::Resu
             .and(SockRef::from(&stream).set_tcp_keepalive(&keepalive))
             .is_ok()
         {
-            workers[turn % workers.len()].send(stream);
+            workers[turn % workers.len()].send((stream, protocol));
             turn += 1;
         }
     })
@@ -131,7 +136,7 @@ fn accept(
     spawn(name, run).map(drop)
 }
 
-fn endpoints(stream: &TcpStream) -> Endpoints {
+fn endpoints(stream: &TcpStream, protocol: Protocol) -> Endpoints {
     let show = |address: io::Result<_>| {
         address.map_or("?:0".to_owned(), |found: std::net::SocketAddr| found.to_string())
     };
@@ -139,5 +144,6 @@ fn endpoints(stream: &TcpStream) -> Endpoints {
         remote: show(stream.peer_addr()),
         local: show(stream.local_addr()),
         descriptor: stream.as_raw_fd(),
+        protocol,
     }
 }

@@ -72,8 +72,8 @@ pub(super) fn drive(worker: Worker, arrivals: &Arrivals) -> io::Result<()> {
 }
 
 impl Driver {
-    fn open(&mut self, stream: std::net::TcpStream, poll: &Poll) {
-        let id = self.worker.handle_open(endpoints(&stream));
+    fn open(&mut self, (stream, protocol): (std::net::TcpStream, wire::Protocol), poll: &Poll) {
+        let id = self.worker.handle_open(endpoints(&stream, protocol));
         let mut stream = TcpStream::from_std(stream);
         if poll
             .registry()

@@ -102,8 +102,8 @@ pub(super) fn drive(mut ring: Ring, worker: Worker, arrivals: &Arrivals) -> io::
 }
 
 impl Driver {
-    fn open(&mut self, stream: TcpStream) {
-        let id = self.worker.handle_open(endpoints(&stream));
+    fn open(&mut self, (stream, protocol): (TcpStream, wire::Protocol)) {
+        let id = self.worker.handle_open(endpoints(&stream, protocol));
         self.connections.resize_with(self.connections.len().max(id.0 + 1), || None);
         self.connections[id.0] = Some(Connection {
             stream,

@@ -10,6 +10,7 @@ mod failover;
 mod fixture;
 mod healing;
 mod membership;
+mod memcached;
 mod memory;
 mod moving;
 mod notifications;

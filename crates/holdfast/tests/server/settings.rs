@@ -34,7 +34,6 @@ fn a_bad_setting_is_refused_by_name() {
         ("--maxmemory-policy allkeys-lru", "this version has no eviction"),
         ("--flash-size 1gb", "this version has no flash tier"),
         ("--cluster-enabled yes", "this version has no cluster mode"),
-        ("--memcached-port 11211", "this version has no memcached protocol"),
         ("--durability async --join 127.0.0.1:1", "is for a single node"),
         ("--join no-port", "expected HOST:PORT"),
         ("absent.conf", "cannot read the settings file"),

@@ -1,6 +1,7 @@
 //! The one way to read and change data.
 
 mod collections;
+mod labels;
 mod listen;
 mod mirror;
 mod notify;

@@ -1,15 +1,17 @@
 //! The layout of one entry in memory:
 //!
 //! ```text
-//! flags | deadline (8 bytes, if any) | key length | value length | key | packed value
+//! flags | deadline (8 bytes, if any) | key length | value length | key | packed value | label (if any)
 //! ```
 
 use crate::codec::{Malformed, Reader, number_bytes, write_number};
+use crate::label::PackedLabel;
 use crate::{Kind, UnixMillis};
 
 const KIND_MASK: u8 = 0b111;
 const HAS_DEADLINE: u8 = 1 << 3;
 const IS_BIG: u8 = 1 << 4;
+const HAS_LABEL: u8 = 1 << 5;
 
 #[derive(Clone, Copy)]
 pub(super) struct Cell<'a> {
@@ -17,6 +19,8 @@ pub(super) struct Cell<'a> {
     pub deadline: Option<UnixMillis>,
     /// None if the value is big, and so kept beside the cell.
     pub packed: Option<(Kind, &'a [u8])>,
+    /// It comes last, so that it costs nothing to read the rest.
+    pub label: Option<&'a PackedLabel>,
 }
 
 impl<'a> Cell<'a> {
@@ -35,19 +39,22 @@ impl<'a> Cell<'a> {
         let (key_bytes, value_bytes) = (reader.narrow()?, reader.narrow()?);
         let (key, value) = (reader.take(key_bytes)?, reader.take(value_bytes)?);
         let kind = *Kind::ALL.get(usize::from(flags & KIND_MASK)).ok_or(Malformed)?;
-        Ok(Cell { key, deadline, packed: (flags & IS_BIG == 0).then_some((kind, value)) })
+        let label = reader.0.first_chunk().filter(|_| flags & HAS_LABEL != 0);
+        Ok(Cell { key, deadline, packed: (flags & IS_BIG == 0).then_some((kind, value)), label })
     }
 
     #[inline]
     pub fn bytes(&self) -> usize {
         let prefixed = |bytes: &[u8]| number_bytes(bytes.len() as u64) + bytes.len();
-        1 + self.deadline.map_or(0, |_| 8) + prefixed(self.key) + prefixed(self.value())
+        let optional = self.deadline.map_or(0, |_| 8) + self.label.map_or(0, |label| label.len());
+        1 + optional + prefixed(self.key) + prefixed(self.value())
     }
 
     #[inline]
     pub fn write(&self, out: &mut [u8]) {
         out[0] = self.packed.map_or(IS_BIG, |(kind, _)| kind as u8)
-            | self.deadline.map_or(0, |_| HAS_DEADLINE);
+            | self.deadline.map_or(0, |_| HAS_DEADLINE)
+            | self.label.map_or(0, |_| HAS_LABEL);
         let mut out = &mut out[1..];
         if let Some(deadline) = self.deadline {
             out[..8].copy_from_slice(&deadline.0.to_le_bytes());
@@ -59,6 +66,9 @@ impl<'a> Cell<'a> {
         let (key_out, value_out) = out.split_at_mut(self.key.len());
         key_out.copy_from_slice(self.key);
         value_out[..value.len()].copy_from_slice(value);
+        if let Some(label) = self.label {
+            value_out[value.len()..][..label.len()].copy_from_slice(label);
+        }
     }
 
     #[inline]

@@ -6,7 +6,7 @@
 use super::Entry;
 use super::cell::Cell;
 use crate::prefetch::prefetch;
-use crate::{Big, Value};
+use crate::{Big, Label, Value};
 
 const MAX_CELLS: usize = 512;
 const MIN_PAGE_BYTES: usize = 256;
@@ -157,7 +157,7 @@ impl Heap {
 
     #[inline(always)]
     pub fn entry(&self, handle: Handle) -> Entry<'_> {
-        let Cell { key, deadline, packed } = Cell::read(self.cell_bytes(handle));
+        let Cell { key, deadline, packed, .. } = Cell::read(self.cell_bytes(handle));
         let value = match packed {
             Some((kind, bytes)) => Value::Packed(kind, bytes),
             None => {
@@ -166,6 +166,11 @@ impl Heap {
             }
         };
         Entry { key, deadline, value }
+    }
+
+    #[inline]
+    pub fn label(&self, handle: Handle) -> Label {
+        Label::unpack(self.cell(handle).label)
     }
 
     #[inline(always)]

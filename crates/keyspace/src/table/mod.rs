@@ -13,10 +13,11 @@ use self::deadlines::Deadlines;
 use self::heap::{Handle, Heap};
 use self::index::Index;
 use self::walk::Walk;
+use crate::label::PackedLabel;
 use crate::value::{Draft, MAX_PACKED_BYTES};
 use crate::{
-    Big, Census, Change, DbIndex, Edit, HashSeed, Key, KeyHash, Kind, Prefetch, SnapshotSlice,
-    UnixMillis, Value,
+    Big, Census, Change, DbIndex, Edit, HashSeed, Key, KeyHash, Kind, Label, Prefetch,
+    SnapshotSlice, UnixMillis, Value,
 };
 
 /// A stored key.
@@ -28,7 +29,7 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// The memory that it takes, without its share of spare room in pages and buckets.
+    /// The memory that it takes, without a label, or its share of spare room in pages and buckets.
     pub fn bytes(&self) -> usize {
         let (packed, big_bytes) = match self.value {
             Value::Packed(kind, bytes) => (Some((kind, bytes)), 0),
@@ -36,7 +37,9 @@ impl Entry<'_> {
         };
         // A tag and a handle.
         const INDEX_BYTES: usize = 1 + size_of::<Handle>();
-        INDEX_BYTES + Cell { key: self.key, deadline: self.deadline, packed }.bytes() + big_bytes
+        INDEX_BYTES
+            + Cell { key: self.key, deadline: self.deadline, packed, label: None }.bytes()
+            + big_bytes
     }
 
     /// Whether it is past its deadline, or is a hash whose every field is.
@@ -57,7 +60,7 @@ impl Entry<'_> {
 }
 
 /// An entry that is out of its table.
-pub(crate) type Detached = (Draft, Option<UnixMillis>);
+pub(crate) type Detached = (Draft, Option<UnixMillis>, Label);
 
 pub(crate) struct Table {
     index: Index,
@@ -108,6 +111,12 @@ impl Table {
         self.index.find(key, &self.heap).map(|handle| self.heap.entry(handle))
     }
 
+    #[inline]
+    pub fn get_labelled(&self, key: Key<'_>) -> Option<(Entry<'_>, Label)> {
+        let handle = self.index.find(key, &self.heap)?;
+        Some((self.heap.entry(handle), self.heap.label(handle)))
+    }
+
     /// Whether `key` is there, and it or any of its fields is past its deadline.
     #[inline]
     pub fn is_due(&self, key: Key<'_>, now: UnixMillis) -> bool {
@@ -134,19 +143,23 @@ impl Table {
     pub fn apply(&mut self, key: Key<'_>, change: &Change<'_>) {
         let old = self.open(key);
         match (*change, old) {
-            (Change::PutString { value, deadline }, _) if value.len() <= MAX_PACKED_BYTES => {
-                self.store(key, old, deadline, Some((Kind::String, value)), None);
-            }
             (Change::PutString { value, deadline }, _) => {
-                self.store(key, old, deadline, None, Some(Big::String(Arc::new(value.to_vec()))));
+                self.store_string(key, old, deadline, None, value)
+            }
+            (Change::PutLabelled { value, deadline, label }, _) => {
+                self.store_string(key, old, deadline, label.pack().as_ref(), value)
             }
             (Change::Edit(edit), _) => _ = self.edit_at(key, old, &edit),
             (Change::SetDeadline(deadline), Some(handle)) => {
-                let draft = self.draft(handle);
-                self.store_draft(key, old, (draft, deadline));
+                let (draft, _, label) = self.detach(handle);
+                self.store_draft(key, old, (draft, deadline, label));
+            }
+            (Change::SetLabel(label), Some(handle)) => {
+                let (draft, deadline, _) = self.detach(handle);
+                self.store_draft(key, old, (draft, deadline, label));
             }
             (Change::Delete(_), Some(handle)) => self.remove(key.hash, handle),
-            (Change::SetDeadline(_) | Change::Delete(_), None) => {}
+            (Change::SetDeadline(_) | Change::SetLabel(_) | Change::Delete(_), None) => {}
         }
     }
 
@@ -159,9 +172,9 @@ impl Table {
 
     pub fn take(&mut self, key: Key<'_>) -> Option<Detached> {
         let handle = self.open(key)?;
-        let detached = (self.draft(handle), self.heap.cell(handle).deadline);
+        let (draft, deadline, label) = self.detach(handle);
         self.remove(key.hash, handle);
-        Some(detached)
+        Some((draft, deadline, label.outdated()))
     }
 
     pub fn put(&mut self, key: Key<'_>, detached: Detached) {
@@ -234,6 +247,10 @@ impl Table {
         }
     }
 
+    fn detach(&mut self, handle: Handle) -> Detached {
+        (self.draft(handle), self.heap.cell(handle).deadline, self.heap.label(handle))
+    }
+
     /// Takes a value out. The caller stores it again or removes its entry.
     fn draft(&mut self, handle: Handle) -> Draft {
         match self.heap.cell(handle).packed {
@@ -264,22 +281,51 @@ impl Table {
         }
         match (old, draft) {
             // Its cell is as it was.
-            (Some(handle), Draft::Big(big)) if was_big => self.put_big(handle, big),
+            (Some(handle), Draft::Big(big))
+                if was_big && self.heap.cell(handle).label.is_none() =>
+            {
+                self.put_big(handle, big)
+            }
             (_, draft) => {
-                let deadline = old.and_then(|handle| self.heap.cell(handle).deadline);
-                self.store_draft(key, old, (draft, deadline));
+                let cell = old.map(|handle| self.heap.cell(handle));
+                let label = Label::unpack(cell.and_then(|cell| cell.label)).outdated();
+                self.store_draft(key, old, (draft, cell.and_then(|cell| cell.deadline), label));
             }
         }
         false
     }
 
-    fn store_draft(&mut self, key: Key<'_>, old: Option<Handle>, (draft, deadline): Detached) {
+    fn store_draft(
+        &mut self,
+        key: Key<'_>,
+        old: Option<Handle>,
+        (draft, deadline, label): Detached,
+    ) {
+        let label = label.pack();
         match draft {
             Draft::Packed(kind, bytes) => {
-                self.store(key, old, deadline, Some((kind, &bytes)), None);
+                self.store(key, old, deadline, label.as_ref(), Some((kind, &bytes)), None);
                 self.spare = bytes;
             }
-            Draft::Big(big) => self.store(key, old, deadline, None, Some(big)),
+            Draft::Big(big) => self.store(key, old, deadline, label.as_ref(), None, Some(big)),
+        }
+    }
+
+    #[inline(always)]
+    fn store_string(
+        &mut self,
+        key: Key<'_>,
+        old: Option<Handle>,
+        deadline: Option<UnixMillis>,
+        label: Option<&PackedLabel>,
+        value: &[u8],
+    ) {
+        match value.len() <= MAX_PACKED_BYTES {
+            true => self.store(key, old, deadline, label, Some((Kind::String, value)), None),
+            false => {
+                let big = Big::String(Arc::new(value.to_vec()));
+                self.store(key, old, deadline, label, None, Some(big));
+            }
         }
     }
 
@@ -290,11 +336,12 @@ impl Table {
         key: Key<'_>,
         old: Option<Handle>,
         deadline: Option<UnixMillis>,
+        label: Option<&PackedLabel>,
         packed: Option<(Kind, &[u8])>,
         big: Option<Big>,
     ) {
         self.count_deadline(old.and_then(|old| self.heap.cell(old).deadline), deadline);
-        let cell = Cell { key: key.bytes, deadline, packed };
+        let cell = Cell { key: key.bytes, deadline, packed, label };
         let handle = match old {
             Some(old) if self.heap.fits(old, &cell) => old,
             _ => self.place(key.hash, old, &cell),

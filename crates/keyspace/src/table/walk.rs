@@ -32,7 +32,7 @@ impl Walk {
 
     pub fn before_change(&mut self, handle: Handle, heap: &Heap) {
         if self.settle(handle) {
-            self.handed.add(self.db, heap.entry(handle));
+            self.handed.add(self.db, heap.entry(handle), heap.label(handle));
         }
     }
 
@@ -42,7 +42,7 @@ impl Walk {
         // At least one page a step, however much writes hand over.
         while let Some(settled) = self.settled.get(self.next_page) {
             for handle in heap.handles(self.next_page).filter(|h| !settled.contains(h.cell())) {
-                slice.add(self.db, heap.entry(handle));
+                slice.add(self.db, heap.entry(handle), heap.label(handle));
             }
             self.next_page += 1;
             if slice.is_full() {

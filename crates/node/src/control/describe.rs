@@ -1,7 +1,8 @@
 //! `COMMAND`: the command table, as clients ask for it.
 
 use commands::{
-    Args, Begin, Categories, Error, Extent, Flags as F, KeySpec, KeyUse, Result, Spec, glob,
+    Args, Begin, Categories, Error, Extent, Flags as F, KeySpec, KeyUse, MEMCACHED_GROUP, Result,
+    Spec, glob,
 };
 use wire::{Batch, Reply};
 
@@ -24,7 +25,8 @@ pub(super) const COMMANDS: &[C] = &[
 ];
 
 fn top_level(table: &CommandTable) -> impl Iterator<Item = usize> {
-    (0..table.iter().len()).filter(|&number| !table.command(number).spec.name.contains('|'))
+    let is_listed = |spec: &Spec| !spec.name.contains('|') && spec.group != MEMCACHED_GROUP;
+    (0..table.iter().len()).filter(move |&number| is_listed(&table.command(number).spec))
 }
 
 /// The commands that `args` name, or all of them.
@@ -64,6 +66,7 @@ fn docs(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
 /// COMMAND LIST [FILTERBY MODULE name | ACLCAT category | PATTERN pattern]
 fn list(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     let mut specs = Vec::from_iter(context.node.commands.iter().map(|command| &command.spec));
+    specs.retain(|spec| spec.group != MEMCACHED_GROUP);
     if args.len() == 3 && args.keyword("filterby") {
         match (&args.bytes()?.to_ascii_lowercase()[..], args.bytes()?.to_ascii_lowercase()) {
             (b"module", _) => specs.clear(),

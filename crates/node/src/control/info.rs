@@ -5,12 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use commands::{Args, Result};
 use consensus::Role;
-use keyspace::{Access, DbIndex, Scratch, StripeSet};
+use keyspace::{Access, Census, DbIndex, Scratch, StripeSet};
 use wire::Reply;
 
 use super::{Context, REDIS_VERSION, host_and_port};
 use crate::diagnosis::Totals;
-use crate::worker::Stats;
 use crate::{Durability, VERSION};
 
 type Section = fn(&mut Context, &mut Lines);
@@ -122,8 +121,7 @@ fn persistence(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
 }
 
 fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
-    let mut total = Stats::default();
-    node.posts.iter().for_each(|post| total.add(&post.stats.lock()));
+    let total = node.stats();
     lines.add("total_connections_received", total.connections);
     lines.add("total_commands_processed", total.commands);
     lines.add("total_commands_forwarded", total.forwarded_commands);
@@ -240,29 +238,32 @@ fn cluster(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("cluster_enabled", u8::from(node.settings().cluster_enabled));
 }
 
-/// This node's own copy. Its counts show writes, so the reply waits for those like any read.
-/// It is empty while a slow script has the data.
 fn keyspace(context: &mut Context, lines: &mut Lines) {
+    for (db, Census { keys, with_deadline, .. }, mean_ttl) in censuses(context) {
+        let value = format_args!("keys={keys},expires={with_deadline},avg_ttl={mean_ttl}");
+        lines.add(format_args!("db{}", db.number().unwrap_or_default()), value);
+    }
+}
+
+/// The databases of this node's own copy that have keys, with the mean milliseconds left to those
+/// that expire. The counts show writes, so the reply waits for those like any read. There are none
+/// while a slow script has the data.
+pub(super) fn censuses(context: &mut Context) -> Vec<(DbIndex, Census, u64)> {
     let (group, mut scratch) = (&context.node.group, Scratch::new(0));
     if !context.node.is_loaded() {
-        return;
+        return Vec::new();
     }
     let access = Access { committed: group.gate.passage().committed, ..Access::UPKEEP };
     let gives_up = || context.node.scripts.is_slow(context.node);
     let Some(mut db) = group.keyspace.lock_unless(StripeSet::ALL, access, &mut scratch, gives_up)
     else {
-        return;
+        return Vec::new();
     };
-    for (number, index) in DbIndex::selectable().enumerate() {
+    let found = Vec::from_iter(DbIndex::selectable().filter_map(|index| {
         let census = db.census(index);
         let mean_ttl = census.mean_deadline().map_or(0, |mean| mean.0.saturating_sub(db.now().0));
-        if census.keys > 0 {
-            let value = format_args!(
-                "keys={},expires={},avg_ttl={mean_ttl}",
-                census.keys, census.with_deadline
-            );
-            lines.add(format_args!("db{number}"), value);
-        }
-    }
+        (census.keys > 0).then_some((index, census, mean_ttl))
+    }));
     context.depends_on = db.finish(|_, _| unreachable!("a read-only Db has no effects")).depends_on;
+    found
 }

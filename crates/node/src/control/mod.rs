@@ -7,6 +7,7 @@ mod connection;
 mod describe;
 mod diagnosis;
 mod info;
+mod memcached;
 mod replication;
 mod scripting;
 mod sentinel;
@@ -17,7 +18,7 @@ mod tracking;
 mod transaction;
 mod upstream;
 
-use commands::{Args, Categories, Command, Handler, Result, Table};
+use commands::{Args, Categories, Command, Handler, MEMCACHED_GROUP, Result, Table};
 use keyspace::Seq;
 use wire::Reply;
 
@@ -68,19 +69,22 @@ pub(crate) fn command_table() -> CommandTable {
         ("server", Categories::empty(), snapshots::COMMANDS),
         ("sentinel", Categories::empty(), sentinel::COMMANDS),
         ("pubsub", Categories::empty(), subscribe::COMMANDS),
+        (MEMCACHED_GROUP, Categories::CONNECTION, memcached::COMMANDS),
     ];
     let control = families
         .into_iter()
         .flat_map(|(group, category, list)| Command::family(group, category, list));
-    let data = commands::data_commands().map(|command| command.map(Action::Data));
+    let data = commands::data_commands().chain(commands::memcached_commands());
+    let data = data.map(|command| command.map(Action::Data));
     let control = control.map(|command| command.map(Action::Control));
     let data = data.chain(upstream::commands());
     Table::new(data.chain(scripting::commands()).chain(transaction::commands()).chain(control))
 }
 
-/// The declaration of every command and subcommand that can run.
+/// The declaration of every command and subcommand that a Redis client can run.
 pub fn command_specs() -> Vec<commands::Spec> {
-    command_table().iter().filter(|it| it.handler.is_some()).map(|it| it.spec).collect()
+    let runs = |it: &&Command<Action>| it.handler.is_some() && it.spec.group != MEMCACHED_GROUP;
+    command_table().iter().filter(runs).map(|it| it.spec).collect()
 }
 
 /// What a control command works on, and what it asks of its worker.

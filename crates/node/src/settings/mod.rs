@@ -300,6 +300,6 @@ settings! {
     flash_size: Size = "flash-size" "SIZE", "0", AtStart, only(Size(0), "flash tier");
     /// Not available in this version; only `no` is accepted.
     cluster_enabled: bool = "cluster-enabled" "yes|no", "no", AtStart, only(false, "cluster mode");
-    /// Not available in this version; only 0 is accepted.
-    memcached_port: u16 = "memcached-port" "PORT", "0", AtStart, only(0, "memcached protocol");
+    /// The port for memcached's clients, which see the strings of database 0. 0 turns it off.
+    memcached_port: u16 = "memcached-port" "PORT", "0", AtStart;
 }

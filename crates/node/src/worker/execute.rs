@@ -79,7 +79,7 @@ impl Execution<'_> {
             }
             // The origin knew the command, so it is of a newer version.
             Plan { command: Err(ref error), .. } => {
-                out.error(error.text());
+                out.refuse(self.request(index), error.text());
                 Ran::Failed
             }
         }

@@ -36,14 +36,14 @@ impl Executor<'_> {
         if let Err(refusal) = self.conditions.admit(spec, db) {
             self.node.diagnosis.counts.add_error(refusal.text());
             tally.add_rejection();
-            return Ran::fail(&refusal, start, out);
+            return Ran::fail(&refusal, request, start, out);
         }
         let is_timed = self.measures_all || tally.wants_time(request.len());
         let began = is_timed.then(|| self.node.host.now());
         let ran = match command.handler {
             Some(Action::Data(handler)) => call.run(command, handler, request, db, out),
             _ => (self.run_script(command, request, db, out))
-                .map_or_else(|error| Ran::fail(&error, start, out), |()| Ran::Done),
+                .map_or_else(|error| Ran::fail(&error, request, start, out), |()| Ran::Done),
         };
         self.conditions.account(spec, call.stripes, db);
         match ran {

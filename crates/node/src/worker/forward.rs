@@ -10,7 +10,7 @@ use commands::{Error, Flags};
 use consensus::{Moment, NodeId};
 use slab::Slab;
 use tracing::warn;
-use wire::encode_request;
+use wire::{Reply, encode_request};
 
 use super::runner::Runner;
 use super::session::{BACKLOG_BYTES, Wait};
@@ -346,10 +346,11 @@ impl Worker {
         }
         match (result, transaction) {
             (Err(error), _) => {
-                (0..requests).for_each(|_| session.reply().error(error.text()));
+                let mut out = Reply::new(&mut session.output.bytes, session.state.protocol);
                 let input = session.input.unread();
                 let _ = session.parser.parse(input, requests, &mut self.batch);
                 for request in (0..self.batch.len()).map(|index| self.batch.request(index, input)) {
+                    out.refuse(request, error.text());
                     self.runner
                         .count_rejection(self.node.commands.resolve(request).ok(), error.text());
                 }

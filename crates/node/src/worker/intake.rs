@@ -202,7 +202,7 @@ fn run(
     let out = &mut Reply::new(reply, Protocol::Resp2);
     let Ok(command) = table.resolve(request).map(|number| table.command(number)) else {
         // The usual error would quote the arguments, which are not for the log.
-        return Ran::fail(&Error::new("Holdfast has no such command"), 0, out);
+        return Ran::fail(&Error::new("Holdfast has no such command"), request, 0, out);
     };
     let mut args = Args::new(command, request, db.seed());
     let result = match (command.handler, &mut executor.engine) {
@@ -216,7 +216,7 @@ fn run(
         (Some(Action::Script(handler)), Some(engine)) => handler(engine, db, &mut args, out),
         _ => Err(Error::new("it is no command on data")),
     };
-    result.map_or_else(|error| Ran::fail(&error, 0, out), |()| Ran::Done)
+    result.map_or_else(|error| Ran::fail(&error, request, 0, out), |()| Ran::Done)
 }
 
 fn halted(error: Error) -> Interruption {

@@ -166,12 +166,12 @@ pub(super) struct Session {
 
 impl Session {
     pub fn new(client: Arc<Client>) -> Session {
-        let activity = *client.activity.lock();
+        let (activity, protocol) = (*client.activity.lock(), client.endpoints.protocol);
         Session {
             state: State {
                 client,
                 db: DbIndex::FIRST,
-                protocol: Protocol::Resp2,
+                protocol,
                 replying: Replying::On,
                 reads_locally: false,
                 subscriptions: Default::default(),
@@ -188,7 +188,7 @@ impl Session {
                 sync_options: SyncOptions::default(),
             },
             input: Input::default(),
-            parser: RequestParser::default(),
+            parser: RequestParser::new(protocol),
             output: Output::default(),
             wait: None,
             read_waiting_since: None,

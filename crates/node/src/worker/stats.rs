@@ -2,6 +2,8 @@
 
 use keyspace::Counters;
 
+use crate::Node;
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Stats {
     pub connections: u64,
@@ -13,6 +15,15 @@ pub(crate) struct Stats {
     pub input_limit_closures: u64,
     pub output_limit_closures: u64,
     pub keyspace: Counters,
+}
+
+impl Node {
+    /// Of all workers together.
+    pub(crate) fn stats(&self) -> Stats {
+        let mut total = Stats::default();
+        self.posts.iter().for_each(|post| total.add(&post.stats.lock()));
+        total
+    }
 }
 
 impl Stats {

@@ -54,7 +54,8 @@ impl Worker {
             if let Err(error) =
                 session.parser.parse(input.unread(), BATCH_REQUESTS, &mut self.batch)
             {
-                session.reply().error(format!("ERR Protocol error: {error}"));
+                let mut out = Reply::new(&mut session.output.bytes, session.state.protocol);
+                session.parser.complain(error, &mut out);
                 session.state.is_closing = true;
                 break;
             }
@@ -362,7 +363,7 @@ pub(super) fn run_control(
     let mut context = Context::new(node, &mut session.state);
     let mut args = Args::new(command, request, node.group.keyspace.seed());
     let result = control(&mut context, &mut args, &mut out);
-    let has_failed = result.map_err(|error| Ran::fail(&error, start, &mut out)).is_err();
+    let has_failed = result.map_err(|error| Ran::fail(&error, request, start, &mut out)).is_err();
     let Context { pending, depends_on, changed_node, .. } = context;
     if runner.conditions.must_hold(depends_on) {
         session.output.hold(start, depends_on);
@@ -396,7 +397,7 @@ fn refuse(request: Request<'_>, error: &Error, runner: &mut Runner, session: &mu
         return Flow::Done;
     }
     session.state.transaction.iter_mut().for_each(|queued| queued.is_doomed = true);
-    session.reply().error(error.text());
+    session.reply().refuse(request, error.text());
     Flow::Done
 }
 

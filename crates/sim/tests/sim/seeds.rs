@@ -25,7 +25,9 @@ fn a_fixed_set_of_seeds_passes_and_reaches_every_fault_and_effect() {
         [Event::FiveVoters, Event::StatesCompared, Event::CrashWithinRecovery, Event::Healed];
     let forms = [Form::Plain, Form::Transaction, Form::Script, Form::Watched].map(Event::Answered);
     let load = forms.into_iter().chain([Event::WatchBroken, Event::ElementTaken]);
-    let load = load.chain(EffectKind::ALL.iter().copied().map(Event::Replayed));
+    // Only memcached's clients make labels, and the simulator has none of those.
+    let is_made = |kind: &&_| !matches!(kind, EffectKind::PutLabelled | EffectKind::SetLabel);
+    let load = load.chain(EffectKind::ALL.iter().filter(is_made).copied().map(Event::Replayed));
     let faults = Fault::ALL.map(Event::Fault).into_iter().chain(paths.map(Event::Path));
     for event in faults.chain(events).chain(load) {
         assert!(coverage.count(event) > 0, "no seed reached {event:?}");

@@ -1,5 +1,6 @@
 //! Properties of the codecs, on inputs drawn from a fixed seed.
 
+mod memcached;
 mod numbers;
 mod replies;
 mod requests;

@@ -31,15 +31,17 @@ impl Lab {
     /// Finds the programs that `measures` need, and moves this thread to the load's core.
     pub fn open(
         holdfast: PathBuf,
-        mut measures: impl Iterator<Item = Measure>,
+        measures: impl Iterator<Item = Measure>,
         duration: Duration,
     ) -> Result<Lab> {
         let cores = scheduling::usable_cores()?;
         ensure!(cores.len() >= 2, "the benchmark needs two cores: for the server and the load");
         let valkey = peers::VALKEY.program()?;
-        let needs_etcd = measures.any(|measure| measure.setup.system == System::Etcd);
-        let etcd = needs_etcd.then(etcd::Programs::find).transpose()?;
-        let programs = [&valkey].into_iter().chain(etcd.as_ref().map(|etcd| &etcd.server));
+        let systems = Vec::from_iter(measures.map(|measure| measure.setup.system));
+        let memcached = systems.contains(&System::Memcached).then(peers::memcached).transpose()?;
+        let etcd = systems.contains(&System::Etcd).then(etcd::Programs::find).transpose()?;
+        let programs =
+            [&valkey].into_iter().chain(&memcached).chain(etcd.as_ref().map(|etcd| &etcd.server));
         let versions = programs.map(|program| peers::version(program)).collect::<Result<_>>()?;
         scheduling::pin_this_thread(cores[cores.len() - 1])?;
         let (subjects, this_round) = Default::default();
@@ -134,7 +136,8 @@ impl Lab {
         match system {
             System::Holdfast { durability, workers, .. } => {
                 let cores = self.cores.get(..workers).context("too few cores for the workers")?;
-                let launch = Launch::holdfast(&self.holdfast).pinned(cores);
+                let launch =
+                    Launch::holdfast(&self.holdfast).with_port("memcached-port").pinned(cores);
                 Ok(launch.flag("durability", durability).flag("threads", workers))
             }
             System::Valkey { fsynced } => {
@@ -146,6 +149,9 @@ impl Lab {
                     launch = launch.flag("auto-aof-rewrite-percentage", 0);
                 }
                 Ok(launch.pinned(&self.cores[..1]))
+            }
+            System::Memcached => {
+                Ok(Launch::memcached(&peers::memcached()?).pinned(&self.cores[..1]))
             }
             System::Etcd => bail!("etcd does not speak RESP"),
         }

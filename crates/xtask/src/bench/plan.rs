@@ -54,6 +54,7 @@ pub struct Setup {
 pub enum System {
     Holdfast { durability: &'static str, workers: usize, nodes: usize },
     Valkey { fsynced: bool },
+    Memcached,
     Etcd,
 }
 
@@ -103,6 +104,7 @@ impl System {
             System::Holdfast { nodes: 1, .. } => "Holdfast".to_owned(),
             System::Holdfast { nodes, .. } => format!("{nodes} Holdfast nodes"),
             System::Valkey { .. } => "Valkey".to_owned(),
+            System::Memcached => "memcached".to_owned(),
             System::Etcd => "etcd".to_owned(),
         }
     }

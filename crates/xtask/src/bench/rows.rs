@@ -32,6 +32,7 @@ pub fn sections() -> Vec<Section> {
         section("checkpoint", true, checkpoint()),
         section("replication", false, replication()),
         section("collections", false, collections()),
+        section("memcached", false, memcached()),
     ]
 }
 
@@ -152,6 +153,20 @@ fn checkpoint() -> Vec<Row> {
         PeakOverBefore,
         OursAtMost(1.2),
     )]
+}
+
+/// Durability is off. `mg` is the faster of memcached's two ways to get.
+fn memcached() -> Vec<Row> {
+    let workload = |request, reply| Workload::new(request, MILLION, Expect::Memcached(reply));
+    let get = workload("mg key:############ v\r\n", "VA 32\r\nVALUE\r\n");
+    let set = workload("set key:############ 0 0 32\r\nVALUE\r\n", "STORED\r\n");
+    let setups = both(CACHE, System::Memcached, set);
+    vec![
+        per_cpu_second("memcached mg per CPU-second, pipeline 1", setups, Timed(get, 1), 1.0),
+        per_cpu_second("memcached mg per CPU-second, pipeline 16", setups, Timed(get, 16), 2.0),
+        per_cpu_second("memcached set per CPU-second, pipeline 1", setups, Timed(set, 1), 1.0),
+        per_cpu_second("memcached set per CPU-second, pipeline 16", setups, Timed(set, 16), 2.0),
+    ]
 }
 
 /// All nodes share one core and one disk.

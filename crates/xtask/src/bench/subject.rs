@@ -37,10 +37,16 @@ impl Subject {
     pub fn load(mut group: Group, setup: Setup) -> Result<Subject> {
         let leader = group.leader()?;
         let server = &group.nodes[leader];
-        load::run(server.address, probe::KEYS, PIPELINE, Extent::EveryItem)?;
+        // The probe speaks RESP.
+        let unprobed = setup.data.filter(|data| data.is_memcached());
+        if unprobed.is_none() {
+            load::run(server.address, probe::KEYS, PIPELINE, Extent::EveryItem)?;
+        }
         let empty_bytes = server.process.resident_bytes()?;
         let mut growth = None;
-        if let Some(data) = setup.data {
+        if let Some(data) = unprobed {
+            load::run(server.address_of("memcached-port")?, data, PIPELINE, Extent::EveryItem)?;
+        } else if let Some(data) = setup.data {
             let fill = || load::run(server.address, data, PIPELINE, Extent::EveryItem);
             let filled = probe::during(server.address, fill);
             growth = Some(filled.with_context(|| format!("loading{}", group.log_tails()))?.1);

@@ -23,7 +23,12 @@ const MEMORY_POLL: Duration = Duration::from_millis(20);
 pub type Sample = Vec<(Figure, f64)>;
 
 pub fn run(trial: Trial, subject: &mut Subject, duration: Duration) -> Result<Sample> {
-    let address = subject.address()?;
+    let address = match trial {
+        Trial::Timed(workload, _) if workload.is_memcached() => {
+            subject.leader()?.address_of("memcached-port")?
+        }
+        _ => subject.address()?,
+    };
     let timed = |workload, pipeline| {
         let end = Instant::now() + duration;
         load::run(address, workload, pipeline, Extent::While(&|| Instant::now() < end))

@@ -27,6 +27,8 @@ pub enum Expect {
     Values(usize),
     AnyInteger,
     AnyString,
+    /// These bytes from the port for memcached's clients, to which the template goes as it is.
+    Memcached(&'static str),
 }
 
 impl Workload {
@@ -36,6 +38,10 @@ impl Workload {
 
     pub const fn running(self, script: &'static str) -> Workload {
         Workload { script: Some(script), ..self }
+    }
+
+    pub fn is_memcached(self) -> bool {
+        matches!(self.expect, Expect::Memcached(_))
     }
 
     pub const fn over(self, items: u64) -> Workload {
@@ -55,7 +61,10 @@ impl Requests {
     pub fn new(workload: Workload, digest: &str, pipeline: usize) -> Requests {
         let words = workload.template.replace("VALUE", VALUE).replace("DIGEST", digest);
         let mut request = Vec::new();
-        encode_request(&mut request, words.split_whitespace().collect::<Vec<_>>());
+        match workload.is_memcached() {
+            true => request.extend(words.bytes()),
+            false => encode_request(&mut request, words.split_whitespace().collect::<Vec<_>>()),
+        }
         // Only the digits that can differ from zero are written for each request.
         let width = (workload.items - 1).checked_ilog10().map_or(1, |log| log as usize + 1);
         let mut item_digits = take_runs(&mut request, b'#');
@@ -123,6 +132,7 @@ impl Replies {
         let reply = match expect {
             Expect::Ok => "+OK\r\n".to_owned(),
             Expect::Value => value,
+            Expect::Memcached(reply) => reply.replace("VALUE", VALUE),
             Expect::Values(count) => format!("*{count}\r\n{}", value.repeat(count)),
             Expect::AnyInteger | Expect::AnyString => String::new(),
         };
