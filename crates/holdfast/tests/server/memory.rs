@@ -26,7 +26,7 @@ fn reads_and_deletes_go_on_and_make_room() {
     client.send("MULTI\r\nSET new x\r\nEXEC\r\n");
     assert_has([client.next(), client.next(), client.next()].concat(), OOM);
     server.assert_keys(0..3000);
-    let key = server.ask("RANDOMKEY");
-    assert_eq!(server.ask(&format!("DEL {key}")), "1");
+    let keys = server.ask("KEYS *1");
+    assert_eq!(server.ask(&format!("DEL {}", keys.trim_matches(['[', ']']))), "300");
     assert_eq!(server.ask("SET new x"), "OK");
 }

@@ -3,7 +3,7 @@
 use super::Db;
 use crate::codec::Malformed;
 use crate::recent_writes::RecentWrites;
-use crate::{DbIndex, Listening, StripeSet, replay};
+use crate::{DbIndex, Entry, Listening, StripeSet, replay};
 
 impl Db<'_> {
     /// Deletes the expired keys of one page in the locked stripes, and some expired fields of each
@@ -31,6 +31,14 @@ impl Db<'_> {
     pub fn has_field_deadlines(&self) -> bool {
         let tables = self.locked.all().flat_map(|stripe| DbIndex::all().map(|db| stripe.table(db)));
         tables.flatten().any(|table| table.has_field_deadlines())
+    }
+
+    /// All that a database holds, whatever the time, in no order. Needs all stripes.
+    pub fn stored(&self, db: DbIndex) -> impl Iterator<Item = Entry<'_>> {
+        self.locked
+            .all()
+            .filter_map(move |stripe| stripe.table(db))
+            .flat_map(|table| table.entries())
     }
 
     /// Marks this instant for [`crate::Keyspace::snapshot_step`], in place of any earlier one.

@@ -31,27 +31,15 @@ impl Node {
         is_exact.then_some(applied)
     }
 
-    /// A hash of every database. Whether a key with a deadline can be read depends on this node's
-    /// clock, so of such keys only the number and the mean deadline count.
+    /// A hash of every database, with keys that this node's clock would call expired.
     pub fn fingerprint(&self) -> u64 {
         let mut scratch = Scratch::new(0);
-        let mut db = self.group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut scratch);
-        let mut sum = 0u64;
-        for index in DbIndex::selectable().chain([DbIndex::SYSTEM]) {
-            let (census, number) = (db.census(index), index.number());
-            if census.keys == 0 {
-                continue;
-            }
-            let mean_deadline = census.mean_deadline().map(|mean| mean.0);
-            sum = sum.wrapping_add(hash((number, census.keys, mean_deadline)));
-            db.select(index);
-            db.for_each(|entry| {
-                if entry.deadline.is_none() {
-                    sum = sum.wrapping_add(hash((number, entry.key, content(entry.value))));
-                }
-            });
-        }
-        sum
+        let db = self.group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut scratch);
+        let hashes = DbIndex::selectable().chain([DbIndex::SYSTEM]).flat_map(|index| {
+            db.stored(index)
+                .map(move |it| hash((index.number(), it.key, it.deadline, content(it.value))))
+        });
+        hashes.fold(0, u64::wrapping_add)
     }
 }
 

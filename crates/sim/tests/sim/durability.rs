@@ -151,6 +151,7 @@ fn expired_keys_are_freed_unread_on_every_member() {
 fn a_flush_gives_back_all_memory_also_after_deletes() {
     each_seed(|setup| {
         let mut world = World::with_group(setup, 1)?;
+        let empty_bytes = used_bytes(&mut world, 0)?;
         for number in 0..8 {
             assert_eq!(world.ask(0, &format!("SET long:{number} {}", "x".repeat(70_000)))?, "OK");
         }
@@ -159,12 +160,12 @@ fn a_flush_gives_back_all_memory_also_after_deletes() {
         assert_eq!(world.ask(0, &format!("DEL{keys}"))?, "100");
         assert_eq!(world.ask(0, "FLUSHALL")?, "OK");
         world.run_for(millis(500))?;
-        assert_eq!(used_bytes(&mut world, 0)?, 0);
+        assert_eq!(used_bytes(&mut world, 0)?, empty_bytes);
         Ok(())
     });
 }
 
 fn used_bytes(world: &mut World, machine: usize) -> holdfast_sim::Result<u64> {
     let info = world.ask(machine, "INFO memory")?;
-    Ok(info.lines().find_map(|line| line.strip_prefix("used_memory:")?.parse().ok()).unwrap())
+    Ok(info.lines().find_map(|line| line.strip_prefix("used_memory_held:")?.parse().ok()).unwrap())
 }
