@@ -6,7 +6,7 @@ mod heap;
 mod index;
 mod walk;
 
-use std::sync::Arc;
+use triomphe::Arc;
 
 use self::cell::Cell;
 use self::deadlines::Deadlines;

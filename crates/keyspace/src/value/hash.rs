@@ -3,12 +3,11 @@
 //! Only the big form has room for deadlines. There a payload starts with its field's deadline, and
 //! a second tree has a record of `deadline | name` for each field that has one.
 
-use std::sync::Arc;
-
-use smallvec::SmallVec;
+use triomphe::Arc;
 
 use super::names::{NameTree, Named, Names, put_packed, remove_from_packed};
 use super::records::{Records, Tree};
+use super::short_buffer::ShortBuffer;
 use super::{Big, Collection, Draft, Kind, Value};
 use crate::codec::{Number, Reader};
 use crate::effect::{deadline_number, decode_deadline};
@@ -124,8 +123,9 @@ impl BigHash {
     #[inline]
     fn refile(&mut self, name: &[u8], old: Option<UnixMillis>, new: Option<UnixMillis>) {
         let record = |deadline: UnixMillis| {
-            let mut record = SmallVec::<[u8; 64]>::from_slice(&deadline.0.to_be_bytes());
-            record.extend_from_slice(name);
+            let mut record = ShortBuffer::<48>::default();
+            record.put(&deadline.0.to_be_bytes());
+            record.put(name);
             record
         };
         if let Some(old) = old {

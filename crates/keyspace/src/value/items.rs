@@ -4,11 +4,10 @@
 
 use std::marker::PhantomData;
 
-use smallvec::SmallVec;
-
+use super::short_buffer::ShortBuffer;
 use super::{Delivery, Field, Scored, StreamId};
 use crate::UnixMillis;
-use crate::codec::{Malformed, Number, Put, Reader};
+use crate::codec::{Malformed, Put, Reader};
 use crate::effect::{deadline_number, decode_deadline};
 
 /// What an edit can carry many of.
@@ -20,8 +19,8 @@ pub trait Item<'a>: Sized {
 impl<'a> Item<'a> for &'a [u8] {
     #[inline]
     fn encode(self, out: &mut ItemBuffer) {
-        out.0.extend_from_slice(&Number::new(self.len() as u64));
-        out.0.extend_from_slice(self);
+        out.0.put_number(self.len() as u64);
+        out.0.put(self);
     }
 
     #[inline]
@@ -35,7 +34,7 @@ impl<'a> Item<'a> for Field<'a> {
     fn encode(self, out: &mut ItemBuffer) {
         self.name.encode(out);
         self.value.encode(out);
-        out.0.extend_from_slice(&Number::new(deadline_number(self.deadline)));
+        out.0.put_number(deadline_number(self.deadline));
     }
 
     #[inline]
@@ -48,7 +47,7 @@ impl<'a> Item<'a> for Scored<'a> {
     #[inline]
     fn encode(self, out: &mut ItemBuffer) {
         self.member.encode(out);
-        out.0.extend_from_slice(&self.score.to_le_bytes());
+        out.0.put(&self.score.to_le_bytes());
     }
 
     #[inline]
@@ -81,7 +80,7 @@ impl Item<'_> for Delivery {
 /// Gathers items of one type. It copies them, so they may come from the value that is to be edited,
 /// and it allocates only beyond what a usual command has.
 #[derive(Default)]
-pub struct ItemBuffer(SmallVec<[u8; 256]>);
+pub struct ItemBuffer(ShortBuffer<192>);
 
 impl ItemBuffer {
     #[inline]
@@ -109,7 +108,7 @@ impl ItemBuffer {
     }
 
     fn put_numbers<const N: usize>(&mut self, numbers: [u64; N]) {
-        numbers.into_iter().for_each(|number| self.0.extend_from_slice(&Number::new(number)));
+        numbers.into_iter().for_each(|number| self.0.put_number(number));
     }
 }
 

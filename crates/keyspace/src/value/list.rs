@@ -1,7 +1,8 @@
 //! Lists. Each element is a record.
 
 use std::ops::Range;
-use std::sync::Arc;
+
+use triomphe::Arc;
 
 use super::records::{Chunk, Records, Tree, splice_packed};
 use super::{Big, Collection, Draft, Kind, Value};

@@ -12,11 +12,12 @@ mod list;
 mod names;
 mod records;
 mod set;
+mod short_buffer;
 mod sorted_set;
 mod stream;
 mod string;
 
-use std::sync::Arc;
+use triomphe::Arc;
 
 pub use self::edit::Edit;
 pub(crate) use self::hash::BigHash;

@@ -6,10 +6,9 @@
 //!
 //! A packed value is searched from end to end. A tree is in byte order, so in [`hash_order`].
 
-use smallvec::SmallVec;
-
 use super::hash_order::{self, HASH_BYTES, hash_of};
 use super::records::{Chunk, Records, Tree, remove_packed, splice_packed};
+use super::short_buffer::ShortBuffer;
 use crate::HashSeed;
 use crate::codec::{Number, Reader};
 
@@ -63,7 +62,7 @@ pub struct NameTree {
 /// Where a name is, or would go. It holds until its tree is changed.
 pub(super) struct Slot {
     /// A record up to its payload.
-    key: SmallVec<[u8; 64]>,
+    key: ShortBuffer<48>,
     rank: usize,
     taken: bool,
 }
@@ -80,10 +79,10 @@ impl NameTree {
     /// The slot of `name`, and its payload if it is there.
     #[inline]
     pub(super) fn find(&self, name: &[u8]) -> (Slot, Option<&[u8]>) {
-        let mut key = SmallVec::new();
-        key.extend_from_slice(&hash_of(name, &self.seed));
-        key.extend_from_slice(&Number::new(name.len() as u64));
-        key.extend_from_slice(name);
+        let mut key = ShortBuffer::default();
+        key.put(&hash_of(name, &self.seed));
+        key.put_number(name.len() as u64);
+        key.put(name);
         let (rank, record) = self.tree.seek(&key);
         let payload = record.and_then(|record| record.strip_prefix(&key[..]));
         (Slot { key, rank, taken: payload.is_some() }, payload)

@@ -1,7 +1,6 @@
 //! Sets: names without payloads.
 
-use std::sync::Arc;
-
+use triomphe::Arc;
 use wire::parse_i64;
 
 use super::names::{NameTree, Names, put_packed, remove_from_packed};

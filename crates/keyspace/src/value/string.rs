@@ -1,6 +1,6 @@
 //! Strings. Both forms hold the bytes as they are.
 
-use std::sync::Arc;
+use triomphe::Arc;
 
 use super::{Big, Draft, Edit, MAX_PACKED_BYTES};
 use crate::{Change, UnixMillis};

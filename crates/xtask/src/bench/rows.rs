@@ -217,7 +217,7 @@ fn collections() -> Vec<Row> {
     let write =
         |name, setups, workload| per_cpu_second(name, setups, Counted(workload, lpush.items), 1.3);
     vec![
-        footprint("resident bytes per hash of ten fields", holding(small_hash.over(100_000)), 0.9),
+        footprint("resident bytes per hash of ten fields", holding(small_hash), 0.9),
         footprint("resident bytes per member of a sorted set of 1M", holding(zadd), 0.7),
         write("HSET per CPU-second", empty, hset),
         write("LPUSH per CPU-second", empty, lpush),

@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use super::{Parts, Probe, parts_bytes};
+use super::{Parts, Probe, partition_point, parts_bytes, prefix_of};
 
 pub(super) const MAX_RECORDS: usize = 128;
 const START_BYTES: usize = 2;
@@ -52,7 +52,11 @@ impl<'a> Chunk<'a> {
     /// How many records sort before `probe`.
     #[inline]
     pub(super) fn rank_of(self, probe: Probe<'_>) -> usize {
-        super::partition_point(self.len(), |index| probe.follows(self.get(index)))
+        // Prefixes are compared without a branch, and nearly always decide.
+        let first = partition_point(self.len(), |index| prefix_of(self.get(index)) < probe.prefix);
+        let follows = |later| probe.follows(self.get(first + later));
+        let is_tied = first < self.len() && follows(0);
+        first + if is_tied { partition_point(self.len() - first, follows) } else { 0 }
     }
 
     /// The number of records and of bytes after a [`splice`].

@@ -1,16 +1,17 @@
 //! A chunk in an allocation of its own, which frozen views share until it is changed.
 
 use std::ops::Range;
-use std::sync::Arc;
+
+use triomphe::Arc;
 
 use super::chunk::{self, Chunk, MAX_RECORDS};
 use super::{Parts, parts_bytes};
 use crate::prefetch::prefetch;
 
 /// What an `Arc` puts before its content.
-const COUNTS_BYTES: usize = 2 * size_of::<usize>();
+const COUNT_BYTES: usize = size_of::<usize>();
 /// Only a leaf of a single record is longer.
-const MAX_BYTES: usize = 2048 - COUNTS_BYTES;
+const MAX_BYTES: usize = 2048 - COUNT_BYTES;
 const CACHE_LINE_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
@@ -31,21 +32,33 @@ fn capacity_for(bytes: usize) -> usize {
     if bytes > MAX_BYTES {
         return bytes;
     }
-    let total = bytes + COUNTS_BYTES;
-    total.next_multiple_of((total.next_power_of_two() / 8).max(CACHE_LINE_BYTES)) - COUNTS_BYTES
+    let total = bytes + COUNT_BYTES;
+    total.next_multiple_of((total.next_power_of_two() / 8).max(CACHE_LINE_BYTES)) - COUNT_BYTES
 }
 
 fn allocate(bytes: usize, fill: impl FnOnce(&mut [u8])) -> Arc<[u8]> {
     let mut buffer: Arc<[u8]> = std::iter::repeat_n(0, capacity_for(bytes)).collect();
-    fill(Arc::make_mut(&mut buffer));
+    fill(Arc::get_mut(&mut buffer).expect("it is new"));
     buffer
 }
 
 impl Leaf {
     pub fn new(records: &[Parts<'_>]) -> Leaf {
+        Leaf::with_room(records, 0)
+    }
+
+    /// One that can grow to its full size without being copied.
+    pub fn roomy(records: &[Parts<'_>]) -> Leaf {
+        Leaf::with_room(records, MAX_BYTES)
+    }
+
+    fn with_room(records: &[Parts<'_>], room_bytes: usize) -> Leaf {
         let bytes = chunk::bytes_for(records.len(), records.iter().copied().map(parts_bytes).sum());
         let used_bytes = bytes.try_into().expect("a record is at most two arguments long");
-        Leaf { buffer: allocate(bytes, |out| chunk::write(out, records)), used_bytes }
+        Leaf {
+            buffer: allocate(bytes.max(room_bytes), |out| chunk::write(out, records)),
+            used_bytes,
+        }
     }
 
     #[inline]
@@ -56,7 +69,7 @@ impl Leaf {
     /// The size of its allocation.
     #[inline]
     pub fn bytes(&self) -> usize {
-        COUNTS_BYTES + self.buffer.len()
+        COUNT_BYTES + self.buffer.len()
     }
 
     /// Fetches all of it at once, where a binary search would wait for one line after another.
@@ -78,13 +91,14 @@ impl Leaf {
             *self = Leaf::new(&[new]);
             return true;
         }
-        if bytes > self.buffer.len() {
-            self.reallocate(bytes);
-        }
         let used = self.used();
-        chunk::splice(Arc::make_mut(&mut self.buffer), used, removed, new);
+        if bytes > self.buffer.len() || !self.buffer.is_unique() {
+            self.reallocate(bytes.max(used));
+        }
+        let buffer = Arc::get_mut(&mut self.buffer).expect("a shared leaf was just copied");
+        chunk::splice(buffer, used, removed, new);
         self.used_bytes = bytes as u32;
-        if bytes + bytes / 2 + 2 * CACHE_LINE_BYTES < self.buffer.len() {
+        if bytes < used && bytes + bytes / 2 + 2 * CACHE_LINE_BYTES < self.buffer.len() {
             self.reallocate(bytes);
         }
         true

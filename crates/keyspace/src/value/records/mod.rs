@@ -48,12 +48,13 @@ pub(super) fn remove_packed(packed: &mut Vec<u8>, removed: Range<usize>) {
 /// The first index below `len` of which `is_before` is false, given that it is true up to there.
 #[inline]
 pub(super) fn partition_point(len: usize, is_before: impl Fn(usize) -> bool) -> usize {
-    let (mut low, mut high) = (0, len);
-    while low < high {
-        let middle = low.midpoint(high);
-        (low, high) = if is_before(middle) { (middle + 1, high) } else { (low, middle) };
+    let (mut low, mut span) = (0, len);
+    while span > 1 {
+        let half = span / 2;
+        low += std::hint::select_unpredictable(is_before(low + half - 1), half, 0);
+        span -= half;
     }
-    low
+    low + usize::from(span == 1 && is_before(low))
 }
 
 /// The first eight bytes of a record, as a number that sorts as they do.

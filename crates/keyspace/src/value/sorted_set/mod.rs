@@ -4,9 +4,10 @@ mod big;
 mod score;
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use smallvec::SmallVec;
+use triomphe::Arc;
+
+use super::short_buffer::ShortBuffer;
 
 pub use self::big::BigSortedSet;
 use self::score::{ScoreBytes, split_score};
@@ -29,9 +30,10 @@ impl<'a> Scored<'a> {
     }
 
     #[inline]
-    fn record(self) -> SmallVec<[u8; 64]> {
-        let mut record = SmallVec::from_slice(&ScoreBytes::new(self.score));
-        record.extend_from_slice(self.member);
+    fn record(self) -> ShortBuffer<48> {
+        let mut record = ShortBuffer::default();
+        record.put(&ScoreBytes::new(self.score));
+        record.put(self.member);
         record
     }
 }

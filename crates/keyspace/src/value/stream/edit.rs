@@ -1,6 +1,6 @@
 //! The vocabulary of changes to a stream, and its stored form.
 
-use std::sync::Arc;
+use triomphe::Arc;
 
 use super::{Activity, Delivery, Group, Progress, Stream, StreamEntry, StreamHistory, StreamId};
 use crate::UnixMillis;

@@ -8,7 +8,8 @@ mod id;
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
-use std::sync::Arc;
+
+use triomphe::Arc;
 
 pub use self::edit::StreamEdit;
 pub use self::group::{Activity, Consumer, Delivery, Group, Progress};

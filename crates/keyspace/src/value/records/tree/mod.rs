@@ -4,16 +4,19 @@
 //! searched too: branches keep the first eight bytes under each child, and look further only on a
 //! tie.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
-use std::sync::Arc;
+
+use triomphe::Arc;
 
 use super::leaf::Leaf;
 use super::{Chunk, Parts, Probe, prefix_of};
-use crate::prefetch::prefetch;
 
 const MAX_CHILDREN: usize = if cfg!(test) { 6 } else { 32 };
 /// A leaf's entry in its branch, and an allowance for spare entries and the branches above.
 const BRANCH_BYTES_PER_LEAF: usize = size_of::<Child>() * 5 / 4;
+/// From this size on, spare room in the leaves at a tree's edges is a small share of it.
+const GROWING_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Tree {
@@ -89,21 +92,20 @@ impl Tree {
         let mut next = None;
         loop {
             let Some(later) = children.get(1..) else { return (0, None) };
-            let index = later.partition_point(|child| {
-                probe.follows_lazily(child.first_prefix, || child.first())
-            });
-            if let Node::Leaf(leaf) = &children[index].node {
-                leaf.prefetch();
+            let (mut index, skipped) = skip_earlier(children, probe.prefix);
+            rank += skipped;
+            if later.get(index).is_some_and(|child| child.first_prefix == probe.prefix) {
+                let tied = later[index..].partition_point(|child| {
+                    probe.follows_lazily(child.first_prefix, || child.first())
+                });
+                rank += children[index..][..tied].iter().map(|child| child.len).sum::<usize>();
+                index += tied;
             }
-            rank += children[..index].iter().map(|child| child.len).sum::<usize>();
             next = later.get(index).or(next);
             match &children[index].node {
-                Node::Branch(below) => {
-                    // Fetching it whole overlaps the waits that a binary search would have in turn.
-                    below.iter().for_each(prefetch);
-                    children = below;
-                }
+                Node::Branch(below) => children = below,
                 Node::Leaf(leaf) => {
+                    leaf.prefetch();
                     let (chunk, offset) = (leaf.chunk(), leaf.chunk().rank_of(probe));
                     let here = (offset < chunk.len()).then(|| chunk.get(offset));
                     return (rank + offset, here.or_else(|| next.map(Child::first)));
@@ -148,6 +150,18 @@ impl Tree {
             self.root = only.to_vec();
         }
     }
+}
+
+/// How many children hold only records with smaller prefixes, as far as the next child's first
+/// shows, and how many records they have.
+///
+/// A binary search would mispredict every other step, and wait for one cache line after another.
+#[inline]
+fn skip_earlier(children: &[Child], prefix: u64) -> (usize, usize) {
+    children.iter().zip(&children[1..]).fold((0, 0), |(count, records), (child, next)| {
+        let is_earlier = next.first_prefix < prefix;
+        (count + usize::from(is_earlier), records + select_unpredictable(is_earlier, child.len, 0))
+    })
 }
 
 /// The child that holds `rank`, and the rank within it. One past the end is in the last child.
@@ -250,7 +264,9 @@ impl Step<'_> {
         let new = self.new.expect("only a new record takes room");
         // Growth at an edge leaves full leaves behind it, and a lone long record is never copied.
         if removed.is_empty() && (self.at_edge || leaf.chunk().len() == 1) {
-            let mut leaves = vec![leaf.clone(), Leaf::new(&[new])];
+            let is_growing = self.at_edge && *self.bytes >= GROWING_BYTES;
+            let fresh = if is_growing { Leaf::roomy(&[new]) } else { Leaf::new(&[new]) };
+            let mut leaves = vec![leaf.clone(), fresh];
             leaves.rotate_left(usize::from(removed.start == 0));
             return leaves;
         }
