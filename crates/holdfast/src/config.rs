@@ -4,8 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgMatches};
-use node::Settings;
 use node::settings::{ALIASES, SETTINGS, Setting};
+use node::{ConfiguredUsers, Settings};
+
+use crate::small_file;
 
 /// One flag for each setting.
 pub fn flags() -> impl Iterator<Item = Arg> {
@@ -49,7 +51,15 @@ pub fn settings(file: Option<&Path>, matches: &ArgMatches) -> Result<Settings> {
         }
     }
     settings.check().map_err(|why| anyhow!(why))?;
+    settings.users = users(&settings)?;
     Ok(settings)
+}
+
+fn users(settings: &Settings) -> Result<ConfiguredUsers> {
+    let read =
+        |path| small_file::read(path).with_context(|| format!("aclfile: cannot read {path:?}"));
+    let text = settings.aclfile.as_deref().map(read).transpose()?;
+    ConfiguredUsers::of(settings, text.as_deref()).map_err(|why| anyhow!(why))
 }
 
 fn directive(line: &[u8], settings: &mut Settings) -> Result<()> {
@@ -67,9 +77,14 @@ fn directive(line: &[u8], settings: &mut Settings) -> Result<()> {
             setting.name
         );
     }
+    if setting.name == "user" {
+        settings.user.0.push(values.to_vec());
+        return Ok(());
+    }
     set(setting, &values.join(" "), settings)
 }
 
 fn set(setting: &Setting, text: &str, settings: &mut Settings) -> Result<()> {
-    (setting.set)(settings, text).map_err(|why| anyhow!("{} {text:?}: {why}", setting.name))
+    let shown = if setting.name == "user" { "(hidden)" } else { text };
+    (setting.set)(settings, text).map_err(|why| anyhow!("{} {shown:?}: {why}", setting.name))
 }

@@ -1,6 +1,7 @@
 //! The real clocks, randomness and process, as a node's [`Host`].
 
 use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
@@ -49,6 +50,18 @@ impl Host for Machine {
     fn request_stop(&self) {
         // With no receiver, the node is stopping already.
         let _ = self.events.send(Event::Stop("SHUTDOWN"));
+    }
+
+    fn fill_unguessably(&self, bytes: &mut [u8]) {
+        getrandom::fill(bytes).expect("the system has a source of randomness");
+    }
+
+    fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
+        crate::small_file::read(path)
+    }
+
+    fn replace_file(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
+        crate::small_file::replace(path, contents)
     }
 
     fn process_stats(&self) -> ProcessStats {

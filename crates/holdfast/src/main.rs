@@ -20,6 +20,7 @@ mod payload;
 mod peers;
 mod purger;
 mod serve;
+mod small_file;
 mod sockets;
 mod staging;
 mod upstream;

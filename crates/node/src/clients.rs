@@ -19,12 +19,15 @@ pub struct Endpoints {
     pub descriptor: i32,
     /// What its port speaks at first.
     pub protocol: Protocol,
+    /// Whether it came by neither loopback nor a Unix socket.
+    pub is_remote: bool,
 }
 
 /// What a client said of itself.
 #[derive(Clone, Default)]
 pub(crate) struct Labels {
     pub name: String,
+    pub user: Arc<[u8]>,
     pub library: String,
     pub library_version: String,
     pub no_evict: bool,

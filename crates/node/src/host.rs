@@ -1,5 +1,7 @@
 //! What a node needs of the machine that it runs on.
 
+use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use consensus::{Membership, Moment, NodeId};
@@ -32,6 +34,19 @@ pub trait Host: Send + Sync {
     fn request_stop(&self);
 
     fn process_stats(&self) -> ProcessStats;
+
+    /// With chance that is fit for secrets.
+    fn fill_unguessably(&self, bytes: &mut [u8]);
+
+    /// For a small file that a setting names.
+    fn read_file(&self, _path: &Path) -> io::Result<Vec<u8>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Likewise. After a crash it holds all of the old contents or all of the new.
+    fn replace_file(&self, _path: &Path, _contents: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Shows the simulator the effects of records that are about to be applied.
     #[cfg(feature = "simulation")]

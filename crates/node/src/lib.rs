@@ -13,6 +13,7 @@
 //! Every part has a bell and a `step`. The server gives each a thread; the simulator steps them in
 //! a seeded order.
 
+mod access;
 mod channels;
 mod clients;
 mod control;
@@ -28,6 +29,7 @@ mod tracking;
 mod upstream;
 mod worker;
 
+pub use access::ConfiguredUsers;
 pub use clients::Endpoints;
 pub use control::command_specs;
 pub use group::{Applier, Checkpointer, Sequencer, View};

@@ -10,6 +10,7 @@ use keyspace::codec::Malformed;
 use parking_lot::Mutex;
 use storage::{Disk, Options};
 
+use crate::access::{Access, ERRAND_WORKER};
 use crate::channels::Channels;
 use crate::clients::Clients;
 use crate::control::{self, CommandTable};
@@ -44,6 +45,7 @@ pub struct Node {
     pub(crate) durability: Durability,
     pub(crate) settings: Mutex<Arc<Settings>>,
     pub(crate) commands: CommandTable,
+    pub(crate) access: Access,
     pub(crate) group: Group,
     pub(crate) clients: Clients,
     pub(crate) channels: Arc<Channels>,
@@ -92,6 +94,7 @@ impl Node {
             settings: Mutex::new(Arc::new(settings)),
             tracking: Tracking::default(),
             diagnosis: Diagnosis::new(&commands, workers + 1),
+            access: Access::new(&commands),
             commands,
             clients: Clients::default(),
             pause: Pause::default(),
@@ -147,6 +150,9 @@ impl Node {
             }
             Content::Subscribers(census) => {
                 self.channels.handle_census(self, from, &census, self.host.now())
+            }
+            Content::Answer(answer) if answer.id.worker == ERRAND_WORKER => {
+                self.access.handle_answer(self, answer)
             }
             Content::Answer(answer) => {
                 if let Some(post) = self.posts.get(answer.id.worker as usize) {

@@ -8,6 +8,7 @@ use keyspace::codec::{Malformed, Put, Reader};
 use keyspace::{DbIndex, EventClasses};
 use wire::Protocol;
 
+use crate::access::Author;
 use crate::channels::{Census, Topic};
 use crate::worker::ScriptKind;
 
@@ -45,6 +46,8 @@ pub(crate) enum Purpose {
     Withdraw,
     /// Run SCRIPT KILL or FUNCTION KILL, which cannot wait for locks.
     Kill,
+    /// Change the users as the origin's settings ask. It is no client's.
+    Errand,
 }
 
 /// Requests from one connection, for the leader to run.
@@ -57,6 +60,7 @@ pub(crate) struct Order {
     pub has_scripts: bool,
     /// Its connection's id on its origin.
     pub client: u64,
+    pub author: Author,
     /// Whether the replies are to name the keys that were read.
     pub tracks_reads: bool,
     /// In RESP.
@@ -220,10 +224,12 @@ impl Order {
             Purpose::Block => out.push(3),
             Purpose::Withdraw => out.push(4),
             Purpose::Kill => out.push(5),
+            Purpose::Errand => out.push(6),
         }
         self.db.encode(out);
         out.extend([self.protocol as u8, u8::from(self.has_scripts)]);
         out.put_number(self.client);
+        self.author.encode(out);
         out.push(self.tracks_reads.into());
         out.put_bytes(&self.requests);
     }
@@ -241,6 +247,7 @@ impl Order {
                 3 => Purpose::Block,
                 4 => Purpose::Withdraw,
                 5 => Purpose::Kill,
+                6 => Purpose::Errand,
                 _ => return Err(Malformed),
             },
             db: DbIndex::decode(r)?,
@@ -249,6 +256,7 @@ impl Order {
                 .ok_or(Malformed)?,
             has_scripts: r.flag()?,
             client: r.number()?,
+            author: Author::decode(r)?,
             tracks_reads: r.flag()?,
             requests: frame.slice_ref(r.bytes()?),
         })

@@ -4,6 +4,7 @@ use commands::{Args, Call, Categories, Command, Error, Flags, Result, Table, dat
 use keyspace::Db;
 use wire::{Batch, Reply, format_f64};
 
+use crate::Guard;
 use crate::host::Host;
 use crate::number::exact_integer;
 use crate::vm::{Stack, Value};
@@ -55,6 +56,7 @@ fn select(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 /// The commands that scripts can call, and the buffers that calls reuse.
 pub(crate) struct Dispatcher {
     table: Table<commands::Handler>,
+    pub guard: Option<Box<dyn Guard>>,
     batch: Batch,
     reply: Vec<u8>,
     /// The most that a request or reply has taken since the buffers were new.
@@ -65,7 +67,7 @@ impl Dispatcher {
     pub fn new() -> Dispatcher {
         let session = Command::family("connection", Categories::CONNECTION, SESSION_COMMANDS);
         let table = Table::new(data_commands().chain(session));
-        Dispatcher { table, batch: Batch::default(), reply: Vec::new(), peak_bytes: 0 }
+        Dispatcher { table, guard: None, batch: Batch::default(), reply: Vec::new(), peak_bytes: 0 }
     }
 
     /// Whether the server has a command of that name.
@@ -143,7 +145,7 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     if request_bytes > stack.limit_bytes() {
         return Err(Error::new("ERR the command exceeds the memory limit of scripts"));
     }
-    let Dispatcher { table, batch, reply, peak_bytes } = &mut *host.dispatcher;
+    let Dispatcher { table, guard, batch, reply, peak_bytes } = &mut *host.dispatcher;
     *peak_bytes = request_bytes.max(*peak_bytes);
     batch.clear();
     let request = batch.push(stack.arguments().filter_map(Word::of));
@@ -152,6 +154,9 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     let flags = command.spec.flags;
     let handler =
         command.handler.filter(|_| !flags.contains(Flags::NOSCRIPT)).ok_or(NOT_ALLOWED)?;
+    if let Some(guard) = guard {
+        guard.admit(&command.spec, request, host.db.selected())?;
+    }
     if flags.contains(Flags::WRITE) && host.db.is_closed_to_writes() {
         return Err(Error::READ_ONLY_REPLICA);
     }
@@ -178,6 +183,14 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
         return Err(Error::new("ERR the reply exceeds the memory limit of scripts"));
     }
     Ok(reply)
+}
+
+/// Whether the script's caller may make the request that a builtin's arguments make.
+pub(crate) fn is_permitted(stack: &Stack<'_>, host: &Host<'_, '_>) -> bool {
+    host.dispatcher.guard.as_ref().is_none_or(|guard| {
+        let mut batch = Batch::default();
+        guard.would_admit(batch.push(stack.arguments().filter_map(Word::of)), host.db.selected())
+    })
 }
 
 #[cold]

@@ -2,13 +2,23 @@
 
 use std::sync::Arc;
 
-use commands::Error;
+use commands::{Error, Result, Spec};
+use keyspace::DbIndex;
+use wire::Request;
 
 use crate::Watchdog;
 use crate::catalog::Catalog;
 use crate::dispatch::Dispatcher;
 use crate::eval::Compiled;
 use crate::vm::MAX_MEMORY_BYTES;
+
+/// Decides which commands a script's caller may run.
+pub trait Guard: Send {
+    fn admit(&self, spec: &Spec, request: Request<'_>, db: DbIndex) -> Result;
+
+    /// For a script that only asks, about any command of the server.
+    fn would_admit(&self, request: Request<'_>, db: DbIndex) -> bool;
+}
 
 /// Runs scripts and functions. It holds only caches: the truth is in the [`Db`](keyspace::Db).
 ///
@@ -39,6 +49,11 @@ impl Engine {
     pub fn with_memory_limit(self, limit_bytes: usize) -> Engine {
         let limit_bytes = limit_bytes.clamp(1 << 20, MAX_MEMORY_BYTES);
         Engine { limit_bytes, scripts: None, functions: None, ..self }
+    }
+
+    /// Without a guard, scripts may run every command.
+    pub fn set_guard(&mut self, guard: Option<Box<dyn Guard>>) {
+        self.dispatcher.guard = guard;
     }
 
     /// While there is a refusal, it is the error of whatever needs room, except in a script that

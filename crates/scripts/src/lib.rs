@@ -26,7 +26,7 @@ mod vm;
 mod watchdog;
 
 pub use declarations::{Handler, commands};
-pub use engine::Engine;
+pub use engine::{Engine, Guard};
 pub use portable::RestorePolicy;
 pub use store::is_library_key;
 pub use watchdog::{KillRefusal, Watchdog};

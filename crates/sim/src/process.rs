@@ -62,6 +62,10 @@ impl Host for SimHost {
         ProcessStats::default()
     }
 
+    fn fill_unguessably(&self, bytes: &mut [u8]) {
+        fastrand::Rng::with_seed(self.now().0).fill(bytes);
+    }
+
     fn observe_replay(&self, records: &[&[u8]]) {
         let effects = records.iter().flat_map(|record| Effects::new(record)).flatten();
         self.replayed.lock().extend(effects.map(EffectKind::of));

@@ -125,6 +125,9 @@ impl Launch {
         };
         if let Product::Holdfast = self.product {
             launch = launch.flag("peer-port", peer.port());
+            if !host.is_loopback() {
+                launch = launch.flag("protected-mode", "no");
+            }
         }
         if let Some(setting) = self.spare_port {
             launch = launch.flag(setting, spare.port());

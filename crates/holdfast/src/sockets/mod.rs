@@ -143,6 +143,7 @@ fn endpoints(stream: &TcpStream, protocol: Protocol) -> Endpoints {
     Endpoints {
         remote: show(stream.peer_addr()),
         local: show(stream.local_addr()),
+        is_remote: !stream.peer_addr().is_ok_and(|peer| peer.ip().to_canonical().is_loopback()),
         descriptor: stream.as_raw_fd(),
         protocol,
     }

@@ -15,6 +15,7 @@ use client::{Client, Frame};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+pub const NO_AUTH: &str = "-NOAUTH Authentication required.";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[track_caller]
@@ -131,7 +132,7 @@ impl Server {
             assert_eq!(self.child.as_mut().unwrap().try_wait().unwrap(), None, "it ended");
             let reply =
                 Client::connect(self.address(), PATIENCE).and_then(|mut c| c.call(&["PING"]));
-            reply.is_ok_and(|reply| reply.text() == Some("PONG"))
+            reply.is_ok_and(|reply| ["PONG", NO_AUTH].contains(&&*show(&reply)))
         });
     }
 
@@ -195,6 +196,14 @@ impl Server {
 
     pub fn connect(&self) -> Client {
         Client::connect(self.address(), PATIENCE).unwrap()
+    }
+
+    /// `credentials` are the arguments of AUTH.
+    #[track_caller]
+    pub fn log_in(&self, credentials: &str) -> Client {
+        let mut client = self.connect();
+        assert_eq!(client.ask(&format!("AUTH {credentials}")), "OK");
+        client
     }
 
     /// Asks on a connection of its own.

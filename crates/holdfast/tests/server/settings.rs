@@ -48,7 +48,7 @@ fn a_bad_setting_is_refused_by_name() {
 fn a_bad_line_of_the_file_is_refused_by_number() {
     let mut server = Server::new("my.conf");
     for (line, why) in [
-        (&b"requirepass x"[..], "there is no setting \"requirepass\""),
+        (&b"colour x"[..], "there is no setting \"colour\""),
         (b"port", "expected one value"),
         (b"port 1 # one", "expected one value"),
         (b"dir \"open", "unbalanced quotes"),

@@ -12,6 +12,7 @@ use wire::{Protocol, Reply, parse_i64};
 
 use super::tracking::redirect_number;
 use super::{Context, host_and_port};
+use crate::Node;
 use crate::clients::Client;
 use crate::tracking::Scope;
 use crate::worker::Mail;
@@ -98,7 +99,7 @@ fn matching(context: &Context, args: &mut Args, mut skips_self: bool) -> Result<
             }
             name => {
                 let negated = name.strip_prefix(b"not-");
-                let filter = filter(negated.unwrap_or(name), args)?;
+                let filter = filter(context.node, negated.unwrap_or(name), args)?;
                 clients.retain(|client| filter(client) == negated.is_none());
             }
         }
@@ -108,7 +109,7 @@ fn matching(context: &Context, args: &mut Args, mut skips_self: bool) -> Result<
 }
 
 /// Takes the value of a filter that has a `NOT-` form.
-fn filter<'a>(name: &[u8], args: &mut Args<'a>) -> Result<Filter<'a>> {
+fn filter<'a>(node: &Node, name: &[u8], args: &mut Args<'a>) -> Result<Filter<'a>> {
     /// Valkey's, of which some are never set here.
     const KNOWN_FLAGS: &[u8] = b"AbBcdeEiIMNOPrRStTuUx";
     let value = args.bytes()?;
@@ -156,7 +157,9 @@ fn filter<'a>(name: &[u8], args: &mut Args<'a>) -> Result<Filter<'a>> {
             Box::new(move |client| value.is_empty() || client.labels.lock().redirects)
         }
         b"capa" => return Err(unknown("capa")),
-        b"user" if value == b"default" => Box::new(|_| true),
+        b"user" if node.access.users().accounts.contains_key(value) => {
+            Box::new(move |client| *client.labels.lock().user == *value)
+        }
         b"user" => return Err(Error::quoting("ERR No such user '", value, "'")),
         b"type" if is("normal") => Box::new(|client| !client.activity.lock().is_subscriber()),
         b"type" if is("pubsub") => Box::new(|client| client.activity.lock().is_subscriber()),
@@ -196,7 +199,7 @@ fn flags(client: &Client) -> String {
 }
 
 /// One line, with the fields that tools expect of Valkey's.
-fn describe(client: &Client, now: Moment) -> String {
+pub(crate) fn describe(client: &Client, now: Moment) -> String {
     let labels = client.labels.lock().clone();
     let activity = *client.activity.lock();
     let fields: [(&str, &dyn std::fmt::Display); 32] = [
@@ -224,7 +227,7 @@ fn describe(client: &Client, now: Moment) -> String {
         ("tot-mem", &(activity.input_bytes + activity.output_bytes)),
         ("events", &"r"),
         ("cmd", &activity.last_command.unwrap_or("NULL")),
-        ("user", &"default"),
+        ("user", &String::from_utf8_lossy(&labels.user)),
         ("redir", &redirect_number(activity.tracking)),
         ("resp", &if activity.protocol == Protocol::Resp3 { 3 } else { 2 }),
         ("lib-name", &labels.library),

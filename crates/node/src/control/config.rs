@@ -9,6 +9,7 @@ use wire::Reply;
 
 use super::{Context, ControlCommand as C, help};
 use crate::Settings;
+use crate::access::{ConfiguredUsers, Occasion};
 use crate::settings::{ALIASES, Change, Setting};
 
 const ADMIN: &[F] = &[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE];
@@ -47,6 +48,7 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     }
     let mut current = context.node.settings.lock();
     let (mut next, mut seen) = (Settings::clone(&current), BTreeSet::new());
+    let mut password = None;
     while let (Some(word), Some(value)) = (args.next(), args.next()) {
         let name = String::from_utf8_lossy(word).to_lowercase();
         let result = match Setting::named(&name) {
@@ -72,6 +74,10 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
             )
         };
         result.map_err(failure)?;
+        if name == "requirepass" {
+            context.check_errand()?;
+            password = Some(ConfiguredUsers::of_password(value));
+        }
     }
     next.without_effect(&current).iter().for_each(|line| warn!("{line}"));
     let has_new_classes = next.notify_keyspace_events != current.notify_keyspace_events;
@@ -84,6 +90,9 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     }
     context.node.tracking.enforce_limit(context.node);
     context.changed_node = true;
+    if let Some(password) = password {
+        return context.finish_errand(Occasion::Change, &password, out);
+    }
     out.ok();
     Ok(())
 }
@@ -92,6 +101,7 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
 fn resetstat(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
     context.node.posts.iter().for_each(|post| *post.stats.lock() = Default::default());
     context.node.diagnosis.counts.reset();
+    context.node.access.denials.lock().reset_totals();
     out.ok();
     Ok(())
 }

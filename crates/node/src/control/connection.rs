@@ -6,13 +6,15 @@ use keyspace::DbIndex;
 use wire::{Protocol, Reply, parse_i64};
 
 use super::{Context, ControlCommand as C, REDIS_VERSION, client};
+use crate::access::{Login, Standing};
 use crate::worker::Replying;
 
 const ANYTIME: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE, F::FAST, F::NO_AUTH, F::ALLOW_BUSY];
 
 pub(super) const COMMANDS: &[C] = &[
-    C::new("auth", -2, auth, "Logs in. Only the default user exists, and it takes any password.")
-        .flags(ANYTIME),
+    C::new("auth", -2, auth, "Logs in.")
+        .flags(ANYTIME)
+        .difference("After 30 failures from an address, its logins wait their turn, ten failures a second. None is taken while the data loads."),
     C::new("echo", 2, echo, "Gives its argument back.").flags(&[F::LOADING, F::STALE, F::FAST]),
     C::new("hello", -1, hello, "Chooses the protocol's version, and describes the server.")
         .flags(ANYTIME),
@@ -33,21 +35,33 @@ pub(super) const COMMANDS: &[C] = &[
 ];
 
 /// AUTH [username] password
-fn auth(_: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
-    match args.len() {
-        1 => Err(Error::new(
-            "ERR AUTH <password> called without any password configured for the default user. \
-             Are you sure your configuration is correct?",
-        )),
-        2 => log_in(args.bytes()?).map(|()| out.ok()),
-        _ => Err(Error::SYNTAX),
-    }
+fn auth(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let name = match args.len() {
+        1 if context.node.access.users().default_account().user.takes_any_password() => {
+            return Err(Error::new(
+                "ERR AUTH <password> called without any password configured for the default user. \
+                 Are you sure your configuration is correct?",
+            ));
+        }
+        1 => acl::DEFAULT_USER,
+        2 => args.bytes()?,
+        _ => return Err(Error::SYNTAX),
+    };
+    log_in(context, (name, args.bytes()?), "AUTH").map(|()| out.ok())
 }
 
-fn log_in(user: &[u8]) -> Result {
-    const WRONG: Error =
-        Error::new("WRONGPASS invalid username-password pair or user is disabled.");
-    if user == b"default" { Ok(()) } else { Err(WRONG) }
+pub(super) fn log_in(context: &mut Context, credentials: (&[u8], &[u8]), command: &str) -> Result {
+    let Context { node, session, .. } = context;
+    // Outside a transaction, it has waited for this.
+    if session.is_in_exec && node.access.must_delay_login(node, &session.client) {
+        return Err(Error::new("ERR Too many logins from this address have just failed"));
+    }
+    // A leader's users may be ahead of what has committed.
+    let last = node.group.journal.last();
+    if node.group.is_serving() && last > node.group.gate.passage().committed {
+        context.depends_on = last;
+    }
+    session.login.log_in(node, &session.client, credentials, command.as_bytes())
 }
 
 /// ECHO message
@@ -70,15 +84,21 @@ fn hello(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     let (mut user, mut name) = (None, None);
     while let Some(option) = args.peek() {
         if args.len() >= 3 && args.keyword("auth") {
-            user = args.next();
-            args.next();
+            user = args.next().zip(args.next());
         } else if args.len() >= 2 && args.keyword("setname") {
             name = Some(client::label(args.bytes()?).ok_or(client::BAD_NAME)?);
         } else {
             return Err(Error::quoting("ERR Syntax error in HELLO option '", option, "'"));
         }
     }
-    user.map_or(Ok(()), log_in)?;
+    user.map_or(Ok(()), |credentials| log_in(context, credentials, "HELLO"))?;
+    if context.session.login.standing == Standing::Stranger {
+        return Err(Error::new(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO \
+             <proto> AUTH <user> <pass> option can be used to authenticate the client and select \
+             the RESP protocol version at the same time",
+        ));
+    }
     if let Some(name) = name {
         context.session.client.labels.lock().name = name;
     }
@@ -137,6 +157,7 @@ fn reset(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
     (session.db, session.protocol, session.replying) =
         (DbIndex::FIRST, Protocol::Resp2, Replying::On);
     session.reads_locally = false;
+    session.login = Login::new(context.node, &session.client);
     session.stop_listening(context.node);
     (session.transaction, session.watches) = Default::default();
     let mut labels = session.client.labels.lock();

@@ -128,6 +128,9 @@ fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("total_net_input_bytes", total.received_bytes);
     lines.add("total_net_output_bytes", total.sent_bytes);
     lines.add("rejected_connections", total.rejected_connections);
+    for (kind, count) in node.access.denials.lock().totals() {
+        lines.add(format!("acl_access_denied_{kind}"), count);
+    }
     lines.add("expired_keys", total.keyspace.expired_keys);
     lines.add("keyspace_hits", total.keyspace.hits);
     lines.add("keyspace_misses", total.keyspace.misses);

@@ -1,5 +1,6 @@
 //! The commands that concern a connection or the server. They always run on the client's own node.
 
+mod acl;
 mod client;
 mod client_list;
 mod config;
@@ -22,6 +23,7 @@ use commands::{Args, Categories, Command, Handler, MEMCACHED_GROUP, Result, Tabl
 use keyspace::Seq;
 use wire::Reply;
 
+pub(crate) use self::client_list::describe as describe_client;
 pub(crate) use self::sentinel::switch_master;
 pub(crate) use self::snapshots::SyncOptions;
 use crate::Node;
@@ -38,6 +40,7 @@ pub(crate) enum Action {
     Data(Handler),
     Script(scripts::Handler),
     Kill(ScriptKind),
+    Users(acl::UserChange),
     Control(Control),
     Watch,
     Exec,
@@ -46,7 +49,7 @@ pub(crate) enum Action {
 impl Action {
     /// Whether it runs against the keyspace, and so at the leader.
     pub fn is_on_data(self) -> bool {
-        matches!(self, Action::Data(_) | Action::Script(_) | Action::Kill(_))
+        matches!(self, Action::Data(_) | Action::Script(_) | Action::Kill(_) | Action::Users(_))
     }
 
     pub fn is_script(self) -> bool {
@@ -77,7 +80,7 @@ pub(crate) fn command_table() -> CommandTable {
     let data = commands::data_commands().chain(commands::memcached_commands());
     let data = data.map(|command| command.map(Action::Data));
     let control = control.map(|command| command.map(Action::Control));
-    let data = data.chain(upstream::commands());
+    let data = data.chain(upstream::commands()).chain(acl::commands());
     Table::new(data.chain(scripting::commands()).chain(transaction::commands()).chain(control))
 }
 

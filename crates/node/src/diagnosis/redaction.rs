@@ -1,7 +1,7 @@
 //! Takes the secrets out of a request before it is shown to anyone.
 
 /// A setting is secret if its name has one of these in it, so that unknown ones are covered too.
-const SECRET_SETTINGS: [&str; 5] = ["pass", "auth", "secret", "primaryuser", "masteruser"];
+const SECRET_SETTINGS: [&str; 4] = ["pass", "auth", "secret", "user"];
 
 /// It goes by the words alone, since a request may hold a secret and yet be refused.
 pub(super) fn redact<'a>(

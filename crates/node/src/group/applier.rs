@@ -136,6 +136,7 @@ impl Applier {
             *group.exact_position.lock() = exact;
         }
         group.is_reloading.store(applied < self.reload_through, SeqCst);
+        self.node.access.refresh(&self.node, &mut db);
         group.applied.store(applied, SeqCst);
         Ok(())
     }
@@ -147,6 +148,7 @@ impl Applier {
         let mut db = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
         db.reset();
         group.is_reloading.store(true, SeqCst);
+        self.node.access.refresh(&self.node, &mut db);
         *group.exact_position.lock() = None;
         group.journal.discard();
         if group.journal.last() > group.gate.passage().committed {

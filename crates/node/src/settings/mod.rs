@@ -2,6 +2,7 @@
 
 mod fixed;
 mod ignored;
+mod users;
 mod value;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use keyspace::EventClasses;
 
 pub use self::fixed::FIXED;
 pub use self::ignored::IGNORED;
+pub use self::users::UserDirectives;
 pub use self::value::{Secret, Size};
 use self::value::{Value, choice};
 
@@ -40,6 +42,13 @@ choice! {
         Notice = "notice",
         Warning = "warning",
         Nothing = "nothing",
+    }
+}
+
+choice! {
+    PubsubDefault {
+        ResetChannels = "resetchannels",
+        AllChannels = "allchannels",
     }
 }
 
@@ -159,11 +168,13 @@ macro_rules! settings {
         pub struct Settings { $($(#[doc = $doc])+ pub $field: $type,)*
             /// The values given to settings that have no effect.
             pub ignored: BTreeMap<&'static str, String>,
+            /// What `requirepass`, `user` and `aclfile` amounted to at the start.
+            pub users: crate::ConfiguredUsers,
         }
 
         impl Default for Settings {
             fn default() -> Settings {
-                Settings { $($field: Value::parse($default).expect("a default is valid"),)* ignored: BTreeMap::new() }
+                Settings { $($field: Value::parse($default).expect("a default is valid"),)* ignored: BTreeMap::new(), users: Default::default() }
             }
         }
 
@@ -245,6 +256,18 @@ settings! {
     source_user: Option<String> = "primaryuser" "NAME", "", Live;
     /// The password for that server. Its older name is `masterauth`.
     source_password: Option<Secret> = "primaryauth" "TEXT", "", Live;
+    /// The default user's password, for the whole group. Leaving it out later does not remove it.
+    requirepass: Option<Secret> = "requirepass" "TEXT", "", Live;
+    /// A user's name and rules, as for `ACL SETUSER`. A file may have many.
+    user: UserDirectives = "user" "WORD...", "", AtStart;
+    /// A file of users, for the start, `ACL LOAD` and `ACL SAVE`.
+    aclfile: Option<PathBuf> = "aclfile" "PATH", "", AtStart;
+    /// The channels of a new user: `resetchannels` or `allchannels`. For commands, the leader's counts.
+    acl_pubsub_default: PubsubDefault = "acl-pubsub-default" "RULE", "resetchannels", Live;
+    /// The most entries in `ACL LOG`.
+    acllog_entries: u32 = "acllog-max-len" "COUNT", "128", Live;
+    /// While the default user needs no password, serve only clients on this machine.
+    protected_mode: bool = "protected-mode" "yes|no", "yes", Live;
     /// The master name by which Sentinel clients ask for this group.
     sentinel_master_name: String = "sentinel-master-name" "NAME", "holdfast", AtStart,
         |name: &String| plain(name);

@@ -10,6 +10,7 @@ use super::executor::Executor;
 use super::runner::Plan;
 use super::session::BACKLOG_BYTES;
 use super::waiters::Waiter;
+use crate::access::{self, DenialContext, Permit};
 use crate::peer::{Blocked, KeysRead, Order, Purpose, Replies, Watch};
 
 pub(super) enum Outcome {
@@ -27,6 +28,7 @@ pub(super) struct Execution<'a> {
     pub batch: &'a Batch,
     pub plans: &'a [Plan],
     pub woken_by: Option<KeyHash>,
+    pub permit: Option<&'a Permit>,
 }
 
 impl Execution<'_> {
@@ -46,6 +48,17 @@ impl Execution<'_> {
                 Some(outcome) => return outcome,
                 None => 1,
             },
+            Purpose::Errand => {
+                let mut out = Reply::new(&mut bytes, self.order.protocol);
+                let request = (!self.plans.is_empty()).then(|| self.request(0));
+                match request
+                    .map(|request| access::run_errand(executor.node, self.origin, request, db))
+                {
+                    Some(Err(error)) => out.error(error.text()),
+                    _ => out.ok(),
+                }
+                1
+            }
             Purpose::Withdraw => {
                 executor.node.waiters.lock().remove(self.origin, self.order.id);
                 0
@@ -75,7 +88,17 @@ impl Execution<'_> {
             Reply::new(bytes, self.order.protocol).limited(executor.conditions.reply_limit_bytes());
         match self.plans[index] {
             Plan { command: Ok(number), ref call } => {
-                executor.run(number, call, self.request(index), db, &mut out)
+                let (spec, request) =
+                    (&executor.node.commands.command(number).spec, self.request(index));
+                let context = match self.order.purpose {
+                    Purpose::Exec(_) => DenialContext::Transaction,
+                    _ => DenialContext::Alone,
+                };
+                match self.permit.map(|permit| permit.check(spec, request, db.selected(), context))
+                {
+                    Some(Err(denial)) => executor.reject(number, &denial, request, &mut out),
+                    _ => executor.run(number, call, request, db, &mut out),
+                }
             }
             // The origin knew the command, so it is of a newer version.
             Plan { command: Err(ref error), .. } => {

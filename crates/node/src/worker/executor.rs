@@ -34,15 +34,13 @@ impl Executor<'_> {
         let command = self.node.commands.command(number);
         let (spec, tally, start) = (&command.spec, &self.tallies[number], out.position());
         if let Err(refusal) = self.conditions.admit(spec, db) {
-            self.node.diagnosis.counts.add_error(refusal.text());
-            tally.add_rejection();
-            return Ran::fail(&refusal, request, start, out);
+            return self.reject(number, &refusal, request, out);
         }
         let is_timed = self.measures_all || tally.wants_time(request.len());
         let began = is_timed.then(|| self.node.host.now());
         let ran = match command.handler {
             Some(Action::Data(handler)) => call.run(command, handler, request, db, out),
-            _ => (self.run_script(command, request, db, out))
+            _ => (self.run_other(command, request, db, out))
                 .map_or_else(|error| Ran::fail(&error, request, start, out), |()| Ran::Done),
         };
         self.conditions.account(spec, call.stripes, db);
@@ -68,7 +66,20 @@ impl Executor<'_> {
         ran
     }
 
-    fn run_script(
+    #[cold]
+    pub fn reject(
+        &self,
+        number: usize,
+        refusal: &Error,
+        request: Request<'_>,
+        out: &mut Reply<'_>,
+    ) -> Ran {
+        self.node.diagnosis.counts.add_error(refusal.text());
+        self.tallies[number].add_rejection();
+        Ran::fail(refusal, request, out.position(), out)
+    }
+
+    fn run_other(
         &mut self,
         command: &Command<Action>,
         request: Request<'_>,
@@ -79,6 +90,9 @@ impl Executor<'_> {
             (Some(Action::Script(handler)), Some(engine)) => {
                 engine.set_refusal(self.conditions.shortage(db));
                 handler(engine, db, &mut Args::new(command, request, db.seed()), out)
+            }
+            (Some(Action::Users(change)), _) => {
+                change(self.node, db, &mut Args::new(command, request, db.seed()), out)
             }
             (Some(Action::Kill(kind)), _) => self.node.scripts.kill(kind).map(|()| out.ok()),
             _ => Err(Error::new(

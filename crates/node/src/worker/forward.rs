@@ -136,7 +136,7 @@ impl Worker {
             .parse(input, most, &mut self.batch)
             .expect("its first request was parsed before");
         let (mut requests, mut ends, mut purpose) = (Vec::new(), Vec::new(), Purpose::Run);
-        let (mut may_write, mut has_scripts) = (false, false);
+        let (mut may_write, mut has_scripts, mut changes_users) = (false, false, false);
         for index in 0..self.batch.len() {
             let request = self.batch.request(index, input);
             let Some((spec, action)) = table
@@ -159,10 +159,15 @@ impl Worker {
             if index > 0 && (is_full || purpose != Purpose::Run || own_purpose != Purpose::Run) {
                 break;
             }
+            if changes_users || (index > 0 && !state.login.permits(spec, request, state.db)) {
+                break;
+            }
+            changes_users = matches!(action, Action::Users(_));
             match (&own_purpose, &state.transaction) {
                 (Purpose::Exec(_), Some(queued)) => {
                     (requests, may_write, has_scripts) =
                         (queued.requests.clone(), queued.may_write, queued.has_scripts);
+                    changes_users = queued.changes_users;
                 }
                 _ => encode_request(&mut requests, request.iter()),
             }
@@ -185,6 +190,7 @@ impl Worker {
                 protocol: state.protocol,
                 has_scripts,
                 client: state.client.id,
+                author: state.login.author(),
                 tracks_reads,
                 requests: requests.into(),
             },
@@ -203,6 +209,7 @@ impl Worker {
         });
         session.show_requests(&self.node, &self.batch, self.forwarder.orders[slot].ends.len());
         session.wait = Some(Wait::Leader(slot));
+        session.state.login.is_changing_users |= changes_users;
         // A read index from before this order does not cover its writes.
         session.readable_bytes = 0;
         self.send_order(slot);

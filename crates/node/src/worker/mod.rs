@@ -1,5 +1,6 @@
 //! A worker: the connections of one thread. It never waits; its sessions do.
 
+mod admission;
 mod caching;
 mod conditions;
 mod execute;
@@ -114,6 +115,8 @@ pub struct Worker {
     changed: Vec<ConnectionId>,
     forwarder: Forwarder,
     seen_events: u64,
+    /// The edition of the users that the sessions go by.
+    seen_users: u64,
     next_tick: Moment,
     next_look: Moment,
     batch: Batch,
@@ -135,6 +138,7 @@ impl Worker {
             watched: Vec::new(),
             changed: Vec::new(),
             seen_events: u64::MAX,
+            seen_users: 0,
             next_tick: Moment::PAST,
             next_look: Moment::PAST,
             batch: Batch::default(),
@@ -151,7 +155,7 @@ impl Worker {
         let (now, most) = (self.node.host.now(), self.node.settings().maxclients as usize);
         let (client, has_room) =
             self.node.clients.admit((self.runner.worker, id), endpoints, now, most);
-        let mut session = Session::new(client);
+        let mut session = Session::new(&self.node, client);
         if has_room {
             self.runner.stats.connections += 1;
         } else {
@@ -232,6 +236,13 @@ impl Worker {
             }
         }
         let is_new_leader = (is_look || is_tick) && self.refresh_view();
+        let users = self.node.access.edition();
+        if std::mem::replace(&mut self.seen_users, users) != users {
+            self.renew_logins();
+        }
+        if self.runner.worker == 0 && self.node.access.has_errands.load(SeqCst) {
+            self.node.access.run_errands(&self.node, now);
+        }
 
         for mail in mail {
             match mail {
@@ -296,6 +307,12 @@ impl Worker {
             true if session.output.bytes.is_empty() && session.wait.is_none() => Interest::Finish,
             true => Interest::Pause,
             false if session.is_input_ended => Interest::Pause,
+            false
+                if !session.state.login.is_in()
+                    && session.input.unread().len() > admission::STRANGER_BYTES =>
+            {
+                Interest::Pause
+            }
             false if is_stalled && session.input.unread().len() > BACKLOG_BYTES / 2 => {
                 Interest::Pause
             }
@@ -319,11 +336,7 @@ impl Worker {
         if self.node.is_closing.load(SeqCst) {
             let open = self.sessions.iter_mut().filter(|(_, session)| !session.state.is_closing);
             for id in Vec::from_iter(open.map(|(id, _)| ConnectionId(id))) {
-                let session = &mut self.sessions[id.0];
-                session.state.is_closing = true;
-                session.wait.take_if(|wait| !matches!(wait, Wait::Leader(_)));
-                self.abort_if_forsaken(id);
-                self.mark_changed(id);
+                self.close_after_replies(id);
             }
         }
         // A session that is cut short goes to the end of the list, and runs in the next step.
@@ -385,6 +398,14 @@ impl Worker {
         if session.is_blocked && (session.is_input_ended || session.state.is_closing) {
             self.abort(id);
         }
+    }
+
+    fn close_after_replies(&mut self, id: ConnectionId) {
+        let session = &mut self.sessions[id.0];
+        session.state.is_closing = true;
+        session.wait.take_if(|wait| !matches!(wait, Wait::Leader(_)));
+        self.abort_if_forsaken(id);
+        self.mark_changed(id);
     }
 
     fn kill(&mut self, id: ConnectionId) {

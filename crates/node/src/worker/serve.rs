@@ -3,6 +3,8 @@
 //! An order that may write is one record, which also stores its replies as a receipt in the system
 //! database. Whoever leads later finds the receipt exactly if the order took effect.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use consensus::NodeId;
 use consensus::probe::{self, Bug, Path};
@@ -12,6 +14,7 @@ use wire::{Batch, Reply, RequestParser};
 
 use super::execute::{Execution, Outcome};
 use super::runner::{Plan, Runner};
+use crate::access::{Permit, Users};
 use crate::control::Action;
 use crate::diagnosis::Caller;
 use crate::peer::{Answer, Content, Order, OrderId, Purpose, Replies, Verdict};
@@ -33,6 +36,7 @@ pub(super) struct Desk {
     batch: Batch,
     plans: Vec<Plan>,
     held: Vec<HeldAnswer>,
+    users: Arc<Users>,
 }
 
 impl Runner {
@@ -144,7 +148,9 @@ impl Runner {
         let seed = node.group.keyspace.seed();
         RequestParser::default().parse(&order.requests, usize::MAX, batch).ok()?;
         self.plan(batch, &order.requests, plans);
-        let (mut stripes, mut may_write) = (StripeSet::NONE, false);
+        let is_errand = order.purpose == Purpose::Errand;
+        let (mut stripes, mut may_write) =
+            (if is_errand { StripeSet::ALL } else { StripeSet::NONE }, is_errand);
         for plan in plans.iter() {
             let Ok(number) = plan.command else { continue };
             let spec = &node.commands.command(number).spec;
@@ -174,6 +180,13 @@ impl Runner {
 
         let client = (origin == node.id()).then_some(order.client);
         let caller = client.map_or(Caller::Member(origin), Caller::Client);
+        if self.desk.users.edition != node.access.edition() {
+            self.desk.users = node.access.users();
+        }
+        let permit = Permit::of(&order.author, &self.desk.users, &node, caller);
+        if let Some(engine) = &mut self.engine {
+            engine.set_guard(permit.clone().map(|permit| Box::new(permit) as _));
+        }
         self.lead(stripes, order.db, caller, |db, executor| {
             db.act_for(Actor { client, tracks_reads: order.tracks_reads });
             if let Some((serial, replies)) = receipt.and_then(|key| read_receipt(db, key))
@@ -188,7 +201,9 @@ impl Runner {
                     Outcome::Superseded
                 };
             }
-            let outcome = Execution { origin, order, batch, plans, woken_by }.run(db, executor);
+            let outcome =
+                Execution { origin, order, batch, plans, woken_by, permit: permit.as_ref() }
+                    .run(db, executor);
             if let (Some(key), Outcome::Done(replies)) = (receipt, &outcome) {
                 write_receipt(db, key, order, replies);
             }

@@ -11,6 +11,7 @@ use super::output::{IDLE_BUFFER_BYTES, Output};
 use super::transaction::Transaction;
 use super::{Exception, Notice};
 use crate::Node;
+use crate::access::Login;
 use crate::clients::{Activity, Client};
 use crate::control::SyncOptions;
 use crate::peer::Watch;
@@ -53,6 +54,7 @@ pub(crate) enum Replying {
 /// What commands can see and change of a session.
 pub(crate) struct State {
     pub client: Arc<Client>,
+    pub login: Login,
     pub db: DbIndex,
     pub protocol: Protocol,
     pub replying: Replying,
@@ -165,10 +167,11 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(client: Arc<Client>) -> Session {
+    pub fn new(node: &Node, client: Arc<Client>) -> Session {
         let (activity, protocol) = (*client.activity.lock(), client.endpoints.protocol);
         Session {
             state: State {
+                login: Login::new(node, &client),
                 client,
                 db: DbIndex::FIRST,
                 protocol,

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use commands::{Command, Error, Flags};
+use keyspace::DbIndex;
 use keyspace::codec::Reader;
 use wire::{Batch, Request, RequestParser, encode_request};
 
+use super::admission::Admission;
 use super::runner::Runner;
 use super::session::{Session, State};
 use super::turn::run_control;
@@ -21,6 +23,9 @@ pub(crate) struct Transaction {
     pub(super) is_doomed: bool,
     pub(super) may_write: bool,
     pub(super) has_scripts: bool,
+    pub(super) changes_users: bool,
+    /// By the last SELECT among them.
+    pub(super) selected: Option<DbIndex>,
 }
 
 impl Transaction {
@@ -40,6 +45,7 @@ impl Transaction {
         self.count += 1;
         self.may_write |= command.spec.may_write();
         self.has_scripts |= command.handler.is_some_and(Action::is_script);
+        self.changes_users |= matches!(command.handler, Some(Action::Users(_)));
         Ok(())
     }
 
@@ -55,9 +61,16 @@ impl Transaction {
         session.state.is_in_exec = true;
         for request in (0..batch.len()).map(|index| batch.request(index, &self.requests)) {
             let number = node.commands.resolve(request).expect("it was queued");
-            match node.commands.command(number).handler {
+            let command = node.commands.command(number);
+            match command.handler {
                 Some(Action::Control(control)) => {
-                    run_control(number, control, request, runner, session)
+                    match session.state.admission(&node, &command.spec, request) {
+                        Admission::Refused(error, offence) => {
+                            offence.into_iter().for_each(|offence| session.report(&node, offence));
+                            session.reply().error(error.text());
+                        }
+                        _ => run_control(number, control, request, runner, session),
+                    }
                 }
                 _ => session.output.bytes.extend_from_slice(
                     replies.bytes().unwrap_or(b"-ERR the leader gave no reply\r\n"),

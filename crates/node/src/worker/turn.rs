@@ -3,16 +3,18 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use commands::{Args, Command, Error, Flags, Ran};
+use commands::{Args, Command, Error, Flags, Ran, Spec};
 use keyspace::{Seq, StripeSet};
 use tracing::warn;
 use wire::{Batch, Protocol, Reply, Request};
 
+use super::admission::{Admission, is_login};
 use super::conditions::Conditions;
 use super::runner::{Plan, Runner};
 use super::session::{Input, Session, Wait};
 use super::{ConnectionId, Worker};
 use crate::Node;
+use crate::access::Standing;
 use crate::control::{Action, Context, Control};
 use crate::diagnosis::{Caller, Finished};
 
@@ -43,6 +45,9 @@ enum Flow {
 impl Worker {
     pub(super) fn take_turn(&mut self, id: ConnectionId) {
         let node = self.node.clone();
+        if !self.sessions[id.0].state.login.is_as_of(node.access.edition()) {
+            self.renew_login(id);
+        }
         let session = &mut self.sessions[id.0];
         let mut flow = Flow::Done;
         let mut is_dry = false;
@@ -94,6 +99,9 @@ impl Worker {
             Flow::Done | Flow::Last
                 if is_dry || session.wait.is_some() || session.state.is_closing => {}
             Flow::Done | Flow::Last => self.make_runnable(id),
+        }
+        if !self.sessions[id.0].state.login.is_in() {
+            self.sessions[id.0].limit_stranger(is_dry);
         }
     }
 }
@@ -152,10 +160,12 @@ impl<'a> Steps<'a> {
         let command = node.commands.command(number);
         let spec = &command.spec;
         if !runner.conditions.is_loaded && !spec.flags.contains(Flags::LOADING) {
-            return match node.uptime() < LOADING_PATIENCE {
-                true => Flow::Wait(Wait::Node),
-                false => refuse(self.request(), &LOADING, runner, session),
-            };
+            return self.await_loading(node, runner, session);
+        }
+        if !session.state.login.is_free
+            && let Some(flow) = self.turn_away(node, spec, runner, session)
+        {
+            return flow;
         }
         if session.state.is_subscriber()
             && let Err(error) = check_subscriber(spec.name, session.state.protocol)
@@ -191,12 +201,24 @@ impl<'a> Steps<'a> {
                 }
                 Flow::Done
             }
-            Some(Action::Data(_) | Action::Script(_) | Action::Kill(_)) => to_leader(session),
+            Some(Action::Data(_) | Action::Script(_) | Action::Kill(_) | Action::Users(_)) => {
+                to_leader(session)
+            }
             Some(Action::Control(control)) => {
-                let db = session.state.db;
+                let (db, is_login) = (session.state.db, is_login(spec, self.request()));
+                if is_login && node.access.must_delay_login(node, &session.state.client) {
+                    return Flow::Wait(Wait::Node);
+                }
+                if (is_login || spec.name.starts_with("acl|"))
+                    && let Some(wait) = self.await_users(node, runner, session)
+                {
+                    return Flow::Wait(wait);
+                }
+                session.state.login.has_awaited_users = is_login && self.is_readable(session);
                 run_control(number, control, self.request(), runner, session);
                 // The rest of the batch was prefetched for the database that was selected.
-                if session.wait.is_some() || session.state.db != db {
+                // And logins that wait take turns.
+                if session.wait.is_some() || session.state.db != db || is_login {
                     Flow::Last
                 } else {
                     Flow::Done
@@ -225,6 +247,69 @@ impl<'a> Steps<'a> {
         }
     }
 
+    #[cold]
+    fn await_loading(&self, node: &Node, runner: &mut Runner, session: &mut Session) -> Flow {
+        match node.uptime() < LOADING_PATIENCE {
+            true => Flow::Wait(Wait::Node),
+            false => refuse(self.request(), &LOADING, runner, session),
+        }
+    }
+
+    /// None if the session may make the next request.
+    #[inline(never)]
+    fn turn_away(
+        &self,
+        node: &Node,
+        spec: &Spec,
+        runner: &mut Runner,
+        session: &mut Session,
+    ) -> Option<Flow> {
+        let (error, offence) = match session.state.admission(node, spec, self.request()) {
+            Admission::Granted => return None,
+            Admission::Undecided => return Some(self.await_loading(node, runner, session)),
+            Admission::Refused(error, offence) => (error, offence),
+        };
+        if let Some(wait) = self.await_users(node, runner, session) {
+            return Some(Flow::Wait(wait));
+        }
+        session.activity.last_command = Some(spec.name);
+        offence.into_iter().for_each(|offence| session.report(node, offence));
+        session.state.is_closing |= session.state.login.standing == Standing::Barred;
+        Some(refuse(self.request(), &error, runner, session))
+    }
+
+    /// A follower catches up before it answers by its users, unless it has no leader to ask.
+    fn await_users(&self, node: &Node, runner: &Runner, session: &mut Session) -> Option<Wait> {
+        let is_sought = || node.view().leader.is_some() || node.uptime() < LOADING_PATIENCE;
+        if node.group.is_serving() || self.is_readable(session) || !is_sought() {
+            session.read_waiting_since = None;
+            return None;
+        }
+        self.await_read_index(node, runner, session)
+    }
+
+    /// Whether this node has applied all that committed before the next request arrived.
+    fn is_readable(&self, session: &Session) -> bool {
+        self.batch.consumed_by(self.done + 1) <= session.readable_bytes
+    }
+
+    /// None if it has waited once already, and the index did not come.
+    fn await_read_index(
+        &self,
+        node: &Node,
+        runner: &Runner,
+        session: &mut Session,
+    ) -> Option<Wait> {
+        if session.read_waiting_since.take().is_some() {
+            return None;
+        }
+        session.read_waiting_since = Some(runner.conditions.now);
+        let ticket = node.group.read_ticket.fetch_add(1, SeqCst) + 1;
+        node.group.inputs.bell.ring();
+        let input_bytes = self.input.unread().len() - self.batch.consumed_by(self.done);
+        Some(Wait::ReadIndex { ticket, input_bytes })
+    }
+
     fn queue(&self, command: &Command<Action>, runner: &mut Runner, session: &mut Session) -> Flow {
         let transaction = session.state.transaction.as_mut().expect("the caller checked");
         let is_full = transaction.requests.len() > runner.conditions.query_limit_bytes() / 2;
@@ -235,6 +320,15 @@ impl<'a> Steps<'a> {
         } {
             Ok(()) => session.reply().status("QUEUED"),
             Err(error) => return refuse(self.request(), &error, runner, session),
+        }
+        if command.spec.name == "select" {
+            let chosen =
+                Args::new(command, self.request(), runner.node.group.keyspace.seed()).database();
+            session
+                .state
+                .transaction
+                .iter_mut()
+                .for_each(|it| it.selected = chosen.clone().ok().or(it.selected));
         }
         if command.spec.name == "client|caching" {
             session.state.track_transaction();
@@ -273,6 +367,13 @@ impl<'a> Steps<'a> {
                 while let Some(plan) =
                     plans.get(self.done).filter(|plan| stripes.includes(plan.call.stripes))
                     && let Some(number) = may_run(plan, executor.conditions)
+                    && (state.login.is_free
+                        || self.done == first
+                        || state.login.permits(
+                            &node.commands.command(number).spec,
+                            self.request(),
+                            state.db,
+                        ))
                 {
                     let reply_start = out.position();
                     if let Ran::Blocked(_) =
@@ -302,16 +403,9 @@ impl<'a> Steps<'a> {
         runner: &mut Runner,
         session: &mut Session,
     ) -> Flow {
-        if self.batch.consumed_by(self.done + 1) > session.readable_bytes {
-            // If it has waited once already, the index did not come.
-            if session.read_waiting_since.take().is_some() {
-                return to_leader(session);
-            }
-            session.read_waiting_since = Some(runner.conditions.now);
-            let ticket = node.group.read_ticket.fetch_add(1, SeqCst) + 1;
-            node.group.inputs.bell.ring();
-            let input_bytes = self.input.unread().len() - self.batch.consumed_by(self.done);
-            return Flow::Wait(Wait::ReadIndex { ticket, input_bytes });
+        if !self.is_readable(session) {
+            let wait = self.await_read_index(node, runner, session);
+            return wait.map_or_else(|| to_leader(session), Flow::Wait);
         }
         runner.prefetch(session.state.db);
         let (call, db, start) =

@@ -130,12 +130,11 @@ fn setresp(stack: &mut Stack, host: &mut Host) -> Outcome {
     Ok(0)
 }
 
-/// Whoever may run a script may run every command in it.
 fn acl_check_cmd(stack: &mut Stack, host: &mut Host) -> Outcome {
     dispatch::measure_request(stack).map_err(|error| Raise::Reply(error.text().into()))?;
     let is_known = host.dispatcher.knows(&stack.string_argument(1)?);
     require(is_known, "ERR Invalid command passed to server.acl_check_cmd()")?;
-    stack.give(Boolean(true))
+    stack.give(Boolean(dispatch::is_permitted(stack, host)))
 }
 
 /// Checks its argument and does nothing: a write that was not replicated would split the group.
