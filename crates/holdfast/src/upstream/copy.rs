@@ -30,7 +30,7 @@ pub(super) fn take(
         Durability::Sync | Durability::Async => tempfile::tempfile_in(&settings.dir),
     };
     let mut spool = BufWriter::new(spool.context("cannot make a file for the full copy")?);
-    intake.report(|status| status.copied_bytes = Some(0));
+    intake.report(|status| (status.copied_bytes, status.last_failure) = (Some(0), None));
     let mut arrivals = BufReader::with_capacity(64 << 10, Download { link, intake });
     // At time zero no key has expired: that is for the source to say.
     let (seed, time) = (HashSeed([0; 16]), UnixMillis(0));

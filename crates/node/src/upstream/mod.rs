@@ -137,11 +137,16 @@ impl LinkStatus {
 
 pub(crate) const FILLING: Error = Error::new("LOADING Valkey is loading the dataset in memory");
 
+/// Whether a command concerns this group and no key, so that it is never the source's to run.
+pub(crate) fn is_own_affair(spec: &Spec) -> bool {
+    spec.flags.contains(Flags::ADMIN) && spec.keys.is_empty()
+}
+
 /// Whether a client's command may run on a copy of another server's data.
 #[cold]
 pub(crate) fn admit(spec: &Spec, mirroring: Mirroring) -> Result<(), Error> {
     match mirroring {
-        _ if spec.flags.contains(Flags::ADMIN) => Ok(()),
+        _ if is_own_affair(spec) => Ok(()),
         Mirroring::Filling => Err(FILLING),
         Mirroring::Whole if spec.flags.contains(Flags::WRITE) => Err(Error::READ_ONLY_REPLICA),
         Mirroring::Whole | Mirroring::Off => Ok(()),

@@ -13,7 +13,7 @@ use super::runner::Runner;
 use crate::Node;
 use crate::control::Action;
 use crate::diagnosis::Caller;
-use crate::upstream::{LinkStatus, Stream, StreamPlace, Upstream};
+use crate::upstream::{LinkStatus, Stream, StreamPlace, Upstream, is_own_affair};
 
 /// What a stream holds besides changes. A transaction needs no more than being in one record.
 const FRAMING: [&[u8]; 4] = [b"multi", b"exec", b"ping", b"replconf"];
@@ -207,9 +207,7 @@ fn run(
     let mut args = Args::new(command, request, db.seed());
     let result = match (command.handler, &mut executor.engine) {
         _ if command.spec.name == "select" => args.database().map(|index| db.select(index)),
-        (Some(Action::Data(handler)), _)
-            if !command.spec.flags.contains(commands::Flags::ADMIN) =>
-        {
+        (Some(Action::Data(handler)), _) if !is_own_affair(&command.spec) => {
             let call = Call::plan(command, request, db.seed(), |_| {});
             return call.run(command, handler, request, db, out);
         }
