@@ -7,7 +7,8 @@ fn a_monitor_sees_each_request_once_quoted_and_without_secrets() {
     on_each_kind_of_node(|near, _| {
         let (mut monitor, mut client) = (near.connect(), near.connect());
         assert_eq!(monitor.ask("MONITOR"), "OK");
-        let requests = ["SET k \"\u{1}\n", "AUTH default pw", "CONFIG GET port", "MULTI", "GET k"];
+        let requests =
+            [r#"SET k "\"\x01\n""#, "AUTH default pw", "CONFIG GET port", "MULTI", "GET k"];
         for request in requests.into_iter().chain(["EXEC", "BLPOP l 0.01", "PING"]) {
             client.ask(request);
         }
