@@ -41,7 +41,7 @@ pub fn run(holdfast: &Launch, peer: &Peer, name: &str, nodes: usize) -> Result<(
 
     ask(&source, &["SAVE"])?;
     contents.expect_in(&holdfast.start_on(&source.dump())?.0, "after an import")?;
-    refuses_what_it_cannot_follow(&launch, last)
+    refuses_what_it_cannot_follow(&launch, &mut group)
 }
 
 fn move_in(source: &Server, group: &mut Group) -> Result<Contents> {
@@ -86,25 +86,33 @@ fn catch_up(source: &Server, group: &mut Group) -> Result<()> {
     })
 }
 
-/// A file with a database that Holdfast lacks must leave its data alone, and stop a cut-over.
-fn refuses_what_it_cannot_follow(source: &Launch, node: &Server) -> Result<()> {
+/// A database that Holdfast lacks must halt it, in the stream and then in a file, and cost no data.
+fn refuses_what_it_cannot_follow(source: &Launch, group: &mut Group) -> Result<()> {
     let wide = source.clone().flag("databases", 17).start()?;
     let mut client = wide.connect()?;
     demand(&mut client, &["ACL", "SETUSER", "mover", "on", ">secret", "+@all"])?;
+    demand(&mut client, &["SET", "near", "value"])?;
+    follow(&group.nodes[0], &wide)?;
+    catch_up(&wide, group)?;
     demand(&mut client, &["SELECT", "16"])?;
     demand(&mut client, &["SET", "far", "value"])?;
-    let keys = ask(node, &["DBSIZE"])?;
+    let leader = group.leader()?;
+    let node = &group.nodes[leader];
+    let halts_at = |cause: &str| {
+        let reason = wait_for("the link to halt", PATIENCE, POLL, || {
+            let mut info = node.connect()?.info("replication")?;
+            Ok(info.remove("master_link_error").filter(|_| info["slave_halted"] == "1"))
+        })?;
+        ensure!(reason.contains(cause), "it halted with: {reason}");
+        Ok(())
+    };
+    halts_at("SELECT failed")?;
     follow(node, &wide)?;
-    let leader = node.connect()?.info("consensus")?.remove("leader").unwrap_or_default();
-    let mut leader = client::Client::connect(leader, PATIENCE)?;
-    let reason = wait_for("the link to halt", PATIENCE, POLL, || {
-        let mut info = leader.info("replication")?;
-        Ok(info.remove("master_link_error").filter(|_| info["slave_halted"] == "1"))
-    })?;
-    ensure!(reason.contains("\"far\"") && reason.contains("database 16"), "it said: {reason}");
+    halts_at("key \"far\"")?;
     ensure!(ask(node, &["REPLICAOF", "NO", "ONE"]).is_err(), "it cut over after a halt");
     ask(node, &["REPLICAOF", "NO", "ONE", "FORCE"])?;
-    ensure!(ask(node, &["DBSIZE"])? == keys, "a copy that was refused changed the data");
+    let keys = ask(node, &["KEYS", "*"])?.to_string();
+    ensure!(keys == r#"["near"]"#, "after the halts, it has the keys {keys:.200}");
     Ok(())
 }
 
