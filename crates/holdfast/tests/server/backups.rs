@@ -9,10 +9,10 @@ use tempfile::TempDir;
 
 use crate::fixture::*;
 
-struct Archive(TempDir);
+pub struct Archive(pub TempDir);
 
 impl Archive {
-    fn new() -> Archive {
+    pub fn new() -> Archive {
         Archive(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
     }
 
@@ -29,7 +29,7 @@ impl Archive {
     }
 
     /// Archives the log of `server` while `work` is done.
-    fn follow(&self, server: &mut Server, work: impl FnOnce(&mut Server)) {
+    pub fn follow(&self, server: &mut Server, work: impl FnOnce(&mut Server)) {
         struct Archiver(Child);
         impl Drop for Archiver {
             fn drop(&mut self) {

@@ -16,6 +16,7 @@ mod memcached;
 mod memory;
 mod moving;
 mod notifications;
+mod old_formats;
 mod pubsub;
 mod refusals;
 mod scripts;
