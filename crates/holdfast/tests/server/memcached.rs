@@ -6,10 +6,10 @@ use std::net::TcpStream;
 
 use crate::fixture::{Server, assert_has, free_port, settle, wait_until};
 
-struct Memcached(BufReader<TcpStream>);
+pub struct Memcached(BufReader<TcpStream>);
 
 impl Memcached {
-    fn of(server: &Server) -> Memcached {
+    pub fn of(server: &Server) -> Memcached {
         let port = server.flags.rsplit(' ').next().unwrap().parse().unwrap();
         Memcached(BufReader::new(TcpStream::connect(("127.0.0.1", port)).unwrap()))
     }
@@ -21,7 +21,7 @@ impl Memcached {
     }
 
     /// Lines are separated by bars, both ways.
-    fn ask(&mut self, lines: &str) -> String {
+    pub fn ask(&mut self, lines: &str) -> String {
         let request = format!("{lines}|mn|").replace('|', "\r\n");
         self.0.get_mut().write_all(request.as_bytes()).unwrap();
         let replies = std::iter::repeat_with(|| self.line()).take_while(|line| line != "MN");

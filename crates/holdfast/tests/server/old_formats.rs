@@ -7,6 +7,7 @@ use std::path::Path;
 
 use crate::backups::Archive;
 use crate::fixture::*;
+use crate::memcached::Memcached;
 
 const FORMATS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats");
 
@@ -79,12 +80,21 @@ const READS: &str = "SELECT 0
     GET forbidden
     AUTH default any";
 
+/// Both kinds of label, and the question for them. In `replies.txt` such a line starts with `m`.
+const MEMCACHED_WRITES: &str = "set #:item 42 0 1|v|mg #:lasting c";
+const MEMCACHED_READS: &str = "mg #:item f c v|mg #:lasting f c";
+
+fn new_server() -> Server {
+    Server::new(&format!("--memcached-port {}", free_port()))
+}
+
 fn requests(lines: &str, place: &str) -> impl Iterator<Item = String> {
     lines.lines().map(move |line| line.trim().replace('#', place))
 }
 
 fn write_format(folder: &Path) {
-    let (mut server, archive, mut replies) = (Server::running(""), Archive::new(), String::new());
+    let (mut server, archive, mut replies) = (new_server(), Archive::new(), String::new());
+    server.start();
     let mut write = |server: &Server, place| {
         let mut client = server.connect();
         // As a pipeline, since each batch of the log takes 4 KiB.
@@ -96,6 +106,9 @@ fn write_format(folder: &Path) {
                 replies += &format!("> EVALSHA {reply} 0\n{place}\n");
             }
         }
+        let (mut client, reads) = (Memcached::of(server), MEMCACHED_READS.replace('#', place));
+        client.ask(&MEMCACHED_WRITES.replace('#', place));
+        replies += &format!("m {reads}\n{}\n", client.ask(&reads));
     };
     write(&server, "checkpoint");
     archive.follow(&mut server, |server| write(server, "log"));
@@ -127,7 +140,11 @@ fn assert_replies(server: &mut Server, folder: &Path) {
     server.start();
     let (replies, mut client) = (fs::read_to_string(folder.join("replies.txt")), server.connect());
     for [request, reply] in Vec::from_iter(replies.unwrap().lines()).as_chunks().0 {
-        assert_eq!(client.ask(&request[2..]), *reply, "{request} in {folder:?}");
+        let given = match request.split_at(2) {
+            ("m ", request) => Memcached::of(server).ask(request),
+            (_, request) => client.ask(request),
+        };
+        assert_eq!(given, *reply, "{request} in {folder:?}");
     }
 }
 
@@ -139,7 +156,7 @@ fn the_directory_and_the_backup_of_every_format_version_open_whole() {
     let folders = Vec::from_iter(fs::read_dir(FORMATS).unwrap().map(|entry| entry.unwrap().path()));
     assert!(folders.iter().any(|folder| folder.ends_with("1")));
     for folder in folders {
-        let mut server = Server::new("");
+        let mut server = new_server();
         copy_files(&folder.join("data"), &server.dir(), |name, mut bytes| {
             let (name, length) = name.rsplit_once('.').unwrap();
             bytes.resize(length.parse().unwrap(), 0);
@@ -147,7 +164,7 @@ fn the_directory_and_the_backup_of_every_format_version_open_whole() {
         });
         assert_replies(&mut server, &folder);
 
-        let mut server = Server::new("");
+        let mut server = new_server();
         let (backup, dir) = (folder.join("backup"), server.dir());
         run(&["restore", backup.to_str().unwrap(), "--dir", dir.to_str().unwrap()]).unwrap();
         assert_replies(&mut server, &folder);
