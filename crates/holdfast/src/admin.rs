@@ -2,7 +2,10 @@
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use node::Node;
 
 use crate::sockets::serve_each;
 
@@ -10,13 +13,13 @@ const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn serve(listener: TcpListener) -> io::Result<()> {
+pub fn serve(listener: TcpListener, node: Arc<Node>) -> io::Result<()> {
     // A client that fails to ask or to listen concerns nobody else.
-    serve_each("admin", listener, MAX_CONNECTIONS, |stream| drop(answer(stream)))
+    serve_each("admin", listener, MAX_CONNECTIONS, move |stream| drop(answer(stream, &node)))
 }
 
 /// Answers one request, and closes.
-fn answer(mut stream: TcpStream) -> io::Result<()> {
+fn answer(mut stream: TcpStream, node: &Node) -> io::Result<()> {
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
     let (mut buffer, mut filled, started) = (vec![0; MAX_REQUEST_BYTES], 0, Instant::now());
@@ -29,25 +32,32 @@ fn answer(mut stream: TcpStream) -> io::Result<()> {
             Ok(httparse::Status::Complete(_)) => {
                 let (method, target) =
                     (request.method.unwrap_or_default(), request.path.unwrap_or_default());
-                let (status, body) = route(method, target.split('?').next().unwrap_or_default());
+                let (status, body) =
+                    route(node, method, target.split('?').next().unwrap_or_default());
                 break (status, body, method == "HEAD");
             }
             Ok(httparse::Status::Partial) if read > 0 && started.elapsed() < TIMEOUT => {}
-            _ => break ("400 Bad Request", "bad request\n", false),
+            _ => break ("400 Bad Request", "bad request\n".to_owned(), false),
         }
     };
     let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
         body.len()
     );
-    stream.write_all((head + if is_head { "" } else { body }).as_bytes())
+    stream.write_all((head + if is_head { "" } else { &body }).as_bytes())
 }
 
-fn route(method: &str, path: &str) -> (&'static str, &'static str) {
-    match (method, path) {
+fn route(node: &Node, method: &str, path: &str) -> (&'static str, String) {
+    let (status, text) = match (method, path) {
         // The process is alive: a part that fails ends it.
-        ("GET" | "HEAD", "/healthz") => ("200 OK", "ok\n"),
-        ("GET" | "HEAD", _) => ("404 Not Found", "not found; this version serves /healthz\n"),
-        _ => ("405 Method Not Allowed", "only GET and HEAD are served\n"),
-    }
+        ("GET" | "HEAD", "/healthz") => ("200 OK", "ok"),
+        ("GET" | "HEAD", "/readyz") => match node.readiness() {
+            Ok(()) => ("200 OK", "ok"),
+            Err(why) => ("503 Service Unavailable", why),
+        },
+        ("GET" | "HEAD", "/metrics") => return ("200 OK", node.metrics()),
+        ("GET" | "HEAD", _) => ("404 Not Found", "not found; try /metrics, /readyz or /healthz"),
+        _ => ("405 Method Not Allowed", "only GET and HEAD are served"),
+    };
+    (status, format!("{text}\n"))
 }

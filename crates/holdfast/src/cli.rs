@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ const TRANSFER_PATIENCE: Duration = Duration::from_secs(60);
 const EXAMPLES: &str = "\
 Examples:
   holdfast                                                  serve on 127.0.0.1:6379
+  holdfast /etc/redis/redis.conf                            serve with the settings of a Redis
+  holdfast --durability off --memcached-port 11211          be a cache for both kinds of client
   holdfast --port 6380 --dir two --join 127.0.0.1:6379      join that node's group
   holdfast status                                           show the group
   holdfast import dump.rdb --dir data                       make a directory from an RDB file
@@ -37,6 +40,11 @@ struct Cli {
 enum Command {
     /// Verify every checksum of a stopped node's data, and change nothing.
     Check(Directory),
+    /// Print a script that completes this program's words in a shell.
+    #[command(
+        after_help = "Example:\n  holdfast completions bash > /etc/bash_completion.d/holdfast"
+    )]
+    Completions { shell: clap_complete::Shell },
     /// Show the members of a group, their roles and their lag.
     Status {
         #[command(flatten)]
@@ -187,11 +195,18 @@ impl Address {
 }
 
 pub fn run() -> Result<()> {
-    let matches = Cli::command().args(config::flags()).get_matches();
+    let command = || Cli::command().args(config::flags());
+    let matches = command().get_matches();
     let cli = Cli::from_arg_matches(&matches)?;
     match cli.command {
         None => serve::run(config::settings(cli.file.as_deref(), &matches)?),
         Some(Command::Check(directory)) => offline::check(&directory.dir),
+        Some(Command::Completions { shell }) => {
+            // The library panics if it cannot write, as when a pipe closes early.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(), "holdfast", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
         Some(Command::Rebuild { directory, accept_data_loss }) => {
             offline::rebuild(&directory.dir, accept_data_loss)
         }

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use consensus::{ClusterId, Identity, Membership, Moment, NodeId};
 use keyspace::{HashSeed, UnixMillis};
-use node::{Host, PeerMessage, ProcessStats};
+use node::{Host, PeerMessage, ProcessStats, Settings};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::peers::Links;
@@ -45,6 +45,10 @@ impl Host for Machine {
     fn membership_changed(&self, membership: &Membership) {
         self.links
             .record(membership.members.iter().map(|member| (member.id, &member.peer_address)));
+    }
+
+    fn settings_changed(&self, settings: &Settings) {
+        crate::logging::adjust(settings);
     }
 
     fn request_stop(&self) {

@@ -13,6 +13,7 @@ mod cli;
 mod config;
 mod export;
 mod import;
+mod logging;
 mod machine;
 mod offline;
 mod operator;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use consensus::{Membership, Moment, NodeId};
 
-use crate::PeerMessage;
+use crate::{PeerMessage, Settings};
 
 /// For `INFO`.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +29,9 @@ pub trait Host: Send + Sync {
 
     /// Called with each new membership, which says where its members are reached.
     fn membership_changed(&self, membership: &Membership);
+
+    /// Called after each `CONFIG SET`.
+    fn settings_changed(&self, _settings: &Settings) {}
 
     /// A client asked for a clean stop.
     fn request_stop(&self);

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::server::Launch;
 use crate::stock_clients::{self, Language, Program, Route};
 use crate::workspace::Build;
-use crate::{differential, memcached, moving, peers};
+use crate::{differential, faults, memcached, moving, peers, tools};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
@@ -30,6 +30,10 @@ enum Suite {
     /// Generated requests in memcached's three protocols, sent to both Holdfast and memcached
     Memcached,
     Pymemcache,
+    /// redis-cli's --pipe, --scan, --bigkeys and --memkeys, and redis_exporter
+    Tools,
+    /// Each node is stopped and started in turn, under writes that are all checked
+    RollingRestart,
 }
 
 #[derive(clap::Args)]
@@ -97,8 +101,10 @@ fn run_suite(suite: Suite, holdfast: &Launch, nodes: usize, options: &Options) -
         Suite::FromRedis => moving::run_live(holdfast, &peers::REDIS, "redis", nodes),
         Suite::Backups => moving::run_backups(holdfast, nodes),
         Suite::Memcached => {
-            memcached::run(holdfast, &Launch::memcached(&peers::memcached()?), nodes)
+            memcached::run(holdfast, &Launch::memcached(&peers::from_debian("memcached")?), nodes)
         }
         Suite::Pymemcache => program("pymemcache", Language::Python, Route::Memcached),
+        Suite::Tools => tools::run(holdfast, nodes),
+        Suite::RollingRestart => faults::rolling::run(holdfast, nodes),
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! - [`bench`] measures Holdfast beside Valkey and etcd.
 //! - [`interop`] runs the [`differential`] test against Valkey, that against [`memcached`], and
-//!   the [`stock_clients`].
+//!   the [`stock_clients`] and [`tools`].
 //! - [`moving`] has its suites that move data in and out.
 //! - [`faults`] has the runs that kill, pause, partition and overload a group.
 //! - All start a [`server`] or a [`group`] of them, each a [`process`] that is always stopped.
@@ -12,6 +12,7 @@ mod bench;
 mod differential;
 mod faults;
 mod group;
+mod http;
 mod interop;
 mod memcached;
 mod moving;
@@ -20,6 +21,7 @@ mod process;
 mod scheduling;
 mod server;
 mod stock_clients;
+mod tools;
 mod workspace;
 
 use std::process::ExitCode;

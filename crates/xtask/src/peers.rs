@@ -52,9 +52,10 @@ impl Peer {
     }
 }
 
-/// It comes from the system's packages, which are not this tool's to change.
-pub fn memcached() -> Result<PathBuf> {
-    on_path("memcached").context("memcached is not on PATH; on Debian, install memcached")
+/// A program from the system's packages, which are not this tool's to change.
+pub fn from_debian(program: &str) -> Result<PathBuf> {
+    on_path(program)
+        .with_context(|| format!("{program} is not on PATH; on Debian, install that package"))
 }
 
 /// The first line of `program --version`.

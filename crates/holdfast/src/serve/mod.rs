@@ -2,6 +2,7 @@
 
 mod directory;
 mod ports;
+mod supervisor;
 mod threads;
 
 use std::os::unix::process::CommandExt;
@@ -10,12 +11,10 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use node::settings::LogLevel;
 use node::{Durability, Node, Placement, Settings, Shipper, Worker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use storage::Options;
-use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 
 use self::ports::Ports;
@@ -42,7 +41,7 @@ pub enum Event {
 }
 
 pub fn run(mut settings: Settings) -> Result<()> {
-    start_logging(settings.loglevel);
+    crate::logging::start(&settings)?;
     let backend = Backend::choose(settings.io_backend)?;
     let mut ports = Ports::bind(&settings)?;
     fit_to_machine(&mut settings, &mut ports.warnings);
@@ -96,7 +95,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
     clients.into_iter().try_for_each(|(listener, protocol)| {
         sockets::accept_clients(listener, protocol, arrivals.clone())
     })?;
-    admin.into_iter().try_for_each(admin::serve)?;
+    admin.into_iter().try_for_each(|listener| admin::serve(listener, node.clone()))?;
     forward_signals(events.clone())?;
     let is_in_group = !identity.contacts.is_empty();
     if let Some((disk, stored)) = data {
@@ -117,6 +116,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
         durability.name(),
         backend.name()
     );
+    let _announcement = supervisor::Announcement::make(&node.settings());
     match inbox.recv()? {
         Event::Failed(error) => return Err(fail(error, node.view().membership.members.len() > 1)),
         Event::Stop(reason) => info!("stopping on {reason}"),
@@ -210,22 +210,6 @@ fn fit_to_machine(settings: &mut Settings, warnings: &mut Vec<String>) {
             settings.maxclients
         ));
     }
-}
-
-fn start_logging(level: LogLevel) {
-    let most = match level {
-        LogLevel::Debug | LogLevel::Verbose => LevelFilter::DEBUG,
-        LogLevel::Notice => LevelFilter::INFO,
-        LogLevel::Warning => LevelFilter::WARN,
-        LogLevel::Nothing => LevelFilter::OFF,
-    };
-    // A closed standard error must not stop the node.
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_max_level(most)
-        .init();
 }
 
 fn wait_until(patience: Duration, mut is_done: impl FnMut() -> bool) {

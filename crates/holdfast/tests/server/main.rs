@@ -17,6 +17,7 @@ mod memory;
 mod moving;
 mod notifications;
 mod old_formats;
+mod operations;
 mod pubsub;
 mod refusals;
 mod scripts;

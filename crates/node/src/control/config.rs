@@ -81,6 +81,7 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     }
     next.without_effect(&current).iter().for_each(|line| warn!("{line}"));
     let has_new_classes = next.notify_keyspace_events != current.notify_keyspace_events;
+    context.node.host.settings_changed(&next);
     *current = Arc::new(next);
     drop(current);
     // Commands keep this figure current only while there is a limit.

@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use commands::{Args, Result};
 use consensus::Role;
-use keyspace::{Access, Census, DbIndex, Scratch, StripeSet};
+use keyspace::Census;
 use wire::Reply;
 
 use super::{Context, REDIS_VERSION, host_and_port};
-use crate::diagnosis::Totals;
+use crate::channels::Topic;
+use crate::clients::Activity;
+use crate::diagnosis::{Database, Totals};
 use crate::{Durability, VERSION};
 
 type Section = fn(&mut Context, &mut Lines);
@@ -23,8 +25,10 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Replication", replication),
     ("Consensus", consensus),
     ("CPU", cpu),
+    ("Modules", |_, _| {}),
     ("Commandstats", commandstats),
     ("Errorstats", errorstats),
+    ("Latencystats", latencystats),
     ("Cluster", cluster),
     ("Keyspace", keyspace),
 ];
@@ -43,8 +47,11 @@ pub(super) fn info(context: &mut Context, args: &mut Args, out: &mut Reply) -> R
     let is_named = |name: &str| args.clone().any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
     let wants_all = ["all", "everything"].into_iter().any(is_named);
     let wants_default = !args.has_more() || is_named("default");
-    let is_wanted =
-        |title| wants_all || is_named(title) || (wants_default && title != "Commandstats");
+    let is_wanted = |title| {
+        wants_all
+            || is_named(title)
+            || (wants_default && !["Commandstats", "Latencystats"].contains(&title))
+    };
     let sections = SECTIONS.iter().filter(|(title, _)| is_wanted(title)).map(|(title, fill)| {
         let mut lines = Lines(format!("# {title}\r\n"));
         fill(context, &mut lines);
@@ -60,6 +67,7 @@ fn server(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("server_name", "holdfast");
     lines.add("holdfast_version", VERSION);
     lines.add("redis_mode", "standalone");
+    lines.add("server_mode", "standalone");
     lines.add("os", format_args!("{} {}", std::env::consts::OS, std::env::consts::ARCH));
     lines.add("arch_bits", usize::BITS);
     lines.add("multiplexing_api", process.io_backend);
@@ -76,6 +84,10 @@ fn clients(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     let activities =
         Vec::from_iter(node.clients.all().iter().map(|client| *client.activity.lock()));
     lines.add("connected_clients", activities.len());
+    let most = |bytes: fn(&Activity) -> usize| activities.iter().map(bytes).max().unwrap_or(0);
+    lines.add("client_recent_max_input_buffer", most(|activity| activity.input_bytes));
+    lines.add("client_recent_max_output_buffer", most(|activity| activity.output_bytes));
+    lines.add("watching_clients", activities.iter().filter(|it| it.watched_keys > 0).count());
     lines.add("tracking_clients", node.tracking.sizes().clients);
     lines.add("maxclients", node.settings().maxclients);
     lines.add("blocked_clients", activities.iter().filter(|activity| activity.is_blocked).count());
@@ -87,10 +99,13 @@ fn clients(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
 
 fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     let (data, settings) = (node.group.keyspace.used_bytes() as u64, node.settings());
+    let resident = node.host.process_stats().resident_bytes;
+    let peak = data.max(node.diagnosis.pace.lock().peak_bytes as u64);
     for (name, bytes) in [
         ("used_memory", data),
         ("used_memory_held", node.group.keyspace.bytes() as u64),
-        ("used_memory_rss", node.host.process_stats().resident_bytes),
+        ("used_memory_rss", resident),
+        ("used_memory_peak", peak),
         ("maxmemory", settings.maxmemory.0),
     ] {
         let power = (bytes.max(1).ilog2() / 10).min(4) as usize;
@@ -102,6 +117,11 @@ fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
         );
     }
     lines.add("maxmemory_policy", &settings.maxmemory_policy);
+    lines.add(
+        "mem_fragmentation_ratio",
+        format_args!("{:.2}", resident as f64 / data.max(1) as f64),
+    );
+    lines.add("mem_allocator", "mimalloc");
 }
 
 fn persistence(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
@@ -115,6 +135,8 @@ fn persistence(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("rdb_saves", report.successes);
     lines.add("aof_enabled", u8::from(node.durability != Durability::Off));
     lines.add("aof_rewrite_in_progress", u8::from(group.checkpoints.is_under_way()));
+    lines.add("aof_rewrite_scheduled", 0);
+    lines.add("aof_last_bgrewrite_status", status(report.failure.is_none()));
     lines.add("aof_last_write_status", status(!group.is_disk_full()));
     lines.add("aof_current_size", group.disk_use.log_bytes.load(Relaxed));
     lines.add("log_syncs", group.disk_use.syncs.load(Relaxed));
@@ -127,14 +149,29 @@ fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("total_commands_forwarded", total.forwarded_commands);
     lines.add("total_net_input_bytes", total.received_bytes);
     lines.add("total_net_output_bytes", total.sent_bytes);
+    let pace = node.diagnosis.pace.lock();
+    let kib = |bytes: f64| format!("{:.2}", bytes / 1024.0);
+    lines.add("instantaneous_ops_per_sec", pace.per_second(|stats| stats.commands) as u64);
+    lines.add("instantaneous_input_kbps", kib(pace.per_second(|stats| stats.received_bytes)));
+    lines.add("instantaneous_output_kbps", kib(pace.per_second(|stats| stats.sent_bytes)));
+    drop(pace);
     lines.add("rejected_connections", total.rejected_connections);
     for (kind, count) in node.access.denials.lock().totals() {
         lines.add(format!("acl_access_denied_{kind}"), count);
     }
     lines.add("expired_keys", total.keyspace.expired_keys);
+    lines.add("expired_fields", total.keyspace.expired_fields);
+    lines.add("evicted_keys", 0);
     lines.add("keyspace_hits", total.keyspace.hits);
     lines.add("keyspace_misses", total.keyspace.misses);
     lines.add("total_changes", total.keyspace.changes);
+    for (name, topic) in [
+        ("pubsub_channels", Topic::Channel),
+        ("pubsub_patterns", Topic::Pattern),
+        ("pubsubshard_channels", Topic::Shard),
+    ] {
+        lines.add(name, node.channels.names(topic, |_| true).len());
+    }
     let tracking = node.tracking.sizes();
     lines.add("tracking_total_keys", tracking.keys);
     lines.add("tracking_total_items", tracking.readings);
@@ -169,6 +206,8 @@ fn replication(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
         lines.add("slave_read_only", 0);
         lines.add("connected_slaves", 0);
     }
+    lines
+        .add("master_replid", format_args!("{:0>40}", node.placement.identity.cluster.to_string()));
     lines.add("master_repl_offset", view.committed);
 }
 
@@ -231,6 +270,24 @@ fn commandstats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     }
 }
 
+/// Each is rounded up to a power of two.
+fn latencystats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    for (number, command) in node.commands.iter().enumerate() {
+        let Totals { timed, histogram, .. } = node.diagnosis.counts.totals(number);
+        let percentile = |percent: f64| {
+            let covers =
+                |&&(_, calls): &&(u64, u64)| calls as f64 * 100.0 >= timed as f64 * percent;
+            Some(format!("p{percent}={}.000", histogram.iter().find(covers)?.0))
+        };
+        if let Some(all) =
+            [50.0, 99.0, 99.9].into_iter().map(percentile).collect::<Option<Vec<_>>>()
+        {
+            lines
+                .add(format_args!("latency_percentiles_usec_{}", command.spec.name), all.join(","));
+        }
+    }
+}
+
 fn errorstats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     for (code, count) in &node.diagnosis.counts.errors.lock().by_code {
         lines.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
@@ -241,32 +298,14 @@ fn cluster(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("cluster_enabled", u8::from(node.settings().cluster_enabled));
 }
 
+/// This node's own copy. Its counts show writes, so the reply waits for those like any read.
 fn keyspace(context: &mut Context, lines: &mut Lines) {
-    for (db, Census { keys, with_deadline, .. }, mean_ttl) in censuses(context) {
-        let value = format_args!("keys={keys},expires={with_deadline},avg_ttl={mean_ttl}");
-        lines.add(format_args!("db{}", db.number().unwrap_or_default()), value);
+    let databases;
+    (databases, context.depends_on) = context.node.databases();
+    for Database { number, census: Census { keys, with_deadline, .. }, mean_millis_left } in
+        databases
+    {
+        let value = format_args!("keys={keys},expires={with_deadline},avg_ttl={mean_millis_left}");
+        lines.add(format_args!("db{number}"), value);
     }
-}
-
-/// The databases of this node's own copy that have keys, with the mean milliseconds left to those
-/// that expire. The counts show writes, so the reply waits for those like any read. There are none
-/// while a slow script has the data.
-pub(super) fn censuses(context: &mut Context) -> Vec<(DbIndex, Census, u64)> {
-    let (group, mut scratch) = (&context.node.group, Scratch::new(0));
-    if !context.node.is_loaded() {
-        return Vec::new();
-    }
-    let access = Access { committed: group.gate.passage().committed, ..Access::UPKEEP };
-    let gives_up = || context.node.scripts.is_slow(context.node);
-    let Some(mut db) = group.keyspace.lock_unless(StripeSet::ALL, access, &mut scratch, gives_up)
-    else {
-        return Vec::new();
-    };
-    let found = Vec::from_iter(DbIndex::selectable().filter_map(|index| {
-        let census = db.census(index);
-        let mean_ttl = census.mean_deadline().map_or(0, |mean| mean.0.saturating_sub(db.now().0));
-        (census.keys > 0).then_some((index, census, mean_ttl))
-    }));
-    context.depends_on = db.finish(|_, _| unreachable!("a read-only Db has no effects")).depends_on;
-    found
 }

@@ -1,11 +1,10 @@
 //! The requests of memcached's clients that need no data.
 
 use commands::{Args, Categories, Error, Flags as F, Result};
-use keyspace::DbIndex;
 use wire::Reply;
 use wire::memcached::{Answer, Ask};
 
-use super::{Context, ControlCommand as C, info};
+use super::{Context, ControlCommand as C};
 use crate::VERSION;
 
 const ANY_TIME: &[F] = &[F::LOADING, F::STALE, F::FAST, F::ALLOW_BUSY, F::SKIP_SLOWLOG];
@@ -68,7 +67,9 @@ fn general(context: &mut Context) -> Vec<(&'static str, String)> {
         let number = node.commands.named(name.as_bytes()).expect("it is in the table");
         node.diagnosis.counts.totals(number).calls
     };
-    let items = info::censuses(context).into_iter().find(|(db, ..)| *db == DbIndex::FIRST);
+    let databases;
+    (databases, context.depends_on) = node.databases();
+    let items = databases.first().filter(|db| db.number == 0);
     let numbers = [
         ("pid", process.process_id.into()),
         ("uptime", node.uptime().as_secs()),
@@ -89,7 +90,7 @@ fn general(context: &mut Context) -> Vec<(&'static str, String)> {
         ("limit_maxbytes", settings.maxmemory.0),
         ("threads", node.workers() as u64),
         ("bytes", node.group.keyspace.used_bytes() as u64),
-        ("curr_items", items.map_or(0, |(_, census, _)| census.keys as u64)),
+        ("curr_items", items.map_or(0, |db| db.census.keys as u64)),
         ("evictions", 0),
         ("reclaimed", total.keyspace.expired_keys),
     ];

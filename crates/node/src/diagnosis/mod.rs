@@ -3,10 +3,13 @@
 //! All of it is of one node. A command is counted and timed where it runs, which for one on data is
 //! mostly the leader.
 
+mod census;
 mod command_log;
 mod counts;
 mod latency;
+mod metrics;
 mod monitors;
+mod pace;
 mod redaction;
 
 use std::time::Duration;
@@ -16,10 +19,12 @@ use consensus::{Moment, NodeId};
 use parking_lot::Mutex;
 use wire::Request;
 
+pub(crate) use self::census::Database;
 pub(crate) use self::command_log::{CommandLog, Excess};
 pub(crate) use self::counts::{Counts, Tally, Totals};
 pub(crate) use self::latency::Spikes;
 use self::monitors::Monitors;
+use self::pace::Pace;
 use crate::control::CommandTable;
 use crate::{Node, Settings};
 
@@ -49,6 +54,7 @@ pub(crate) struct Diagnosis {
     pub logs: [Mutex<CommandLog>; 3],
     pub spikes: Mutex<Spikes>,
     pub monitors: Monitors,
+    pub pace: Mutex<Pace>,
 }
 
 impl Diagnosis {
@@ -58,6 +64,7 @@ impl Diagnosis {
             logs: Default::default(),
             spikes: Mutex::default(),
             monitors: Monitors::default(),
+            pace: Mutex::default(),
         }
     }
 

@@ -189,13 +189,12 @@ ignored! {
         "syslog-facility" "local0",
         "syslog-ident" "holdfast",
     }
-    "Holdfast chooses its own socket options." {
+    "Holdfast chooses its own socket options, with a keepalive of 300 seconds." {
         "bind-source-addr" "",
         "mptcp" "no",
         "socket-mark-id" "0",
         "tcp-backlog" "4096",
         "tcp-keepalive" "300",
-        "timeout" "0",
     }
     "Holdfast has no modules, no DEBUG command, and no live setting that names a file." {
         "enable-debug-command" "no",

@@ -52,6 +52,14 @@ choice! {
     }
 }
 
+choice! {
+    LogFormat {
+        Legacy = "legacy",
+        Logfmt = "logfmt",
+        Json = "json",
+    }
+}
+
 /// Other names that Valkey takes, and what they stand for.
 pub const ALIASES: &[(&str, &str)] = &[
     ("commandlog-execution-slower-than", "slowlog-log-slower-than"),
@@ -271,10 +279,12 @@ settings! {
     /// The master name by which Sentinel clients ask for this group.
     sentinel_master_name: String = "sentinel-master-name" "NAME", "holdfast", AtStart,
         |name: &String| plain(name);
-    /// The port for `/healthz`; 0 turns it off. By default 9479, with a warning if that is taken.
+    /// The port for `/metrics`, `/healthz` and `/readyz`; 0 turns it off. By default 9479, with a warning if that is taken.
     admin_port: Option<u16> = "admin-port" "PORT", "", AtStart;
     /// The most client connections. It is lowered at start to fit the limit on open files.
     maxclients: u32 = "maxclients" "COUNT", "10000", Live, within(1, u32::MAX);
+    /// A connection is closed after this many idle seconds, unless it listens or waits. 0 is never.
+    idle_seconds: u32 = "timeout" "SECONDS", "0", Live;
     /// A connection is closed if its unanswered requests take more than this.
     client_query_buffer_limit: Size = "client-query-buffer-limit" "SIZE", "1gb", Live,
         // One turn of an io_uring can bring several MiB of small requests before any is run.
@@ -308,8 +318,14 @@ settings! {
     latency_monitor_millis: u32 = "latency-monitor-threshold" "MILLIS", "0", Live;
     /// How sockets are driven: `io_uring`, `poll`, or `auto` for the first where the kernel allows it.
     io_backend: IoBackend = "io-backend" "BACKEND", "auto", AtStart;
-    /// How much goes to standard error: `debug`, `verbose`, `notice`, `warning` or `nothing`.
-    loglevel: LogLevel = "loglevel" "LEVEL", "notice", AtStart;
+    /// How much is logged: `debug`, `verbose`, `notice`, `warning` or `nothing`.
+    loglevel: LogLevel = "loglevel" "LEVEL", "notice", Live;
+    /// The form of log lines: `legacy` for people, `logfmt` or `json`.
+    log_format: LogFormat = "log-format" "FORMAT", "legacy", Live;
+    /// A file that takes the log in place of standard error.
+    logfile: Option<PathBuf> = "logfile" "PATH", "", AtStart;
+    /// A file that holds the process's id while it serves.
+    pidfile: Option<PathBuf> = "pidfile" "PATH", "", AtStart;
     /// After a script has run for this many milliseconds, other commands get BUSY and stop waiting
     /// for it. 0 lets them wait. Its older name is `lua-time-limit`.
     busy_reply_millis: u32 = "busy-reply-threshold" "MILLIS", "5000", Live;

@@ -6,6 +6,7 @@ mod conditions;
 mod execute;
 mod executor;
 mod forward;
+mod idle;
 mod intake;
 mod notice;
 mod output;
@@ -228,11 +229,14 @@ impl Worker {
         if is_tick {
             self.next_tick = now + TICK;
             self.runner.begin_tidying();
+            self.close_idle();
             if self.runner.worker == 0 {
                 self.node.channels.handle_tick(&self.node, now);
                 self.node.waiters.lock().remove_stale(now);
                 // Expiry and applied entries change it too.
-                self.node.group.keyspace.used_bytes();
+                let (used_bytes, totals) =
+                    (self.node.group.keyspace.used_bytes(), self.node.stats());
+                self.node.diagnosis.pace.lock().add_sample(now, totals, used_bytes);
             }
         }
         let is_new_leader = (is_look || is_tick) && self.refresh_view();

@@ -40,5 +40,6 @@ impl Stats {
         self.keyspace.misses += more.keyspace.misses;
         self.keyspace.changes += more.keyspace.changes;
         self.keyspace.expired_keys += more.keyspace.expired_keys;
+        self.keyspace.expired_fields += more.keyspace.expired_fields;
     }
 }

@@ -38,7 +38,10 @@ impl Lab {
         ensure!(cores.len() >= 2, "the benchmark needs two cores: for the server and the load");
         let valkey = peers::VALKEY.program()?;
         let systems = Vec::from_iter(measures.map(|measure| measure.setup.system));
-        let memcached = systems.contains(&System::Memcached).then(peers::memcached).transpose()?;
+        let memcached = systems
+            .contains(&System::Memcached)
+            .then(|| peers::from_debian("memcached"))
+            .transpose()?;
         let etcd = systems.contains(&System::Etcd).then(etcd::Programs::find).transpose()?;
         let programs =
             [&valkey].into_iter().chain(&memcached).chain(etcd.as_ref().map(|etcd| &etcd.server));
@@ -151,7 +154,7 @@ impl Lab {
                 Ok(launch.pinned(&self.cores[..1]))
             }
             System::Memcached => {
-                Ok(Launch::memcached(&peers::memcached()?).pinned(&self.cores[..1]))
+                Ok(Launch::memcached(&peers::from_debian("memcached")?).pinned(&self.cores[..1]))
             }
             System::Etcd => bail!("etcd does not speak RESP"),
         }

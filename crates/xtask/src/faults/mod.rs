@@ -13,6 +13,7 @@ pub mod failover;
 mod network;
 #[cfg(target_os = "linux")]
 mod recorder;
+pub mod rolling;
 pub mod soak;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
