@@ -20,6 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   holdfast                                                  serve on 127.0.0.1:6379
   holdfast /etc/redis/redis.conf                            serve with the settings of a Redis
+  holdfast config check /etc/redis/redis.conf               see first what they would do
   holdfast --durability off --memcached-port 11211          be a cache for both kinds of client
   holdfast --port 6380 --dir two --join 127.0.0.1:6379      join that node's group
   holdfast status                                           show the group
@@ -40,6 +41,9 @@ struct Cli {
 enum Command {
     /// Verify every checksum of a stopped node's data, and change nothing.
     Check(Directory),
+    /// Work with a file of settings.
+    #[command(subcommand)]
+    Config(ConfigCommand),
     /// Print a script that completes this program's words in a shell.
     #[command(
         after_help = "Example:\n  holdfast completions bash > /etc/bash_completion.d/holdfast"
@@ -161,6 +165,12 @@ impl Login {
 }
 
 #[derive(Subcommand)]
+enum ConfigCommand {
+    /// Read the file as a start would, and list what has no effect.
+    Check { file: PathBuf },
+}
+
+#[derive(Subcommand)]
 enum MemberCommand {
     /// Remove a member, running or not.
     Remove {
@@ -201,6 +211,7 @@ pub fn run() -> Result<()> {
     match cli.command {
         None => serve::run(config::settings(cli.file.as_deref(), &matches)?),
         Some(Command::Check(directory)) => offline::check(&directory.dir),
+        Some(Command::Config(ConfigCommand::Check { file })) => config::check(&file),
         Some(Command::Completions { shell }) => {
             // The library panics if it cannot write, as when a pipe closes early.
             let mut script = Vec::new();

@@ -1,17 +1,22 @@
 //! Settings from a file, then from `HOLDFAST_*` variables, then from flags.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgMatches};
-use node::settings::{ALIASES, SETTINGS, Setting};
+use commands::glob;
+use node::settings::{ALIASES, Change, Setting, file};
 use node::{ConfiguredUsers, Settings};
 
 use crate::small_file;
 
-/// One flag for each setting.
+const MAX_INCLUDE_DEPTH: usize = 16;
+
+/// One flag for each setting. Those without effect are hidden, and only spare a command line that
+/// was made for Valkey from being edited.
 pub fn flags() -> impl Iterator<Item = Arg> {
-    SETTINGS.iter().map(|setting| {
+    Setting::all().map(|setting| {
         let default = if setting.default.is_empty() {
             String::new()
         } else {
@@ -23,6 +28,8 @@ pub fn flags() -> impl Iterator<Item = Arg> {
             .value_name(setting.value_name.trim_end_matches('.'))
             .env(format!("HOLDFAST_{}", setting.name.to_uppercase().replace('-', "_")))
             .hide_env_values(true)
+            .hide(matches!(setting.change, Change::Ignored | Change::Fixed))
+            .allow_negative_numbers(true)
             .help_heading("Settings")
             .help(format!("{}{default}", setting.doc()));
         match setting.value_name {
@@ -36,16 +43,10 @@ pub fn flags() -> impl Iterator<Item = Arg> {
 pub fn settings(file: Option<&Path>, matches: &ArgMatches) -> Result<Settings> {
     let mut settings = Settings::default();
     if let Some(path) = file {
-        let text = std::fs::read(path)
-            .with_context(|| format!("cannot read the settings file {path:?}"))?;
-        let lines =
-            text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).split(|&byte| byte == b'\n');
-        for (number, line) in lines.enumerate() {
-            directive(line, &mut settings)
-                .with_context(|| format!("{path:?}, line {}", number + 1))?;
-        }
+        read(path, &mut Vec::new(), &mut settings)?;
+        settings.file = Some(std::path::absolute(path)?);
     }
-    for setting in SETTINGS {
+    for setting in Setting::all() {
         if let Some(words) = matches.get_many::<String>(setting.name) {
             set(setting, &Vec::from_iter(words.map(String::as_str)).join(" "), &mut settings)?;
         }
@@ -62,15 +63,76 @@ fn users(settings: &Settings) -> Result<ConfiguredUsers> {
     ConfiguredUsers::of(settings, text.as_deref()).map_err(|why| anyhow!(why))
 }
 
-fn directive(line: &[u8], settings: &mut Settings) -> Result<()> {
-    if line.trim_ascii_start().starts_with(b"#") {
-        return Ok(());
+/// `holdfast config check`. Variables count, as they would at a start.
+pub fn check(path: &Path) -> Result<()> {
+    let variables =
+        clap::Command::new("holdfast").args(flags()).try_get_matches_from(["holdfast"])?;
+    for line in settings(Some(path), &variables)?.without_effect(&Settings::default()) {
+        println!("{line}");
     }
-    let words = wire::split_words(line)?.into_iter().map(String::from_utf8);
-    let words = words.collect::<Result<Vec<_>, _>>().or(Err(anyhow!("the text is not UTF-8")))?;
-    let Some((name, values)) = words.split_first() else { return Ok(()) };
-    let setting = Setting::named(name)
-        .with_context(|| format!("there is no setting {name:?}; see holdfast --help"))?;
+    println!("{path:?} is valid");
+    Ok(())
+}
+
+/// `open` has the files that include this one.
+fn read(path: &Path, open: &mut Vec<PathBuf>, settings: &mut Settings) -> Result<()> {
+    let text = small_file::read(path)
+        .with_context(|| format!("cannot read the settings file {path:?}"))?;
+    // A pipe has no such name.
+    let identity = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    ensure!(!open.contains(&identity), "{path:?} includes itself");
+    ensure!(
+        open.len() < MAX_INCLUDE_DEPTH,
+        "includes are nested more than {MAX_INCLUDE_DEPTH} deep"
+    );
+    open.push(identity);
+    for (number, line) in file::lines(&text).enumerate() {
+        let mut apply = || match &file::words(line).map_err(|why| anyhow!(why))?[..] {
+            [] => Ok(()),
+            [name, values @ ..] if name.eq_ignore_ascii_case(file::INCLUDE) => {
+                let [pattern] = values else { bail!("include: expected one path") };
+                included(path, Path::new(pattern))?
+                    .iter()
+                    .try_for_each(|it| read(it, open, settings))
+            }
+            [name, values @ ..] => directive(name, values, settings),
+        };
+        apply().with_context(|| format!("{path:?}, line {}", number + 1))?;
+    }
+    open.pop();
+    Ok(())
+}
+
+/// The files that `pattern` names, in order: from the working directory as in Valkey, or else from
+/// the folder of the file that includes them.
+fn included(includer: &Path, pattern: &Path) -> Result<Vec<PathBuf>> {
+    let places = [pattern.to_owned(), includer.with_file_name(pattern)];
+    let name = pattern.file_name().unwrap_or_default().as_encoded_bytes();
+    if !name.iter().any(|byte| b"*?[".contains(byte)) {
+        return Ok(vec![places.into_iter().find(|it| it.exists()).unwrap_or(pattern.to_owned())]);
+    }
+    let folders = places.map(|place| place.with_file_name("."));
+    ensure!(folders.iter().any(|it| it.is_dir()), "include: there is no folder for {pattern:?}");
+    for folder in folders.iter().filter(|folder| folder.is_dir()) {
+        let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let mut entries = entries.with_context(|| format!("include: cannot list {folder:?}"))?;
+        entries.retain(|entry| {
+            let found = entry.file_name().into_encoded_bytes();
+            !found.starts_with(b".") && glob::matches(name, &found)
+        });
+        entries.sort_by_key(fs::DirEntry::file_name);
+        if !entries.is_empty() {
+            return Ok(entries.iter().map(fs::DirEntry::path).collect());
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn directive(name: &str, values: &[String], settings: &mut Settings) -> Result<()> {
+    let setting = Setting::named(name).with_context(|| match file::suggestion(name) {
+        Some(meant) => format!("there is no setting {name:?}; did you mean {meant}?"),
+        None => format!("there is no setting {name:?}; see holdfast --help"),
+    })?;
     if values.is_empty() || (values.len() > 1 && !setting.value_name.ends_with("...")) {
         bail!(
             "{}: expected one value; put quotes around one with spaces, and comments on their own line",

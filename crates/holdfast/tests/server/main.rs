@@ -22,6 +22,7 @@ mod pubsub;
 mod refusals;
 mod scripts;
 mod settings;
+mod settings_file;
 mod sockets;
 mod tracking;
 mod transactions;

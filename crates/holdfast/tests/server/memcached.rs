@@ -4,7 +4,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use crate::fixture::{Server, assert_has, free_port, settle, wait_until};
+use crate::fixture::{Server, Talk, assert_has, free_port, settle, wait_until};
 
 pub struct Memcached(BufReader<TcpStream>);
 
@@ -144,4 +144,42 @@ fn a_refusal_comes_in_the_form_of_its_request() {
         "SERVER_ERROR out of memory storing object|END"
     );
     assert_eq!(Memcached::of(&server).packet(0x01, &[0; 8], "a", "x"), 0x82);
+}
+
+#[test]
+fn a_client_logs_in_and_is_held_to_its_users_rules() {
+    let leader = running("");
+    let follower = running(&format!("--join {}", leader.address()));
+    let mut admin = leader.connect();
+    assert_eq!(admin.ask("ACL SETUSER reader on >word ~open:* +@read"), "OK");
+    admin.ask("MSET open:a 1 closed 2");
+    assert_eq!(admin.ask("CONFIG SET requirepass secret"), "OK");
+    wait_until("the follower asks for it", || follower.ask("PING").starts_with("-NOAUTH"));
+    admin.ask("MONITOR");
+    for server in [&leader, &follower] {
+        let mut client = Memcached::of(server);
+        assert_eq!(
+            client.ask("get open:a|ms k 1|x"),
+            ["CLIENT_ERROR unauthenticated"; 2].join("|")
+        );
+        assert_eq!(client.ask("set k 0 0 9|reader no"), "CLIENT_ERROR authentication failure");
+        assert_eq!(client.ask("set k 0 0 11|reader word|mg open:a v"), "STORED|VA 1|1");
+        for forbidden in ["get open:a closed", "mg Y2xvc2Vk b v", "set open:a 0 0 1|x", "flush_all"]
+        {
+            assert!(client.ask(forbidden).starts_with("SERVER_ERROR NOPERM"), "{forbidden}");
+        }
+
+        let mut client = Memcached::of(server);
+        assert_eq!(client.packet(0x00, &[], "closed", ""), 0x20);
+        assert_eq!(client.packet(0x20, &[], "", ""), 0);
+        assert_eq!(client.packet(0x21, &[], "PLAIN", "\0default\0no"), 0x20);
+        assert_eq!(client.packet(0x21, &[], "PLAIN", "\0default\0secret"), 0);
+        assert_eq!(client.packet(0x00, &[], "closed", ""), 0);
+    }
+    admin.send("QUIT\r\n");
+    let shown = admin.rest();
+    assert!(
+        shown.contains("mc.auth") && !shown.contains("word") && !shown.contains("secret"),
+        "{shown}"
+    );
 }

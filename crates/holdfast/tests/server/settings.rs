@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::{env, fs};
 
-use node::settings::{ALIASES, Change, SETTINGS, Setting};
+use node::settings::{ALIASES, Change, FIXED, IGNORED, SETTINGS, Setting};
 
 use crate::fixture::{Server, assert_has, free_port};
 
@@ -135,7 +135,24 @@ fn the_admin_port_serves_health_checks() {
     }
 }
 
-/// The page's table is generated; the text above it is not.
+fn valkeys_settings() -> String {
+    let mut text = "\n## Valkey's promises\n\n`CONFIG GET` shows what Holdfast does. A value that asks for more \
+        is refused.\n\n| setting | here |\n|---|---|\n".to_owned();
+    text.extend(
+        FIXED.iter().map(|setting| format!("| `{}` | {} |\n", setting.name, setting.doc())),
+    );
+    text += "\n## Settings without effect\n\nEach takes any value, and `CONFIG GET` gives it back.\n\n\
+        | why | settings |\n|---|---|\n";
+    for alike in IGNORED.chunk_by(|one, next| one.doc() == next.doc()) {
+        let names = Vec::from_iter(alike.iter().map(|setting| format!("`{}`", setting.name)));
+        text += &format!("| {} | {} |\n", alike[0].doc(), names.join(", "));
+    }
+    text += "\n## Other names\n\n| name | stands for |\n|---|---|\n";
+    text.extend(ALIASES.iter().map(|(alias, name)| format!("| `{alias}` | `{name}` |\n")));
+    text
+}
+
+/// The page's tables are generated; the text above them is not.
 #[test]
 fn the_configuration_page_lists_every_setting() {
     const HEAD: &str = "| setting | default | live | meaning |\n|---|---|---|---|\n";
@@ -152,7 +169,9 @@ fn the_configuration_page_lists_every_setting() {
         let live = if setting.change == Change::Live { "yes" } else { "" };
         format!("| `{name} {value}` | {default} | {live} | {doc} |\n")
     });
-    let current = [page.split(HEAD).next().unwrap(), HEAD, &String::from_iter(rows)].concat();
+    let current =
+        [page.split(HEAD).next().unwrap(), HEAD, &String::from_iter(rows), &valkeys_settings()]
+            .concat();
     if env::var_os("UPDATE_DOCS").is_some() {
         return fs::write(path, current).unwrap();
     }

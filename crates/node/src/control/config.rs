@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use commands::{Args, Error, Flags as F, Result, glob};
+use parking_lot::Mutex;
 use tracing::warn;
 use wire::Reply;
 
 use super::{Context, ControlCommand as C, help};
 use crate::Settings;
 use crate::access::{ConfiguredUsers, Occasion};
-use crate::settings::{ALIASES, Change, Setting};
+use crate::settings::{ALIASES, Change, Setting, file};
 
 const ADMIN: &[F] = &[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE];
 
@@ -19,6 +20,14 @@ pub(super) const COMMANDS: &[C] = &[
     C::new("config|get", -3, get, "Gives the settings whose names match.").flags(ADMIN),
     C::new("config|help", 2, help, "Lists the subcommands.").flags(&[F::LOADING, F::STALE]),
     C::new("config|resetstat", 2, resetstat, "Sets the counts in INFO back to zero.").flags(ADMIN),
+    C::new(
+        "config|rewrite",
+        2,
+        rewrite,
+        "Writes what CONFIG SET has changed into the settings file.",
+    )
+    .flags(ADMIN)
+    .difference("Values from flags and variables are not written, nor are users."),
     C::new("config|set", -4, set, "Changes settings on this node, all or none.").flags(ADMIN),
 ];
 
@@ -61,8 +70,9 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
             }
             Some(setting) if !seen.insert(setting.name) => Err("duplicate parameter".to_owned()),
             Some(setting) if setting.change != Change::AtStart => {
-                (setting.set)(&mut next, &String::from_utf8_lossy(value))
-                    .and_then(|()| next.check())
+                let text = String::from_utf8_lossy(value);
+                next.changes.insert(setting.name, text.to_string());
+                (setting.set)(&mut next, &text).and_then(|()| next.check())
             }
             _ => Err("can't set immutable config".to_owned()),
         };
@@ -94,6 +104,23 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     if let Some(password) = password {
         return context.finish_errand(Occasion::Change, &password, out);
     }
+    out.ok();
+    Ok(())
+}
+
+/// CONFIG REWRITE
+fn rewrite(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
+    // Else a rewrite on another worker could put older values over these.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    let (host, settings) = (&context.node.host, context.node.settings());
+    let path = settings
+        .file
+        .as_ref()
+        .ok_or(Error::new("ERR The server is running without a config file"))?;
+    host.read_file(path)
+        .and_then(|text| host.replace_file(path, &file::rewrite(&text, &settings.changes)))
+        .map_err(|error| format!("ERR Rewriting config file: {error}"))?;
     out.ok();
     Ok(())
 }

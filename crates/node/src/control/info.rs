@@ -77,6 +77,7 @@ fn server(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("server_time_usec", node.host.wall_clock().as_micros());
     lines.add("uptime_in_seconds", uptime);
     lines.add("uptime_in_days", uptime / 86_400);
+    lines.add("config_file", node.settings().file.clone().unwrap_or_default().display());
     lines.add("threads", node.workers());
 }
 

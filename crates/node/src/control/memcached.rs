@@ -4,17 +4,20 @@ use commands::{Args, Categories, Error, Flags as F, Result};
 use wire::Reply;
 use wire::memcached::{Answer, Ask};
 
-use super::{Context, ControlCommand as C};
+use super::{Context, ControlCommand as C, connection};
 use crate::VERSION;
 
 const ANY_TIME: &[F] = &[F::LOADING, F::STALE, F::FAST, F::ALLOW_BUSY, F::SKIP_SLOWLOG];
 
 pub(super) const COMMANDS: &[C] = &[
-    C::new("mc.say", 3, say, "Answers a no-op, or a request that is malformed.").flags(ANY_TIME),
+    C::new("mc.say", 3, say, "Answers a no-op, or a request that is malformed.")
+        .flags(ANY_TIME)
+        .flags(&[F::NO_AUTH]),
     C::new("mc.version", 3, version, "Gives the version, or the ways to log in.")
         .flags(ANY_TIME)
         .flags(&[F::NO_AUTH]),
     C::new("mc.quit", 3, quit, "Closes the connection.").flags(ANY_TIME).flags(&[F::NO_AUTH]),
+    C::new("mc.auth", 5, auth, "Logs in as a user.").flags(ANY_TIME).flags(&[F::NO_AUTH]),
     C::new("mc.stats", 4, stats, "Reports on this node.")
         .flags(&[F::LOADING, F::STALE])
         .category(Categories::DANGEROUS),
@@ -28,6 +31,13 @@ fn say(_: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
 
 fn version(_: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     args.ask(out)?.answer_version(out);
+    Ok(())
+}
+
+fn auth(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let ask = args.ask(out)?;
+    connection::log_in(context, (args.bytes()?, args.bytes()?), "mc.auth")?;
+    ask.answer(&[], &Answer::Done, out);
     Ok(())
 }
 

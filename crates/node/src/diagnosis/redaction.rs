@@ -18,7 +18,7 @@ pub(super) fn redact<'a>(
             return &b"(redacted)"[..];
         }
         hidden = match position {
-            0 if is(name, "auth") => usize::MAX,
+            0 if is(name, "auth") || is(name, "mc.auth") => usize::MAX,
             1 if is(name, "acl") && is_about_user => usize::MAX,
             1.. if is(name, "hello") && is(word, "auth") => 2,
             6.. if is(name, "migrate") && is(word, "auth") => 1,
@@ -41,6 +41,7 @@ mod tests {
     fn exactly_the_secrets_are_hidden() {
         for request in [
             "AUTH SECRET SECRET",
+            "mc.auth SECRET SECRET SECRET SECRET",
             "hello 3 setname n AUTH SECRET SECRET setname m",
             "config SET maxclients 5 RequirePass SECRET peer-secret SECRET port 1",
             "config get requirepass port",

@@ -46,6 +46,10 @@ fixed! {
     "rename-command" "NAMES...",
         only("", "commands cannot be renamed; take them from a user with an ACL rule such as -flushall"),
         |_| String::new();
+    /// Not accepted: to follow a server replaces a group's data, so only `REPLICAOF` does it.
+    "replicaof" "HOST PORT...",
+        only("", "to follow a Redis or Valkey, send REPLICAOF once; to add a member to a group, use join"),
+        |_| String::new();
     /// Not accepted: Holdfast has no modules.
     "loadmodule" "PATH...", only("", "Holdfast has no modules"), |_| String::new();
 }

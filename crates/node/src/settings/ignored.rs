@@ -164,7 +164,7 @@ ignored! {
         "io-threads-do-reads" "no",
         "server-cpulist" "",
     }
-    "Holdfast stays in the foreground, and leaves its process to the service manager." {
+    "Holdfast stays in the foreground, and leaves its process to the service manager, which it notifies if asked." {
         "always-show-logo" "no",
         "crash-log-enabled" "yes",
         "crash-memcheck-enabled" "yes",
@@ -196,7 +196,7 @@ ignored! {
         "tcp-backlog" "4096",
         "tcp-keepalive" "300",
     }
-    "Holdfast has no modules, no DEBUG command, and no live setting that names a file." {
+    "Holdfast has no modules and no DEBUG command, and `dir` cannot be changed." {
         "enable-debug-command" "no",
         "enable-module-command" "no",
         "enable-protected-configs" "no",

@@ -1,5 +1,6 @@
 //! The settings. One declaration gives each its flag, directive, variable, `CONFIG` name and doc.
 
+pub mod file;
 mod fixed;
 mod ignored;
 mod users;
@@ -79,6 +80,7 @@ pub const ALIASES: &[(&str, &str)] = &[
     ("slave-priority", "replica-priority"),
     ("slave-read-only", "replica-read-only"),
     ("slave-serve-stale-data", "replica-serve-stale-data"),
+    ("slaveof", "replicaof"),
     ("cluster-slave-no-failover", "cluster-replica-no-failover"),
     ("cluster-slave-validity-factor", "cluster-replica-validity-factor"),
     ("min-slaves-max-lag", "min-replicas-max-lag"),
@@ -176,13 +178,17 @@ macro_rules! settings {
         pub struct Settings { $($(#[doc = $doc])+ pub $field: $type,)*
             /// The values given to settings that have no effect.
             pub ignored: BTreeMap<&'static str, String>,
+            /// The file that the node was started with.
+            pub file: Option<PathBuf>,
+            /// What `CONFIG SET` has been given, for `CONFIG REWRITE`.
+            pub changes: BTreeMap<&'static str, String>,
             /// What `requirepass`, `user` and `aclfile` amounted to at the start.
             pub users: crate::ConfiguredUsers,
         }
 
         impl Default for Settings {
             fn default() -> Settings {
-                Settings { $($field: Value::parse($default).expect("a default is valid"),)* ignored: BTreeMap::new(), users: Default::default() }
+                Settings { $($field: Value::parse($default).expect("a default is valid"),)* ignored: BTreeMap::new(), file: None, changes: BTreeMap::new(), users: Default::default() }
             }
         }
 

@@ -49,6 +49,7 @@ impl Worker {
             self.renew_login(id);
         }
         let session = &mut self.sessions[id.0];
+        session.parser.await_login(session.state.login.standing == Standing::Stranger);
         let mut flow = Flow::Done;
         let mut is_dry = false;
         for _ in 0..TURN_BATCHES {
