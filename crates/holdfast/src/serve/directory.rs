@@ -65,6 +65,12 @@ pub(super) fn open(
         (Ok(None), None) if settings.learner => {
             bail!("a learner needs a group: add --join HOST:PORT")
         }
+        (Ok(None), None) if let Some(path) = settings.unread_files().find(|it| it.exists()) => {
+            bail!(
+                "{path:?} would not be read, so its data would be missing; have its server SAVE, \
+                 name that file dump.rdb, and leave no other in the directory"
+            )
+        }
         (Ok(None), None) if let Some(dump) = import::dump_in(&settings.dir) => {
             import::found_group(&dump, &*disk)?;
             return Ok((disk.clone(), Stored::read(disk)?.context("the directory was emptied")?));

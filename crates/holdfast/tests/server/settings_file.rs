@@ -63,6 +63,18 @@ fn a_slip_or_a_promise_that_would_be_broken_stops_the_start() {
 }
 
 #[test]
+fn a_first_start_does_not_pass_over_data_that_valkey_would_load() {
+    for (text, file) in
+        [("dbfilename mine.rdb", "data/mine.rdb"), ("appendonly yes", "data/appendonlydir/part")]
+    {
+        let mut server = with_files("my.conf", &[("my.conf", text), (file, "x")]);
+        server.spawn(server.command());
+        assert!(!server.wait_for_exit().success());
+        assert_has(server.log(), "would not be read");
+    }
+}
+
+#[test]
 fn a_check_gives_the_verdict_of_a_start() {
     let server = with_files("", &[("good", "hz 5\nmaxmemory 1gb"), ("bad", "maxmemory lots")]);
     let check = |name| run(&["config", "check", server.home.path().join(name).to_str().unwrap()]);

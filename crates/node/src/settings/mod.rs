@@ -149,6 +149,15 @@ impl Settings {
         fixed::check_durability(self)
     }
 
+    /// Where Valkey would load its data from with these settings, other than `dump.rdb`.
+    pub fn unread_files(&self) -> impl Iterator<Item = PathBuf> {
+        let has_log = self.ignored.get("appendonly").is_some_and(|given| given == "yes");
+        let names = ["dbfilename", "appenddirname", "appendfilename"].into_iter();
+        let names = names.filter(move |&name| has_log || name == "dbfilename");
+        let files = names.filter_map(|name| Some((Setting::named(name)?.show)(self)));
+        files.filter(|file| !["", "dump.rdb"].contains(&&**file)).map(|file| self.dir.join(file))
+    }
+
     /// A line for each reason why values that were given since `before` have no effect.
     pub fn without_effect(&self, before: &Settings) -> Vec<String> {
         let is_idle = |setting: &&Setting| {
