@@ -24,10 +24,13 @@ bitflags! {
 #[derive(Clone, Copy, Debug)]
 pub enum Begin {
     At(usize),
-    /// After the first `keyword` at or past the word `from`.
+    /// After the option `keyword`, among the options that start at the word `from`.
     After {
         keyword: &'static str,
         from: usize,
+        /// The options that are followed by users' text, which could spell the keyword, and by how
+        /// many words of it. If the keyword is one of them it may be repeated, and the last counts.
+        texts: &'static [(&'static str, usize)],
     },
 }
 
@@ -69,9 +72,14 @@ impl KeySpec {
         KeySpec { extent: Extent::Range { last: -1, step, share: 0 }, ..KeySpec::at(index, usage) }
     }
 
-    /// The one key after the first `keyword` at or past the word `from`.
-    pub const fn after(keyword: &'static str, from: usize, usage: &[KeyUse]) -> KeySpec {
-        KeySpec { begin: Begin::After { keyword, from }, ..KeySpec::at(from, usage) }
+    /// The one key after an option; see [`Begin::After`].
+    pub const fn after(
+        keyword: &'static str,
+        from: usize,
+        texts: &'static [(&'static str, usize)],
+        usage: &[KeyUse],
+    ) -> KeySpec {
+        KeySpec { begin: Begin::After { keyword, from, texts }, ..KeySpec::at(from, usage) }
     }
 
     /// A count at `index`, then that many keys.
@@ -86,10 +94,7 @@ impl KeySpec {
         let words = request.len();
         let begin = match self.begin {
             Begin::At(index) => index,
-            Begin::After { keyword, from } => {
-                let is_keyword = |word: &[u8]| word.eq_ignore_ascii_case(keyword.as_bytes());
-                request.skip(from).iter().position(is_keyword).map_or(words, |at| from + at + 1)
-            }
+            Begin::After { keyword, from, texts } => after_option(request, keyword, from, texts),
         };
         let (first, end, step) = match self.extent {
             Extent::Range { last: last @ 0.., step, .. } => {
@@ -107,4 +112,25 @@ impl KeySpec {
         let positions = std::iter::successors(Some(first), move |position| Some(position + step));
         positions.take_while(move |&position| position < end.min(words))
     }
+}
+
+/// The request's length if the option is not there.
+fn after_option(
+    request: Request<'_>,
+    keyword: &str,
+    from: usize,
+    texts: &[(&str, usize)],
+) -> usize {
+    let (mut at, mut found) = (from, request.len());
+    while let Some(word) = request.get(at) {
+        let is = |option: &str| word.eq_ignore_ascii_case(option.as_bytes());
+        let text_words = texts.iter().find(|(option, _)| is(option)).map(|&(_, words)| words);
+        match (is(keyword), text_words) {
+            (true, None) => return at + 1,
+            (true, Some(_)) => found = at + 1,
+            (false, _) => {}
+        }
+        at += 1 + text_words.unwrap_or(0);
+    }
+    found
 }

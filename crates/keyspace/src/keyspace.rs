@@ -196,10 +196,7 @@ impl Keyspace {
     /// Gives back about a page of one stripe's memory that flushes or deletions left unused.
     /// False if there is none to give, or the stripe is in use.
     pub fn reclaim_step(&self, stripe: usize) -> bool {
-        self.stripes[stripe]
-            .0
-            .try_lock_for(LOCK_PATIENCE)
-            .is_some_and(|mut stripe| stripe.reclaim_step())
+        self.stripes[stripe].0.try_lock().is_some_and(|mut stripe| stripe.reclaim_step())
     }
 
     /// Adds some of a stripe's entries, as they were at [`Db::begin_snapshot`], to `slice`. True

@@ -4,7 +4,7 @@ use commands::{Args, Categories, Command, Flags, KeySpec, KeyUse, Result};
 use keyspace::Db;
 use wire::Reply;
 
-use crate::{Engine, eval, function, portable};
+use crate::{Engine, eval, function, portable, stats};
 
 /// Runs a command with every stripe locked. If it fails, the caller replaces what it wrote of a
 /// reply by the error, and still logs its effects: a failed script keeps its earlier writes.
@@ -36,7 +36,7 @@ static COMMANDS: &[Entry] = &[
     runner("eval", eval::eval::<false>, "Runs a Lua script.").difference(
         "Scripts are replicated, and of those that only EVAL brought the newest 500 are kept, \
         whatever their use. Lua has 1 GiB of memory, and replies nest at most 1,000 deep. Scripts \
-        cannot call commands about the server. So that no script can affect the next, \
+        cannot call commands about the server, and WAIT in one counts no copies. So that no script can affect the next, \
         cjson's settings last for one run, the collector cannot be tuned, and pairs and rawget see \
         nothing in _G or a library. set_repl does nothing: every write is replicated.",
     ),
@@ -67,8 +67,9 @@ static COMMANDS: &[Entry] = &[
     declare("function|restore", -3, portable::restore, "Stores what FUNCTION DUMP gave.")
         .flags(&[Flags::WRITE, Flags::DENYOOM]),
     declare("function|list", -2, function::list, "Describes libraries and their functions."),
-    declare("function|stats", 2, function::stats, "Counts libraries and functions.")
-        .difference("It takes its turn with scripts, so it never shows a running one."),
+    declare("function|stats", 2, stats::stats, "Counts libraries and functions, and shows a running one.")
+        .flags(&[Flags::ALLOW_BUSY])
+        .difference("Only the leader shows a running function, with up to 32 words of 128 bytes."),
 ];
 
 pub fn commands() -> impl Iterator<Item = Command<Handler>> {

@@ -1,22 +1,22 @@
 //! Runs the commands that a script calls.
 
-use commands::{Args, Call, Categories, Command, Error, Flags, Result, Table, data_commands};
+use commands::{Args, Call, Categories, Command, Error, Flags, Ran, Result, Table, data_commands};
 use keyspace::Db;
 use wire::{Batch, Reply, format_f64};
 
 use crate::Guard;
+use crate::calls::CallLog;
 use crate::host::Host;
 use crate::number::exact_integer;
 use crate::vm::{Stack, Value};
 
 /// Commands of the node and of this crate that Valkey too keeps from scripts.
-const FORBIDDEN: &str = "acl auth bgrewriteaof bgsave client config debug discard eval eval_ro \
+const FORBIDDEN: &str = "acl auth bgrewriteaof bgsave client cluster config debug discard eval eval_ro \
     evalsha evalsha_ro exec failover fcall fcall_ro function hello latency module monitor multi \
     psubscribe psync punsubscribe quit replconf replicaof reset role save script shutdown slaveof \
     ssubscribe subscribe sunsubscribe sync unsubscribe unwatch watch";
 /// Commands of the node that Valkey lets scripts call.
-const UNREACHABLE: &str = "cluster command commandlog info lastsave lolwut pubsub slowlog \
-    wait waitaof";
+const UNREACHABLE: &str = "command commandlog info lastsave lolwut pubsub slowlog";
 const NOT_ALLOWED: Error = Error::new("ERR This Valkey command is not allowed from script");
 
 /// Stand-ins for the node's commands of these names.
@@ -25,6 +25,8 @@ static SESSION_COMMANDS: &[Command] = &[
     Command::new("echo", 2, echo, ""),
     Command::new("time", 1, time, ""),
     Command::new("select", 2, select, ""),
+    Command::new("wait", 3, wait::<1>, ""),
+    Command::new("waitaof", 4, wait::<2>, ""),
 ];
 
 fn ping(_: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
@@ -53,10 +55,21 @@ fn select(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     Ok(())
 }
 
+/// A script cannot wait, and nothing that it has written is on any disk yet.
+fn wait<const COUNTS: usize>(_: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    (0..=COUNTS).try_for_each(|_| args.integer().map(drop))?;
+    if COUNTS > 1 {
+        out.array(COUNTS);
+    }
+    (0..COUNTS).for_each(|_| out.count(0));
+    Ok(())
+}
+
 /// The commands that scripts can call, and the buffers that calls reuse.
 pub(crate) struct Dispatcher {
     table: Table<commands::Handler>,
     pub guard: Option<Box<dyn Guard>>,
+    pub calls: CallLog,
     batch: Batch,
     reply: Vec<u8>,
     /// The most that a request or reply has taken since the buffers were new.
@@ -67,7 +80,14 @@ impl Dispatcher {
     pub fn new() -> Dispatcher {
         let session = Command::family("connection", Categories::CONNECTION, SESSION_COMMANDS);
         let table = Table::new(data_commands().chain(session));
-        Dispatcher { table, guard: None, batch: Batch::default(), reply: Vec::new(), peak_bytes: 0 }
+        Dispatcher {
+            table,
+            guard: None,
+            calls: CallLog::default(),
+            batch: Batch::default(),
+            reply: Vec::new(),
+            peak_bytes: 0,
+        }
     }
 
     /// Whether the server has a command of that name.
@@ -145,7 +165,7 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     if request_bytes > stack.limit_bytes() {
         return Err(Error::new("ERR the command exceeds the memory limit of scripts"));
     }
-    let Dispatcher { table, guard, batch, reply, peak_bytes } = &mut *host.dispatcher;
+    let Dispatcher { table, guard, calls, batch, reply, peak_bytes } = &mut *host.dispatcher;
     *peak_bytes = request_bytes.max(*peak_bytes);
     batch.clear();
     let request = batch.push(stack.arguments().filter_map(Word::of));
@@ -165,6 +185,7 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
             return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));
         }
         if let Some(refusal) = host.refusal.filter(|_| flags.contains(Flags::DENYOOM)) {
+            calls.of(command.spec.name).rejected += 1;
             return Err(refusal.clone());
         }
         if !host.watchdog.permit_writes() {
@@ -177,7 +198,9 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     let mut out = Reply::new(reply, host.protocol).limited(stack.limit_bytes());
     let call = Call::plan(command, request, host.db.seed(), |_| {});
     // A script never waits, so a command that would block keeps the reply of its timeout.
-    let _ = call.run(command, handler, request, host.db, &mut out);
+    let has_failed = call.run(command, handler, request, host.db, &mut out) == Ran::Failed;
+    let counts = calls.of(command.spec.name);
+    (counts.ran, counts.failed) = (counts.ran + 1, counts.failed + u64::from(has_failed));
     *peak_bytes = out.position().max(*peak_bytes);
     if out.has_overflowed() {
         return Err(Error::new("ERR the reply exceeds the memory limit of scripts"));

@@ -7,6 +7,7 @@ use keyspace::DbIndex;
 use wire::Request;
 
 use crate::Watchdog;
+use crate::calls::Calls;
 use crate::catalog::Catalog;
 use crate::dispatch::Dispatcher;
 use crate::eval::Compiled;
@@ -54,6 +55,11 @@ impl Engine {
     /// Without a guard, scripts may run every command.
     pub fn set_guard(&mut self, guard: Option<Box<dyn Guard>>) {
         self.dispatcher.guard = guard;
+    }
+
+    /// The commands that scripts have called since the last time.
+    pub fn take_calls(&mut self) -> impl Iterator<Item = (&'static str, Calls)> {
+        self.dispatcher.calls.0.drain(..)
     }
 
     /// While there is a refusal, it is the error of whatever needs room, except in a script that

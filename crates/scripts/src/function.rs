@@ -16,14 +16,17 @@ pub(crate) fn fcall<const READ_ONLY: bool>(
     args: &mut Args,
     out: &mut Reply,
 ) -> Result {
-    let name = args.bytes()?.to_ascii_lowercase();
+    let (request, name) = (args.clone(), args.bytes()?.to_ascii_lowercase());
     engine.with_catalog(db, |engine, catalog, db| {
         let function = catalog.functions.get(&name).ok_or(Error::new("ERR Function not found"))?;
         let key_count = args.integer().or(Err(Error::new("ERR Bad number of keys provided")))?;
         let inputs = Inputs::new(key_count, args)?;
         let mut host = Host::new(db, &mut engine.dispatcher, &engine.watchdog, Purpose::Function);
         host.admit(Some(function.flags), READ_ONLY, engine.refusal.as_ref())?;
-        catalog.sandbox.run(&function.callback, inputs, &mut host, out)
+        engine.watchdog.call.lock().set(&request, catalog);
+        let result = catalog.sandbox.run(&function.callback, inputs, &mut host, out);
+        engine.watchdog.call.lock().clear();
+        result
     })
 }
 
@@ -120,22 +123,4 @@ fn describe(function: &Registration, out: &mut Reply) {
     let flags = function.flags.names();
     out.set(flags.len());
     flags.iter().for_each(|flag| out.status(flag));
-}
-
-/// FUNCTION STATS
-pub(crate) fn stats(engine: &mut Engine, db: &mut Db, _: &mut Args, out: &mut Reply) -> Result {
-    engine.with_catalog(db, |_, catalog, _| {
-        out.map(2);
-        out.bulk("running_script");
-        out.null();
-        out.bulk("engines");
-        out.map(1);
-        out.bulk("LUA");
-        out.map(2);
-        out.bulk("libraries_count");
-        out.count(catalog.libraries.len());
-        out.bulk("functions_count");
-        out.count(catalog.functions.len());
-        Ok(())
-    })
 }

@@ -8,6 +8,7 @@
 //! - `host` is the state of one run, `dispatch` runs its commands, and `convert` translates between
 //!   replies and Lua values.
 
+mod calls;
 mod catalog;
 mod convert;
 mod declarations;
@@ -21,10 +22,12 @@ mod number;
 mod portable;
 mod sandbox;
 mod shebang;
+mod stats;
 mod store;
 mod vm;
 mod watchdog;
 
+pub use calls::Calls;
 pub use declarations::{Handler, commands};
 pub use engine::{Engine, Guard};
 pub use portable::RestorePolicy;

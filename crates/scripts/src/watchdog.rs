@@ -2,6 +2,12 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use wire::Reply;
+
+use crate::stats::Noted;
 
 const RUNNING: u64 = 1 << 0;
 const FUNCTION: u64 = 1 << 1;
@@ -25,6 +31,7 @@ pub enum KillRefusal {
 pub struct Watchdog {
     /// All flags are in one word, so that a kill and a first write cannot both win.
     state: AtomicU64,
+    pub(crate) call: Mutex<Noted>,
 }
 
 impl Watchdog {
@@ -45,6 +52,11 @@ impl Watchdog {
     /// Whether what runs is a function or a library, for which Valkey names `FUNCTION KILL`.
     pub fn is_running_function(&self) -> bool {
         self.state.load(Acquire) & FUNCTION != 0
+    }
+
+    /// Answers `FUNCTION STATS` for a function that has run for `age`. False if none is running.
+    pub fn describe(&self, age: Duration, out: &mut Reply<'_>) -> bool {
+        self.call.lock().write(age, out)
     }
 
     pub(crate) fn begin(&self, is_function: bool) {

@@ -25,7 +25,7 @@ mod publish;
 mod set;
 mod sort;
 mod sorted_set;
-mod stream;
+pub(crate) mod stream;
 mod string;
 
 pub use self::memcached::{MEMCACHED_GROUP, memcached_commands};

@@ -19,7 +19,10 @@ pub(super) const COMMANDS: &[Command] = &[
     )
     .event("sortstore")
     .flags(&[F::WRITE, F::DENYOOM])
-    .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS]), KeySpec::after("STORE", 2, &[K::OW, K::UPDATE])])
+    .keys(&[
+        KeySpec::at(1, &[K::RO, K::ACCESS]),
+        KeySpec::after("STORE", 2, TEXTS, &[K::OW, K::UPDATE]),
+    ])
     .whole_keyspace()
     .difference(DIFFERENCE),
     <Command>::new("sort_ro", -2, with!(sort, false), "Gives a collection's elements in order.")
@@ -29,8 +32,10 @@ pub(super) const COMMANDS: &[Command] = &[
         .difference(DIFFERENCE),
 ];
 
+const TEXTS: &[(&str, usize)] = &[("BY", 1), ("GET", 1), ("STORE", 1)];
 const DIFFERENCE: &str = "ALPHA compares bytes, whatever the locale, so that all nodes agree. A \
-    result over 1 GiB is refused. COMMAND lists no key specification for the keys of BY and GET.";
+    result over 1 GiB is refused. COMMAND lists no key specification for the keys of BY and GET. \
+    A set that is not sorted keeps its own order even in a script, since effects are replicated.";
 
 /// What BY or GET makes of an element.
 #[derive(Clone, Copy)]

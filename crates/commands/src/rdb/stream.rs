@@ -14,6 +14,7 @@ use keyspace::{StreamEntry, StreamHistory, StreamId, UnixMillis};
 
 use super::flat::{Elements, Listpack};
 use super::{Input, Invalid, Output, Result, ensure, form};
+use crate::families::stream::lag::Counts;
 
 const IS_DELETED: i64 = 1;
 const HAS_NODE_NAMES: i64 = 2;
@@ -178,8 +179,11 @@ fn read_node(input: &mut Input<'_>, stream: &mut Stream) -> Result {
 
 fn read_group(form: u8, input: &mut Input<'_>, stream: &mut Stream) -> Result {
     let (group, last_id) = (&*input.string()?, id(input)?);
-    let read = if form >= form::STREAM_2 { input.length()? } else { UNKNOWN };
-    let progress = Progress { last_id, entries_read: (read.cast_signed() >= 0).then_some(read) };
+    let entries_read = match form >= form::STREAM_2 {
+        true => Some(input.length()?).filter(|read| read.cast_signed() >= 0),
+        false => Counts::of(stream).added_up_to(last_id),
+    };
+    let progress = Progress { last_id, entries_read };
     ensure(stream.group(group).is_none())?;
     // Far more than the few bytes that an empty one has here.
     input.spend(size_of::<Group>())?;

@@ -109,6 +109,7 @@ fn command_describes_the_table() {
     );
     assert_eq!(server.ask("COMMAND INFO nothing"), "[nil]");
     assert_eq!(server.ask("COMMAND GETKEYS MSET a 1 b 2"), "[a b]");
+    assert_eq!(server.ask("COMMAND GETKEYS SORT a STORE b STORE c GET store ALPHA"), "[a c]");
     assert_eq!(server.ask("COMMAND LIST FILTERBY PATTERN msetn?"), "[msetnx]");
     assert_has(server.ask("COMMAND DOCS get"), "[get [summary ");
 }

@@ -30,3 +30,13 @@ fn reads_and_deletes_go_on_and_make_room() {
     assert_eq!(server.ask(&format!("DEL {}", keys.trim_matches(['[', ']']))), "300");
     assert_eq!(server.ask("SET new x"), "OK");
 }
+
+#[test]
+fn a_command_that_is_queued_without_room_dooms_its_transaction() {
+    let server = Server::running("--maxmemory 1");
+    let mut client = server.connect();
+    client.ask("MULTI");
+    assert_has(client.ask("SET k v"), OOM);
+    server.ask("CONFIG SET maxmemory 0");
+    assert_has(client.ask("EXEC"), "EXECABORT");
+}

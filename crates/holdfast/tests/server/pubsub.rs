@@ -50,3 +50,11 @@ fn a_subscriber_that_does_not_read_is_closed() {
         |_| publisher.call(&[&b"PUBLISH"[..], b"c", &payload]).unwrap().integer() == Some(0);
     assert!((0..200).any(has_no_receiver));
 }
+
+#[test]
+fn subscriptions_are_confirmed_even_with_replies_off() {
+    let server = Server::running("");
+    let mut client = server.connect();
+    client.send("CLIENT REPLY OFF\r\nPING\r\nSUBSCRIBE news\r\n");
+    assert_eq!(client.next(), "[subscribe news 1]");
+}

@@ -77,3 +77,41 @@ fn functions_and_scripts_survive_a_failover_and_a_restart() {
     assert_eq!(nodes[1].ask("FCALL bump 1 n"), "2");
     assert_eq!(nodes[1].ask(&format!("EVALSHA {digest} 0")), "7");
 }
+
+#[test]
+fn a_runaway_function_shows_in_the_stats_and_dooms_a_transaction() {
+    let server = Server::running("--busy-reply-threshold 10");
+    let library =
+        r##""#!lua name=l\nserver.register_function('spin', function() while true do end end)""##;
+    server.ask(&format!("FUNCTION LOAD {library}"));
+    let (mut caller, mut other) = (server.connect(), server.connect());
+    caller.send("FCALL spin 0 argument\r\n");
+    wait_until("it is busy", || other.ask("PING").starts_with("-BUSY"));
+    assert_has(
+        other.ask("FUNCTION STATS"),
+        "[name spin command [fcall spin 0 argument] duration_ms",
+    );
+    assert_eq!(other.ask("MULTI"), "OK");
+    assert_has(other.ask("INCR k"), "BUSY");
+    assert_eq!(server.ask("FUNCTION KILL"), "OK");
+    assert_has(caller.next(), "killed by user");
+    assert_has(other.ask("EXEC"), "EXECABORT");
+    assert_has(other.ask("FUNCTION STATS"), "running_script nil");
+}
+
+#[test]
+fn what_scripts_call_and_return_is_counted() {
+    let server = Server::running("");
+    server.ask(
+        r#"EVAL "redis.call('set','k','v') redis.pcall('incr','k') redis.call('incr','n')" 0"#,
+    );
+    server.ask(r#"EVAL "return redis.error_reply('MINE own')" 0"#);
+    let counts = |command| server.info("commandstats", &format!("cmdstat_{command}"));
+    assert_has(counts("set"), "calls=1,");
+    for command in ["incr", "eval"] {
+        assert!(
+            counts(command).starts_with("calls=2,") && counts(command).ends_with("failed_calls=1")
+        );
+    }
+    assert_eq!(server.info("errorstats", "errorstat_MINE"), "count=1");
+}

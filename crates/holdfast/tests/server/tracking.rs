@@ -144,3 +144,11 @@ fn a_node_that_is_cut_off_invalidates_everything() {
     nodes[2].kill();
     assert_eq!(client.next(), "[invalidate nil]");
 }
+
+#[test]
+fn a_broadcast_is_one_message_for_each_prefix() {
+    let server = Server::running("");
+    let mut client = tracker(&server, "BCAST PREFIX a PREFIX b");
+    server.ask("MSET a1 x b1 x a2 x c1 x");
+    assert_invalidated(&mut client, &["a1 a2", "b1"]);
+}

@@ -192,7 +192,7 @@ fn write_key_spec(key: &KeySpec, out: &mut Reply) {
             section(out, "begin_search", "index", 1);
             field(out, "index", index as i64);
         }
-        Begin::After { keyword, from } => {
+        Begin::After { keyword, from, .. } => {
             section(out, "begin_search", "keyword", 2);
             ["keyword", &keyword.to_uppercase()].iter().for_each(|word| out.bulk(word));
             field(out, "startfrom", from as i64);

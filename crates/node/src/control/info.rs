@@ -92,6 +92,9 @@ fn clients(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("tracking_clients", node.tracking.sizes().clients);
     lines.add("maxclients", node.settings().maxclients);
     lines.add("blocked_clients", activities.iter().filter(|activity| activity.is_blocked).count());
+    let [keys, on_loss] = node.waiters.lock().key_counts();
+    lines.add("total_blocking_keys", keys);
+    lines.add("total_blocking_keys_on_nokey", on_loss);
     lines.add(
         "pubsub_clients",
         activities.iter().filter(|activity| activity.is_subscriber()).count(),

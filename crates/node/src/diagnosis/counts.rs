@@ -55,6 +55,12 @@ impl Tally {
         self.add(FAILED, 1);
     }
 
+    pub fn add_all(&self, scripts::Calls { ran, failed, rejected }: scripts::Calls) {
+        self.add(CALLS, ran);
+        self.add(FAILED, failed);
+        self.add(REJECTED, rejected);
+    }
+
     pub(super) fn add_time(&self, time: Duration) {
         let nanos = time.as_nanos() as u64;
         self.add(NANOS, nanos);

@@ -130,7 +130,7 @@ impl Register {
     }
 
     fn follow(&mut self, trail: Vec<Touch>, source: Source) {
-        let mut broadcasts = BTreeMap::<u64, BTreeSet<Vec<u8>>>::new();
+        let mut broadcasts = BTreeMap::<(u64, Vec<u8>), BTreeSet<Vec<u8>>>::new();
         let known = self.readers.len();
         for touch in trail {
             let (key, source) = match (touch, source.author) {
@@ -154,13 +154,13 @@ impl Register {
             self.last_write = self.last_write.max(source.depends_on);
             self.history.note_write(&key, source.author);
             self.invalidate(&key, source);
-            for id in self.prefixes.clients_for(&key) {
+            for (id, prefix) in self.prefixes.clients_for(&key) {
                 if !self.trackers[&id].ignores(source.author) {
-                    broadcasts.entry(id).or_default().insert(key.clone());
+                    broadcasts.entry((id, prefix.to_vec())).or_default().insert(key.clone());
                 }
             }
         }
-        for (id, keys) in broadcasts {
+        for ((id, _), keys) in broadcasts {
             self.trackers[&id].invalidate(Some(Vec::from_iter(keys)), source);
         }
         if self.readers.len() > known {

@@ -21,16 +21,18 @@ impl Prefixes {
         }
     }
 
-    /// The clients with a prefix of `key`. The longest one is the last entry not above the key, or
+    /// The clients with a prefix of `key`, each with that prefix.
+    ///
+    /// The longest one is the last entry not above the key, or
     /// else lies within what the two share, so no search passes over unrelated prefixes.
-    pub fn clients_for(&self, mut key: &[u8]) -> Vec<u64> {
+    pub fn clients_for(&self, mut key: &[u8]) -> Vec<(u64, &[u8])> {
         let mut clients = Vec::new();
         while let Some((prefix, theirs)) =
             self.0.range::<[u8], _>((Unbounded, Included(key))).next_back()
         {
             let shared = prefix.iter().zip(key).take_while(|(a, b)| a == b).count();
             let is_match = shared == prefix.len();
-            clients.extend(theirs.iter().filter(|_| is_match));
+            clients.extend(theirs.iter().filter(|_| is_match).map(|&id| (id, &prefix[..])));
             let Some(length) = shared.checked_sub(is_match.into()) else { break };
             key = &key[..length];
         }
@@ -52,7 +54,7 @@ mod tests {
             let matching = (0..).zip(&all).filter(|(_, prefix)| key.starts_with(prefix));
             let mut found = prefixes.clients_for(&key);
             found.sort();
-            assert_eq!(found, Vec::from_iter(matching.map(|(id, _)| id)));
+            assert_eq!(found, Vec::from_iter(matching.map(|(id, prefix)| (id, &prefix[..]))));
         }
     }
 }

@@ -83,6 +83,15 @@ impl Conditions {
         }
     }
 
+    /// Likewise when a transaction queues it, as far as this node can tell. EXEC checks again.
+    pub fn admit_to_queue(&self, spec: &Spec, node: &Node) -> Result<(), Error> {
+        let is_over = self.has_memory_limit
+            && spec.flags.contains(Flags::DENYOOM)
+            && node.group.is_serving()
+            && node.group.keyspace.used_bytes() as u64 > self.settings.maxmemory.0;
+        if is_over { Err(OUT_OF_MEMORY) } else { Ok(()) }
+    }
+
     /// Why there is no room for more data, if there is none.
     #[inline]
     pub fn shortage(&self, db: &Db<'_>) -> Option<Error> {

@@ -40,8 +40,12 @@ impl Executor<'_> {
         let began = is_timed.then(|| self.node.host.now());
         let ran = match command.handler {
             Some(Action::Data(handler)) => call.run(command, handler, request, db, out),
-            _ => (self.run_other(command, request, db, out))
-                .map_or_else(|error| Ran::fail(&error, request, start, out), |()| Ran::Done),
+            _ => match self.run_other(command, request, db, out) {
+                Err(error) => Ran::fail(&error, request, start, out),
+                // A script can also return an error as its result.
+                Ok(()) if out.since(start).starts_with(b"-") => Ran::Failed,
+                Ok(()) => Ran::Done,
+            },
         };
         self.conditions.account(spec, call.stripes, db);
         match ran {
@@ -89,7 +93,13 @@ impl Executor<'_> {
         match (command.handler, &mut self.engine) {
             (Some(Action::Script(handler)), Some(engine)) => {
                 engine.set_refusal(self.conditions.shortage(db));
-                handler(engine, db, &mut Args::new(command, request, db.seed()), out)
+                let result = handler(engine, db, &mut Args::new(command, request, db.seed()), out);
+                for (name, calls) in engine.take_calls() {
+                    let number = self.node.commands.named(name.as_bytes());
+                    self.tallies[number.expect("scripts call only the node's commands")]
+                        .add_all(calls);
+                }
+                result
             }
             (Some(Action::Users(change)), _) => {
                 change(self.node, db, &mut Args::new(command, request, db.seed()), out)

@@ -10,6 +10,7 @@ use std::time::Duration;
 use commands::{Error, Result};
 use consensus::{Bell, Moment};
 use scripts::{Engine, Watchdog};
+use wire::Reply;
 
 use super::conditions::Conditions;
 use super::runner::Runner;
@@ -79,6 +80,15 @@ impl ScriptWatch {
         match self.running() {
             Some(running) if running != kind => Err(running.busy_error()),
             _ => self.watchdog.kill().map_err(|refusal| refusal.to_string().into()),
+        }
+    }
+
+    /// Answers `FUNCTION STATS` for the function that is running. False if none is.
+    pub fn describe(&self, node: &Node, out: &mut Reply<'_>) -> Result<bool> {
+        match (self.running(), self.age(node), self.busy_with(node)) {
+            (Some(ScriptKind::Function), Some(age), _) => Ok(self.watchdog.describe(age, out)),
+            (.., Some(kind)) => Err(kind.busy_error()),
+            _ => Ok(false),
         }
     }
 

@@ -136,7 +136,10 @@ impl<'a> Steps<'a> {
         if session.wait.is_some() {
             return flow;
         }
-        if !session.state.end_command() {
+        // What confirms a subscription is a message, and so is sent even without replies.
+        let pushes =
+            |&number: &usize| node.commands.command(number).spec.name.ends_with("subscribe");
+        if !session.state.end_command() && !self.plans[done].command.as_ref().is_ok_and(pushes) {
             session.output.bytes.truncate(start);
         } else if session.output.bytes.len() > runner.conditions.reply_limit_bytes() {
             warn!(
@@ -193,6 +196,15 @@ impl<'a> Steps<'a> {
                 if session.state.reads_locally && spec.flags.contains(Flags::READONLY) =>
             {
                 self.follow(node, number, runner, session)
+            }
+            Some(Action::Script(_))
+                if spec.flags.contains(Flags::ALLOW_BUSY) && node.scripts.is_slow(node) =>
+            {
+                match node.scripts.describe(node, &mut session.reply()) {
+                    Ok(true) => Flow::Done,
+                    Ok(false) => to_leader(session),
+                    Err(error) => refuse(self.request(), &error, runner, session),
+                }
             }
             // A node that has lost its leadership may still be running one.
             Some(Action::Kill(kind)) if node.scripts.running().is_some() => {
@@ -314,11 +326,11 @@ impl<'a> Steps<'a> {
     fn queue(&self, command: &Command<Action>, runner: &mut Runner, session: &mut Session) -> Flow {
         let transaction = session.state.transaction.as_mut().expect("the caller checked");
         let is_full = transaction.requests.len() > runner.conditions.query_limit_bytes() / 2;
-        match if is_full {
-            Err(TOO_MUCH_QUEUED)
-        } else {
-            transaction.queue(command, self.request())
-        } {
+        let room = match is_full {
+            true => Err(TOO_MUCH_QUEUED),
+            false => runner.conditions.admit_to_queue(&command.spec, &runner.node),
+        };
+        match room.and_then(|()| transaction.queue(command, self.request())) {
             Ok(()) => session.reply().status("QUEUED"),
             Err(error) => return refuse(self.request(), &error, runner, session),
         }

@@ -3,7 +3,7 @@
 //! Nothing here is replicated. Each origin sends its order again every second, and to any new
 //! leader, so a waiter that is not renewed belongs to a node that is gone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use consensus::{Moment, NodeId};
@@ -71,6 +71,17 @@ impl Waiters {
         let (&(.., place), slot) =
             self.queues.range((db, key, place + 1)..=(db, key, u64::MAX)).next()?;
         Some((place, self.by_slot[slot].0.clone()))
+    }
+
+    /// How many keys are waited for, and how many of those by a command that their loss would wake.
+    pub fn key_counts(&self) -> [usize; 2] {
+        [false, true].map(|on_loss| {
+            let queued = self
+                .queues
+                .iter()
+                .filter(|(_, slot)| !on_loss || self.by_slot[*slot].0.wakes_on_loss);
+            BTreeSet::from_iter(queued.map(|(&(db, key, _), _)| (db, key))).len()
+        })
     }
 
     pub(super) fn remove_stale(&mut self, now: Moment) {

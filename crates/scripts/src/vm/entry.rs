@@ -151,8 +151,9 @@ unsafe extern "C-unwind" fn enter(state: *mut ffi::lua_State) -> c_int {
             if builtin.handles_errors {
                 return (builtin.run)(stack, host);
             }
+            // Lua gives every C function this much room above its arguments.
+            stack.assured = stack.top().0 + ffi::LUA_MINSTACK;
             host.proceed()?;
-            stack.check_room()?;
             let results = (builtin.run)(stack, host)?;
             stack.check_memory(0).map(|()| results)
         });

@@ -50,6 +50,8 @@ pub(crate) struct Stack<'a> {
     arguments: i32,
     /// Values up to here may not be removed.
     pub(super) floor: i32,
+    /// There is room for values up to here.
+    pub(super) assured: i32,
 }
 
 impl<'a> Stack<'a> {
@@ -58,7 +60,7 @@ impl<'a> Stack<'a> {
     pub(super) unsafe fn new(state: *mut ffi::lua_State) -> Stack<'a> {
         // SAFETY: the caller's promise.
         let (shared, arguments) = unsafe { (Shared::of(state), ffi::lua_gettop(state)) };
-        Stack { state, shared, arguments, floor: arguments }
+        Stack { state, shared, arguments, floor: arguments, assured: 0 }
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -77,9 +79,7 @@ impl<'a> Stack<'a> {
 
     /// Makes room for a few values. Whatever pushes without a bound must ask as it goes.
     pub fn check_room(&self) -> Outcome<()> {
-        // SAFETY: growing the stack only allocates.
-        let has_room = unsafe { ffi::lua_checkstack(self.state, 8) } != 0;
-        if has_room { Ok(()) } else { Err(Raise::text("stack overflow")) }
+        if self.make_room(8) { Ok(()) } else { Err(Raise::text("stack overflow")) }
     }
 
     /// Makes room on a coroutine for this builtin's arguments. Lua would do so unprotected.
@@ -92,8 +92,14 @@ impl<'a> Stack<'a> {
     }
 
     pub(super) fn reserve(&self) {
-        // SAFETY: growing the stack only allocates.
-        assert!(unsafe { ffi::lua_checkstack(self.state, 2) } != 0, "room was not checked");
+        assert!(self.make_room(2), "room was not checked");
+    }
+
+    fn make_room(&self, values: i32) -> bool {
+        // Lua would refuse to confirm this room to a builtin with nearly 8,000 arguments.
+        self.top().0 + values <= self.assured
+            // SAFETY: growing the stack only allocates.
+            || unsafe { ffi::lua_checkstack(self.state, values) } != 0
     }
 
     pub fn top(&self) -> Slot {

@@ -18,8 +18,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
     )
     .event("georadiusstore")
     .flags(&[F::WRITE, F::DENYOOM])
-    .keys(&[SOURCE, stored_after("STORE", 6), stored_after("STOREDIST", 6)])
-    .difference(ONE_DESTINATION),
+    .keys(&[SOURCE, stored_after("STORE", 6), stored_after("STOREDIST", 6)]),
     <Command>::new(
         "georadius_ro",
         -6,
@@ -36,8 +35,7 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
     )
     .event("georadiusstore")
     .flags(&[F::WRITE, F::DENYOOM])
-    .keys(&[SOURCE, stored_after("STORE", 5), stored_after("STOREDIST", 5)])
-    .difference(ONE_DESTINATION),
+    .keys(&[SOURCE, stored_after("STORE", 5), stored_after("STOREDIST", 5)]),
     <Command>::new(
         "georadiusbymember_ro",
         -5,
@@ -69,11 +67,9 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
 
 const SOURCE: KeySpec = KeySpec::at(1, &[K::RO, K::ACCESS]);
 const NO_POLYGONS: &str = "BYPOLYGON, which is new in Valkey 9, is refused.";
-const ONE_DESTINATION: &str = "A second STORE or STOREDIST that names another key is a syntax \
-    error, because only the key after the first is declared, and so locked.";
 
 const fn stored_after(keyword: &'static str, from: usize) -> KeySpec {
-    KeySpec::after(keyword, from, &[K::OW, K::UPDATE])
+    KeySpec::after(keyword, from, &[("STORE", 1), ("STOREDIST", 1)], &[K::OW, K::UPDATE])
 }
 
 /// How a command states its area.
@@ -188,15 +184,10 @@ impl<'a> Query<'a> {
         Ok(())
     }
 
-    /// Takes `STORE key` or `STOREDIST key`, which is one of `options`.
-    fn take_destination(&mut self, mut options: Args<'a>, args: &mut Args<'a>) -> Result {
-        let keyword = args.peek().unwrap_or_default();
+    /// Takes `STORE key` or `STOREDIST key`.
+    fn take_destination(&mut self, args: &mut Args<'a>) -> Result {
         let stores_distance = args.choice(&[("STORE", false), ("STOREDIST", true)]);
         let (stores_distance, key) = (stores_distance.ok_or(Error::SYNTAX)?, args.key()?);
-        options.find(|word| word.eq_ignore_ascii_case(keyword));
-        if options.next() != Some(key.bytes) {
-            return Err(Error::SYNTAX);
-        }
         (self.destination, self.stores_distance) = (Some(key), stores_distance);
         Ok(())
     }
@@ -274,12 +265,11 @@ fn search(form: Form, may_store: bool, db: &mut Db, args: &mut Args, out: &mut R
     let destination = (form == Form::Options && may_store).then(|| args.key()).transpose()?;
     let (set, mut query) = (db.sorted_set(args.key()?)?, Query { destination, ..Query::default() });
     query.take_area(form, set, args)?;
-    let options = args.clone();
     while args.has_more() {
         match form {
             _ if query.take_option(args)? => {}
             Form::Options => query.take_search_option(set, args)?,
-            _ if may_store => query.take_destination(options.clone(), args)?,
+            _ if may_store => query.take_destination(args)?,
             _ => return Err(Error::SYNTAX),
         }
     }

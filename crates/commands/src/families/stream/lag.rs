@@ -3,7 +3,7 @@
 use keyspace::{Progress, Stream, StreamHistory, StreamId};
 
 /// What is known of the place of an ID among all the entries that a stream ever had.
-pub(super) struct Counts {
+pub(crate) struct Counts {
     history: StreamHistory,
     first_id: Option<StreamId>,
     len: u64,
@@ -40,7 +40,7 @@ impl Counts {
         progress.entries_read.filter(|_| !has_gap_ahead)
     }
 
-    fn added_up_to(&self, id: StreamId) -> Option<u64> {
+    pub fn added_up_to(&self, id: StreamId) -> Option<u64> {
         let StreamHistory { last_id, max_deleted_id, entries_added } = self.history;
         match self.first_id {
             _ if entries_added == 0 || id == last_id => Some(entries_added),

@@ -3,7 +3,7 @@
 pub(super) mod group;
 mod id;
 pub(super) mod info;
-mod lag;
+pub(crate) mod lag;
 pub(super) mod pending;
 pub(super) mod read;
 mod trim;

@@ -12,7 +12,7 @@ use crate::{Args, Block, Command, Error, Extent, Flags as F, KeySpec, KeyUse as 
 pub(in crate::families) const COMMANDS: &[Command] = &[
     <Command>::new("xread", -4, with!(xread, false), "Gives the entries after given IDs.")
         .flags(&[F::READONLY, F::BLOCKING])
-        .keys(&[streams_from(1)])
+        .keys(&[STREAMS])
         .difference(DIFFERENCE),
     <Command>::new(
         "xreadgroup",
@@ -21,19 +21,18 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         "Gives a consumer new entries, or those that it has yet to acknowledge.",
     )
     .flags(&[F::WRITE, F::BLOCKING])
-    .keys(&[streams_from(4)])
+    .keys(&[STREAMS])
     .difference(DIFFERENCE),
 ];
 
 const DIFFERENCE: &str = "Streams after the first GiB of a reply are left for the next call, which \
-    bounds the reply. GROUP must come first if the group or the consumer is called STREAMS, so that \
-    the keys can be found. A waiting consumer is tried again on every change to its stream, so \
+    bounds the reply. A waiting consumer is tried again on every change to its stream, so \
     XGROUP SETID can wake it, and DELCONSUMER does not remove it for long.";
 
-const fn streams_from(from: usize) -> KeySpec {
+const STREAMS: KeySpec = {
     let extent = Extent::Range { last: -1, step: 1, share: 2 };
-    KeySpec { extent, ..KeySpec::after("STREAMS", from, &[K::RO, K::ACCESS]) }
-}
+    KeySpec { extent, ..KeySpec::after("STREAMS", 1, &[("GROUP", 2)], &[K::RO, K::ACCESS]) }
+};
 
 #[derive(Clone, Copy)]
 struct Member<'a> {
@@ -67,10 +66,6 @@ impl<'a> StreamRead<'a> {
             count: usize::MAX,
             needs_acknowledging: true,
         };
-        // The declared keys follow the first such word after the usual place of GROUP.
-        let declared = args.clone().skip(if as_group { 3 } else { 0 });
-        let declared_words =
-            declared.skip_while(|word| !word.eq_ignore_ascii_case(b"STREAMS")).count();
         while !args.keyword("STREAMS") {
             if args.keyword("BLOCK") {
                 let millis = parse_i64(args.bytes()?)
@@ -97,7 +92,7 @@ impl<'a> StreamRead<'a> {
             )));
         } else if args.has_more() && as_group && read.member.is_none() {
             return Err(Error::new("ERR Missing GROUP option for XREADGROUP"));
-        } else if !args.has_more() || args.len() + 1 != declared_words {
+        } else if !args.has_more() {
             return Err(Error::SYNTAX);
         }
         let ids = args.clone().skip(args.len() / 2);
