@@ -75,6 +75,8 @@ pub(crate) struct Client {
     pub activity: Mutex<Activity>,
     /// Set at once by `CLIENT KILL`; its worker closes it a moment later.
     pub is_killed: AtomicBool,
+    /// It said QUIT, and stays only until it has its replies.
+    pub has_quit: AtomicBool,
     /// Whether an invalidation has found the client gone that it was to be redirected to.
     pub has_broken_redirect: AtomicBool,
 }
@@ -103,6 +105,7 @@ impl Clients {
             labels: Mutex::default(),
             activity: Mutex::new(Activity { last_active: now, ..Activity::default() }),
             is_killed: AtomicBool::new(false),
+            has_quit: AtomicBool::new(false),
             has_broken_redirect: AtomicBool::new(false),
         });
         let mut by_id = self.by_id.lock();
@@ -118,7 +121,11 @@ impl Clients {
     }
 
     pub fn get(&self, id: u64) -> Option<Arc<Client>> {
-        self.by_id.lock().get(&id).cloned()
+        self.by_id
+            .lock()
+            .get(&id)
+            .filter(|client| !client.is_killed.load(Ordering::Relaxed))
+            .cloned()
     }
 
     /// In the order of their ids.

@@ -88,13 +88,14 @@ impl Catalog {
         let replaced: HashSet<_> = self.libraries.get(library).into_iter().flatten().collect();
         let mut seen = HashSet::new();
         for function in functions {
-            let (name, key) = (shebang::identifier("Function", &function.name)?, key_of(function));
-            if self.functions.contains_key(&key) && !replaced.contains(&key) {
-                return Err(format!("ERR Function {name} already exists").into());
-            }
-            if !seen.insert(key) {
+            shebang::identifier("Function", &function.name)?;
+            if !seen.insert(key_of(function)) {
                 return Err(Error::new("ERR Function already exists in the library"));
             }
+        }
+        let is_taken = |key: &_| self.functions.contains_key(key) && !replaced.contains(key);
+        if let Some(function) = functions.iter().find(|function| is_taken(&key_of(function))) {
+            return Err(Error::quoting("ERR Function ", &function.name, " already exists"));
         }
         if seen.is_empty() { Err(Error::new("ERR No functions registered")) } else { Ok(()) }
     }

@@ -7,8 +7,6 @@ use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(super) const COMMANDS: &[Command] = &[
     <Command>::container("memory", "Tells how memory is used."),
-    <Command>::new("memory|help", 2, help, "Lists the subcommands of MEMORY.")
-        .flags(&[F::LOADING, F::STALE]),
     <Command>::new("memory|usage", -3, usage, "Gives the bytes that a key and its value take.")
         .flags(&[F::READONLY])
         .keys(&[KeySpec::at(2, &[K::RO])])
@@ -30,12 +28,5 @@ fn usage(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         Some(entry) => out.count(entry.bytes()),
         None => out.null(),
     }
-    Ok(())
-}
-
-/// MEMORY HELP
-fn help(_: &mut Db, _: &mut Args, out: &mut Reply) -> Result {
-    let usage = ("USAGE <key> [SAMPLES <count>]", "Give the bytes that <key> and its value take.");
-    crate::help(out, "memory", &[usage]);
     Ok(())
 }

@@ -121,9 +121,10 @@ fn no_arguments_make_a_control_command_stop_the_server() {
     let names = server.connect().call(&["COMMAND", "LIST"]).unwrap();
     let mut client = server.connect();
     for name in names.items().unwrap().iter().map(|name| name.text().unwrap()) {
-        let is_chosen =
-            ["client|", "command|", "config|", "holdfast|", "sentinel|", "hello", "info"];
-        if name == "client|pause" || !is_chosen.iter().any(|start| name.starts_with(start)) {
+        let chosen =
+            "client| command| config| holdfast| memory| module| sentinel| failover hello info";
+        let takes_the_connection = ["client|pause", "holdfast|backup"].contains(&name);
+        if takes_the_connection || !chosen.split(' ').any(|start| name.starts_with(start)) {
             continue;
         }
         for [first, second] in WORDS.iter().flat_map(|a| WORDS.map(|b| [a, b])) {
@@ -150,4 +151,13 @@ fn info_counts_what_happened() {
     let fields = ["role", "state", "voters", "leader", "loading"].map(|name| &all[name]);
     assert_eq!(fields, ["master", "leader", "1", &server.address(), "0"]);
     assert_eq!(client.ask("INFO nothing"), "");
+}
+
+#[test]
+fn probes_for_what_is_absent_get_the_answers_that_clients_know() {
+    let server = Server::running("");
+    assert_eq!(server.ask("CLUSTER INFO"), "-ERR This instance has cluster support disabled");
+    assert_eq!(server.ask("MODULE LIST"), "[]");
+    let data_bytes = server.number("memory", "used_memory");
+    assert_has(server.ask("MEMORY STATS"), &format!("dataset.bytes {data_bytes} "));
 }

@@ -188,3 +188,11 @@ fn members_may_advertise_names_and_change_their_ports() {
         &moved,
     );
 }
+
+#[test]
+fn failover_hands_leadership_to_the_member_that_it_names() {
+    let nodes = group("");
+    let target = nodes[2].info("server", "tcp_port");
+    assert_eq!(nodes[0].ask(&format!("FAILOVER TO 127.0.0.1 {target} TIMEOUT 100")), "OK");
+    wait_until("it leads", || nodes[2].info("consensus", "state") == "leader");
+}

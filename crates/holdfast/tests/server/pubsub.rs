@@ -58,3 +58,18 @@ fn subscriptions_are_confirmed_even_with_replies_off() {
     client.send("CLIENT REPLY OFF\r\nPING\r\nSUBSCRIBE news\r\n");
     assert_eq!(client.next(), "[subscribe news 1]");
 }
+
+#[test]
+fn a_transaction_or_script_is_answered_before_its_own_messages() {
+    on_each_kind_of_node(|near, far| {
+        let mut client = near.connect();
+        client.ask("HELLO 3");
+        client.ask("SUBSCRIBE news");
+        wait_until("the group knows", || far.ask("PUBSUB NUMSUB news") == "[news 1]");
+        client.ask("MULTI");
+        client.ask("PUBLISH news a");
+        assert_eq!([client.ask("EXEC"), client.next()], ["[1]", "[message news a]"]);
+        let script = r#"EVAL "return redis.call('publish','news','b')" 0"#;
+        assert_eq!([client.ask(script), client.next()], ["1", "[message news b]"]);
+    });
+}

@@ -2,7 +2,7 @@
 
 use client::Client;
 
-use crate::fixture::{Server, Talk, assert_has, group, on_each_kind_of_node, wait_until};
+use crate::fixture::{Server, Talk, assert_has, group, on_each_kind_of_node};
 
 fn tracker(server: &Server, options: &str) -> Client {
     let mut client = server.connect();
@@ -79,13 +79,13 @@ fn broadcasts_go_by_prefix_to_a_redirected_subscriber() {
         let mut client = tracker(near, &format!("BCAST PREFIX a: PREFIX b: NOLOOP REDIRECT {id}"));
         assert_has(client.ask("CLIENT TRACKING ON BCAST PREFIX a:b"), "overlaps with an existing");
         far.ask("MSET a:1 x c:1 x b:1 x");
-        assert_eq!(subscriber.next(), "[message __redis__:invalidate [a:1 b:1]]");
+        assert_eq!(subscriber.next(), "[message __redis__:invalidate [a:1]]");
+        assert_eq!(subscriber.next(), "[message __redis__:invalidate [b:1]]");
         client.ask("MULTI");
         ask_all(&mut client, &["SET a:own x", "SET a:brief x PX 1", "EXEC"]);
         assert_eq!(subscriber.next(), "[message __redis__:invalidate [a:brief]]");
 
-        drop(subscriber);
-        wait_until("it is gone", || near.number("clients", "pubsub_clients") == 0);
+        assert_eq!(subscriber.ask("QUIT"), "OK");
         far.ask("DEL a:1");
         assert_eq!(client.next(), format!("[tracking-redir-broken {id}]"));
         let info =

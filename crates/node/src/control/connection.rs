@@ -1,5 +1,7 @@
 //! The handshake, and other commands about one's own connection.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use commands::{Args, Error, Flags as F, Result};
 use consensus::Role;
 use keyspace::DbIndex;
@@ -133,6 +135,7 @@ fn ping(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
 /// QUIT
 fn quit(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
     context.session.is_closing = true;
+    context.session.client.has_quit.store(true, Relaxed);
     out.ok();
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The commands that concern a connection or the server. They always run on the client's own node.
 
+mod absent;
 mod acl;
 mod client;
 mod client_list;
@@ -9,6 +10,7 @@ mod describe;
 mod diagnosis;
 mod info;
 mod memcached;
+mod memory;
 mod replication;
 mod scripting;
 mod sentinel;
@@ -68,6 +70,8 @@ pub(crate) fn command_table() -> CommandTable {
         ("server", Categories::CONNECTION, describe::COMMANDS),
         ("server", Categories::empty(), config::COMMANDS),
         ("server", Categories::empty(), server::COMMANDS),
+        ("server", Categories::empty(), memory::COMMANDS),
+        ("server", Categories::empty(), absent::COMMANDS),
         ("server", Categories::empty(), replication::COMMANDS),
         ("server", Categories::empty(), snapshots::COMMANDS),
         ("sentinel", Categories::empty(), sentinel::COMMANDS),

@@ -14,6 +14,17 @@ use crate::{Durability, View};
 const ADMIN: &[F] = &[F::ADMIN, F::NOSCRIPT, F::STALE, F::NO_MULTI];
 
 pub(super) const COMMANDS: &[C] = &[
+    C::new(
+        "failover",
+        -1,
+        failover,
+        "Starts handing leadership to this member, or to the fittest.",
+    )
+    .flags(ADMIN)
+    .difference(
+        "A handover that does not finish ends by itself, so TIMEOUT has no effect and there is \
+            none to ABORT. Nor has FORCE any, since a successor that lags would lose writes.",
+    ),
     C::container("holdfast", "Commands that change the group, at its leader, or back it up."),
     C::new("holdfast|help", 2, help, "Lists the subcommands.").flags(&[F::LOADING, F::STALE]),
     C::new("holdfast|remove", 3, remove, "Starts removing the member with this id or address.")
@@ -157,6 +168,24 @@ fn remove(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
 fn transfer(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     let successor = args.next().map(|name| member(context, name)).transpose()?;
     args.end()?;
+    operate(context, out, Operation::Transfer(successor))
+}
+
+/// FAILOVER [TO host port [FORCE]] [ABORT] [TIMEOUT milliseconds]
+fn failover(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let mut successor = None;
+    while args.has_more() {
+        match () {
+            _ if args.len() > 2 && args.keyword("TO") => {
+                let address = [args.bytes()?, b":", args.bytes()?].concat();
+                successor = Some(member(context, &address)?);
+            }
+            _ if args.keyword("ABORT") => return Err(Error::new("ERR No failover in progress.")),
+            _ if args.keyword("TIMEOUT") => _ = args.integer()?,
+            _ if args.keyword("FORCE") => {}
+            _ => return Err(Error::SYNTAX),
+        }
+    }
     operate(context, out, Operation::Transfer(successor))
 }
 

@@ -58,7 +58,8 @@ struct Source<'a> {
 impl Tracker {
     /// `keys` is none for all of them.
     fn invalidate(&self, keys: Option<Vec<Vec<u8>>>, Source { node, author, depends_on }: Source) {
-        let (to, notice) = match self.mode.redirect.map(|id| node.clients.get(id).ok_or(id)) {
+        let find = |id| node.clients.get(id).filter(|it| !it.has_quit.load(Relaxed)).ok_or(id);
+        let (to, notice) = match self.mode.redirect.map(find) {
             None => {
                 let is_own_write = author == Some(self.client.id);
                 (self.client.clone(), Notice::Invalidation { keys, is_own_write })

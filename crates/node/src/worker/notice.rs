@@ -1,12 +1,13 @@
-//! What a connection is told unasked, other than messages: invalidations, and a monitor's lines.
+//! What a connection is told unasked: invalidations, a monitor's lines, and deferred messages.
 
 use std::sync::Arc;
 
 use commands::Flags;
-use keyspace::{Listening, Seq};
+use keyspace::{Listening, Published, Seq};
 use wire::{Batch, Protocol, Reply};
 
 use super::session::{Session, State, Wait};
+use super::subscriber::write_message;
 use super::{ConnectionId, Mail, Worker};
 use crate::Node;
 use crate::clients::Client;
@@ -22,6 +23,8 @@ pub(crate) enum Notice {
     RedirectedInvalidation(Option<Vec<Vec<u8>>>),
     BrokenRedirect(u64),
     Monitored(Arc<str>),
+    /// With the pattern that it matched.
+    Message(Arc<Published>, Option<Vec<u8>>),
 }
 
 impl Notice {
@@ -33,6 +36,9 @@ impl Notice {
     fn write(&self, state: &State, out: &mut Reply<'_>) {
         let is_resp3 = state.protocol == Protocol::Resp3;
         let keys = match self {
+            Notice::Message(message, pattern) => {
+                return write_message(message, pattern.as_deref(), out);
+            }
             Notice::Monitored(line) if state.is_monitor => return out.status(&**line),
             Notice::BrokenRedirect(id) if is_resp3 => {
                 out.push(2);

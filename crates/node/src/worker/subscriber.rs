@@ -4,13 +4,16 @@ use keyspace::{Published, Seq};
 use tracing::warn;
 use wire::Reply;
 
-use super::session::State;
+use super::notice::Notice;
+use super::session::{Session, State, Wait};
 use super::{ConnectionId, Worker};
 use crate::channels::{Delivery, Topic};
 use crate::{Node, control};
 
 /// A publisher is never slowed down, so a subscriber that falls this far behind is closed.
 const MAX_UNREAD_BYTES: usize = 32 << 20;
+/// More messages than this do not wait for a reply that is on its way.
+const MAX_DEFERRED: usize = 1024;
 
 impl State {
     #[inline]
@@ -48,23 +51,28 @@ impl Worker {
         &mut self,
         Delivery { message, pattern, to, depends_on }: Delivery,
     ) {
-        let Published { is_sharded, channel, payload } = &*message;
-        let (topic, name, words): (_, _, &[&[u8]]) = match &pattern {
-            Some(pattern) => (Topic::Pattern, pattern, &[b"pmessage", pattern, channel, payload]),
-            None if *is_sharded => (Topic::Shard, channel, &[b"smessage", channel, payload]),
-            None => (Topic::Channel, channel, &[b"message", channel, payload]),
+        let (topic, name) = match &pattern {
+            Some(pattern) => (Topic::Pattern, pattern),
+            None if message.is_sharded => (Topic::Shard, &message.channel),
+            None => (Topic::Channel, &message.channel),
         };
         for id in to {
             // It may have unsubscribed, or closed, while the message was on its way.
-            let listens = |state: &State| {
-                !state.is_closing && state.subscriptions[topic as usize].contains(name)
+            let listens = |session: &&mut Session| {
+                !session.state.is_closing
+                    && session.state.subscriptions[topic as usize].contains(name)
             };
-            if self.sessions.get(id.0).is_some_and(|session| listens(&session.state)) {
-                self.push(id, depends_on, |_, out| {
-                    out.push(words.len());
-                    words.iter().for_each(|word| out.bulk(word));
-                });
+            let Some(session) = self.sessions.get_mut(id.0).filter(listens) else { continue };
+            // What it waits for may be what published the message, and is answered first.
+            let is_asking = matches!(session.wait, Some(Wait::Leader(_))) && !session.is_blocked;
+            if is_asking && session.notices_after_reply.len() < MAX_DEFERRED {
+                let notice = Notice::Message(message.clone(), pattern.clone());
+                session.notices_after_reply.push((notice, depends_on));
+                continue;
+            } else if is_asking {
+                self.release_notices(id);
             }
+            self.push(id, depends_on, |_, out| write_message(&message, pattern.as_deref(), out));
         }
     }
 
@@ -103,4 +111,15 @@ impl Worker {
             self.node.channels.deliver(&self.node, message, Seq::NONE);
         }
     }
+}
+
+pub(super) fn write_message(message: &Published, pattern: Option<&[u8]>, out: &mut Reply<'_>) {
+    let Published { is_sharded, channel, payload } = message;
+    let words: &[&[u8]] = match pattern {
+        Some(pattern) => &[b"pmessage", pattern, channel, payload],
+        None if *is_sharded => &[b"smessage", channel, payload],
+        None => &[b"message", channel, payload],
+    };
+    out.push(words.len());
+    words.iter().for_each(|word| out.bulk(word));
 }
