@@ -1,5 +1,8 @@
 //! A small blocking RESP client, for the command line, tests and tools. See [`Client`].
 
+mod stream;
+mod tls;
+
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -8,11 +11,14 @@ use std::time::Duration;
 pub use wire::Frame;
 use wire::{FrameError, encode_request};
 
+pub use self::stream::Stream;
+pub use self::tls::{AnyName, Tls};
+
 const READ_BYTES: usize = 16 * 1024;
 
 /// One connection. Error replies are [`Frame::Error`]; `io::Error` means that the link failed.
 pub struct Client {
-    stream: TcpStream,
+    stream: Stream,
     input: Vec<u8>,
     parsed: usize,
     output: Vec<u8>,
@@ -21,35 +27,32 @@ pub struct Client {
 impl Client {
     /// `timeout` bounds the connecting, and each read and write after it.
     pub fn connect(address: impl ToSocketAddrs, timeout: Duration) -> io::Result<Client> {
-        let mut failure = io::Error::new(ErrorKind::NotFound, "the name has no address");
-        for address in address.to_socket_addrs()? {
-            match TcpStream::connect_timeout(&address, timeout) {
-                Ok(stream) => {
-                    stream.set_nodelay(true)?;
-                    stream.set_read_timeout(Some(timeout))?;
-                    stream.set_write_timeout(Some(timeout))?;
-                    return Ok(Client { stream, input: Vec::new(), parsed: 0, output: Vec::new() });
-                }
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
+        Ok(Client::over(Stream::new(stream::connect(address, timeout)?, None)))
+    }
+
+    pub fn over(stream: Stream) -> Client {
+        Client { stream, input: Vec::new(), parsed: 0, output: Vec::new() }
     }
 
     /// Authenticates as `user`, or else as the default user.
     pub fn log_in(&mut self, user: Option<&str>, password: &str) -> io::Result<()> {
         match self.call(&Vec::from_iter(["AUTH"].into_iter().chain(user).chain([password])))? {
-            Frame::Error(why) => Err(io::Error::new(ErrorKind::PermissionDenied, why)),
+            Frame::Error(why) => Err(refusal(&why)),
             _ => Ok(()),
         }
     }
 
     pub fn set_read_timeout(&mut self, timeout: Duration) -> io::Result<()> {
-        self.stream.set_read_timeout(Some(timeout))
+        self.stream.socket().set_read_timeout(Some(timeout))
     }
 
-    /// The socket, for raw bytes and options.
+    /// The socket, for options, and for raw bytes if there is no TLS.
     pub fn stream(&mut self) -> &mut TcpStream {
+        self.stream.socket()
+    }
+
+    /// For bytes that are not RESP.
+    pub fn raw(&mut self) -> &mut Stream {
         &mut self.stream
     }
 
@@ -65,7 +68,7 @@ impl Client {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        let sent = self.stream.write_all(&self.output);
+        let sent = self.stream.write_all(&self.output).and_then(|()| self.stream.flush());
         self.output.clear();
         sent
     }
@@ -88,6 +91,9 @@ impl Client {
     /// The fields of one section of `INFO`.
     pub fn info(&mut self, section: &str) -> io::Result<BTreeMap<String, String>> {
         let reply = self.call(&["INFO", section])?;
+        if let Frame::Error(why) = &reply {
+            return Err(refusal(why));
+        }
         let text = reply.text().ok_or_else(|| io::Error::other(format!("INFO gave {reply}")))?;
         let fields = text.lines().filter_map(|line| line.split_once(':'));
         Ok(fields.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
@@ -108,4 +114,11 @@ impl Client {
             _ => Ok(()),
         }
     }
+}
+
+/// An error reply as an error. One about credentials has the kind `PermissionDenied`.
+pub fn refusal(text: &str) -> io::Error {
+    let is_denied =
+        ["NOAUTH", "WRONGPASS", "NOPERM", "DENIED"].iter().any(|it| text.starts_with(it));
+    io::Error::new(if is_denied { ErrorKind::PermissionDenied } else { ErrorKind::Other }, text)
 }

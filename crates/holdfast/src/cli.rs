@@ -4,13 +4,13 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use client::Client;
 use commands::rdb::Dialect;
 use keyspace::UnixMillis;
 
 use crate::backup::{self, Store};
+use crate::dialer::{DialFlags, Remote};
 use crate::{config, export, import, offline, operator, serve};
 
 /// How long a node may be silent during an export or a backup.
@@ -91,7 +91,7 @@ enum Command {
         #[arg(long = "for", value_name = "SERVER", default_value = "valkey")]
         reader: Reader,
         #[command(flatten)]
-        node: Login,
+        node: Address,
     },
     /// Back up a running node.
     Backup {
@@ -104,7 +104,7 @@ enum Command {
         #[arg(long, value_name = "SECONDS", default_value_t = 1, requires = "follow", value_parser = 1..=3600)]
         every: i64,
         #[command(flatten)]
-        node: Login,
+        node: Address,
     },
     /// Make a new data directory from a backup.
     Restore {
@@ -136,31 +136,6 @@ struct Archive {
 impl Archive {
     fn open(&self) -> Result<Store> {
         Store::open(&self.location, self.use_role)
-    }
-}
-
-#[derive(Args)]
-struct Login {
-    #[command(flatten)]
-    address: Address,
-    /// The user to log in as.
-    #[arg(long, env = "HOLDFAST_USER", requires = "password")]
-    user: Option<String>,
-    /// Its password. The variable keeps it out of the process list.
-    #[arg(long, env = "HOLDFAST_PASSWORD", hide_env_values = true)]
-    password: Option<String>,
-}
-
-impl Login {
-    fn connect(&self) -> Result<Client> {
-        let address = self.address.joined();
-        let client = Client::connect(&address, TRANSFER_PATIENCE);
-        let mut client = client.with_context(|| format!("cannot reach {address}"))?;
-        if let Some(password) = &self.password {
-            let login = client.log_in(self.user.as_deref(), password);
-            login.with_context(|| format!("cannot log in at {address}"))?;
-        }
-        Ok(client)
     }
 }
 
@@ -196,11 +171,16 @@ struct Address {
     /// Its client port.
     #[arg(long, env = "HOLDFAST_PORT", default_value_t = 6379)]
     port: u16,
+    #[command(flatten)]
+    flags: DialFlags,
 }
 
 impl Address {
-    fn joined(&self) -> String {
-        crate::machine::address(&self.host, self.port)
+    fn resolve(self) -> Result<Remote> {
+        Ok(Remote {
+            address: crate::machine::address(&self.host, self.port),
+            dialer: self.flags.dialer()?,
+        })
     }
 }
 
@@ -229,25 +209,28 @@ pub fn run() -> Result<()> {
             };
             match dir {
                 Some(dir) => export::from_directory(&dir, &file, dialect),
-                None => export::from_node(node.connect()?, &file, dialect),
+                None => {
+                    export::from_node(node.resolve()?.connect(TRANSFER_PATIENCE)?, &file, dialect)
+                }
             }
         }
         Some(Command::Backup { archive, follow, every, node }) => {
             let (store, period) = (archive.open()?, Duration::from_secs(every.unsigned_abs()));
+            let node = node.resolve()?;
             match follow {
-                true => backup::follow(|| node.connect(), &store, period),
-                false => backup::take(node.connect()?, &store),
+                true => backup::follow(|| node.connect(TRANSFER_PATIENCE), &store, period),
+                false => backup::take(node.connect(TRANSFER_PATIENCE)?, &store),
             }
         }
         Some(Command::Restore { archive, directory, at }) => {
             backup::restore(&archive.open()?, &directory.dir, at)
         }
-        Some(Command::Status { node, json }) => operator::status(&node.joined(), json),
+        Some(Command::Status { node, json }) => operator::status(&node.resolve()?, json),
         Some(Command::Transfer { node, member }) => {
-            operator::transfer(&node.joined(), member.as_deref())
+            operator::transfer(&node.resolve()?, member.as_deref())
         }
         Some(Command::Member(MemberCommand::Remove { node, member })) => {
-            operator::remove(&node.joined(), &member)
+            operator::remove(&node.resolve()?, &member)
         }
     }
 }

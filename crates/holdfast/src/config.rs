@@ -147,6 +147,7 @@ fn directive(name: &str, values: &[String], settings: &mut Settings) -> Result<(
 }
 
 fn set(setting: &Setting, text: &str, settings: &mut Settings) -> Result<()> {
-    let shown = if setting.name == "user" { "(hidden)" } else { text };
+    let shown =
+        if setting.name == "user" || setting.name.ends_with("-pass") { "(hidden)" } else { text };
     (setting.set)(settings, text).map_err(|why| anyhow!("{} {shown:?}: {why}", setting.name))
 }

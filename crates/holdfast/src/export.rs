@@ -44,7 +44,7 @@ pub fn from_node(mut client: Client, path: &Path, dialect: Dialect) -> Result<()
     }
     client.queue(&["SYNC"]);
     client.flush()?;
-    let (mut link, mut keys) = (BufReader::with_capacity(64 << 10, client.stream()), 0u64);
+    let (mut link, mut keys) = (BufReader::with_capacity(64 << 10, client.raw()), 0u64);
     let payload = Payload::begin(&mut link)?;
     replace_file(path, |copy| {
         rdb::read_file(Tee { source: payload, copy }, |item| {

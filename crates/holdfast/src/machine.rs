@@ -1,7 +1,7 @@
 //! The real clocks, randomness and process, as a node's [`Host`].
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
@@ -15,6 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::peers::Links;
 use crate::serve::Event;
+use crate::tls::Certificates;
 
 /// A lease must run out while the machine sleeps, and Linux's monotonic clock stands still then.
 #[cfg(target_os = "linux")]
@@ -24,6 +25,7 @@ const CLOCK: ClockId = ClockId::Monotonic;
 
 pub struct Machine {
     pub links: Arc<Links>,
+    pub certificates: Arc<Certificates>,
     pub events: Sender<Event>,
     pub io_backend: &'static str,
 }
@@ -65,7 +67,14 @@ impl Host for Machine {
     }
 
     fn replace_file(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
-        crate::small_file::replace(path, contents)
+        // A link is followed, and stays.
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        replace_file(&path, |file| Ok(file.write_all(contents)?))
+            .map_err(|error| io::Error::other(error.root_cause().to_string()))
+    }
+
+    fn load_certificates(&self, settings: &Settings) -> Result<(), String> {
+        self.certificates.load(settings).map_err(|error| format!("{error:#}"))
     }
 
     fn process_stats(&self) -> ProcessStats {

@@ -3,6 +3,7 @@
 //! - `cli` and `config` turn flags, variables and a file into settings.
 //! - `serve` starts a node, gives each of its parts a thread, and stops it.
 //! - `sockets` drives clients' connections, `peers` the links between nodes, `admin` HTTP.
+//! - `tls` reads certificates for all of them, and `dialer` reaches other nodes' client ports.
 //! - `operator` has the subcommands that ask a running node, `offline` those that read a directory.
 //! - `import`, `export` and `backup` move whole data sets; `staging` fills a new directory with one.
 //! - `upstream` is the link to a Redis or Valkey server that the group follows.
@@ -11,6 +12,7 @@ mod admin;
 mod backup;
 mod cli;
 mod config;
+mod dialer;
 mod export;
 mod import;
 mod logging;
@@ -24,6 +26,7 @@ mod serve;
 mod small_file;
 mod sockets;
 mod staging;
+mod tls;
 mod upstream;
 
 use std::process::ExitCode;

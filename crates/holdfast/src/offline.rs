@@ -1,7 +1,9 @@
 //! Subcommands that work on a stopped node's directory.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use consensus::{ClusterId, Stored};
@@ -50,8 +52,15 @@ pub fn rebuild(dir: &Path, accept_data_loss: bool) -> Result<()> {
     }
     let addresses = Vec::from_iter(others.iter().map(|member| member.client_address.as_str()));
     for address in &addresses {
-        let Ok(fields) = crate::operator::consensus_info(address) else { continue };
-        if fields.get("cluster_id") == Some(&stored.identity.cluster.to_string()) {
+        let Ok(mut client) = client::Client::connect(address, Duration::from_secs(2)) else {
+            continue;
+        };
+        // One that wants a password or TLS does not say who it is.
+        let is_member = client.info("consensus").map_or_else(
+            |error| error.kind() != ErrorKind::WouldBlock,
+            |fields| fields.get("cluster_id") == Some(&stored.identity.cluster.to_string()),
+        );
+        if is_member {
             bail!(
                 "the member at {address} is running; stop every member first, or the group would split in two"
             );

@@ -5,8 +5,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use client::{Client, Frame};
+use client::Frame;
 use serde_json::json;
+
+use crate::dialer::Remote;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a change may take, elections included.
@@ -30,16 +32,23 @@ struct Group {
     members: Vec<Member>,
 }
 
-pub fn consensus_info(address: &str) -> Result<Fields> {
-    let fields = Client::connect(address, TIMEOUT).and_then(|mut client| client.info("consensus"));
-    fields.with_context(|| format!("cannot ask {address}"))
+pub fn consensus_info(node: &Remote) -> Result<Fields> {
+    node.ask(TIMEOUT, |mut client| client.info("consensus"))
+}
+
+/// The key for the links of a group that has no `peer-secret`.
+pub fn invitation(node: &Remote) -> Result<String> {
+    node.ask(TIMEOUT, |mut client| match client.call(&["HOLDFAST", "INVITE"])? {
+        Frame::Error(why) => Err(client::refusal(&why)),
+        reply => Ok(reply.text().unwrap_or_default().to_owned()),
+    })
 }
 
 impl Group {
-    fn ask(address: &str) -> Result<Group> {
-        let fields = consensus_info(address)?;
+    fn ask(node: &Remote) -> Result<Group> {
+        let fields = consensus_info(node)?;
         if !fields.contains_key("node_id") {
-            bail!("{address} is not a Holdfast node");
+            bail!("{node} is not a Holdfast node");
         }
         let members =
             (0..).map_while(|number| fields.get(&format!("member{number}"))).map(|line| {
@@ -85,8 +94,8 @@ impl Group {
     }
 }
 
-pub fn status(address: &str, as_json: bool) -> Result<()> {
-    let group = Group::ask(address)?;
+pub fn status(node: &Remote, as_json: bool) -> Result<()> {
+    let group = Group::ask(node)?;
     if as_json {
         let members = group.members.iter().map(|member| {
             json!({
@@ -123,48 +132,48 @@ pub fn status(address: &str, as_json: bool) -> Result<()> {
         println!("{id:16}  {address:width$}  {role:8}  {reachable:9}  {lag}");
     }
     if group.text("removed") == "1" {
-        println!("{address} has been removed from the group.");
+        println!("{node} has been removed from the group.");
     } else if group.leader().is_none() {
-        println!("{address} knows of no leader.");
+        println!("{node} knows of no leader.");
     }
     Ok(())
 }
 
-pub fn transfer(address: &str, member: Option<&str>) -> Result<()> {
-    let group = led_group(address)?;
+pub fn transfer(node: &Remote, member: Option<&str>) -> Result<()> {
+    let group = led_group(node)?;
     let wanted = member.map(|name| group.member(name)).transpose()?;
     let old = group.leader().expect("it is led");
     if wanted.is_none_or(|wanted| wanted.id != old.id) {
-        tell_leader(address, &Vec::from_iter(["HOLDFAST", "TRANSFER"].into_iter().chain(member)))?;
+        tell_leader(node, &Vec::from_iter(["HOLDFAST", "TRANSFER"].into_iter().chain(member)))?;
         let is_done = |new: &Member| wanted.map_or(new.id != old.id, |wanted| new.id == wanted.id);
-        wait_for(address, "leadership to move", |group| group.leader().is_some_and(is_done))?;
+        wait_for(node, "leadership to move", |group| group.leader().is_some_and(is_done))?;
     }
-    println!("{} leads", led_group(address)?.leader().expect("it is led").address);
+    println!("{} leads", led_group(node)?.leader().expect("it is led").address);
     Ok(())
 }
 
-pub fn remove(address: &str, member: &str) -> Result<()> {
-    let group = led_group(address)?;
+pub fn remove(node: &Remote, member: &str) -> Result<()> {
+    let group = led_group(node)?;
     let leaving = group.member(member)?;
     if leaving.role == "leader" {
-        transfer(address, None).context("the leader can leave only after handing over")?;
+        transfer(node, None).context("the leader can leave only after handing over")?;
     }
     // The node that was asked may be the one that leaves.
-    let leader = led_group(address)?.leader().expect("it is led").address.clone();
+    let leader = node.dialer.at(&led_group(node)?.leader().expect("it is led").address);
     tell_leader(&leader, &["HOLDFAST", "REMOVE", &leaving.id])?;
     wait_for(&leader, "the removal to commit", |group| group.member(&leaving.id).is_err())?;
     println!("removed {} ({}); stop it if it is running", leaving.address, leaving.id);
     Ok(())
 }
 
-fn led_group(address: &str) -> Result<Group> {
-    wait_for(address, "a leader", |group| group.leader().is_some())
+fn led_group(node: &Remote) -> Result<Group> {
+    wait_for(node, "a leader", |group| group.leader().is_some())
 }
 
-fn wait_for(address: &str, what: &str, is_done: impl Fn(&Group) -> bool) -> Result<Group> {
+fn wait_for(node: &Remote, what: &str, is_done: impl Fn(&Group) -> bool) -> Result<Group> {
     let started = Instant::now();
     loop {
-        let group = Group::ask(address)?;
+        let group = Group::ask(node)?;
         if is_done(&group) {
             return Ok(group);
         }
@@ -175,13 +184,12 @@ fn wait_for(address: &str, what: &str, is_done: impl Fn(&Group) -> bool) -> Resu
     }
 }
 
-fn tell_leader(address: &str, request: &[&str]) -> Result<()> {
+fn tell_leader(node: &Remote, request: &[&str]) -> Result<()> {
     let started = Instant::now();
     loop {
-        let group = led_group(address)?;
+        let group = led_group(node)?;
         let leader = &group.leader().expect("it is led").address;
-        let reply = Client::connect(leader, TIMEOUT).and_then(|mut client| client.call(request));
-        match reply.with_context(|| format!("cannot ask the leader at {leader}"))? {
+        match node.dialer.at(leader).ask(TIMEOUT, |mut client| client.call(request))? {
             Frame::Error(text) if text.starts_with("TRYAGAIN") && started.elapsed() < PATIENCE => {
                 sleep(POLL_PERIOD)
             }

@@ -51,6 +51,11 @@ pub trait Host: Send + Sync {
         Err(io::ErrorKind::Unsupported.into())
     }
 
+    /// Reads the files for TLS anew. After an error, the earlier ones stay in use.
+    fn load_certificates(&self, _settings: &Settings) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Shows the simulator the effects of records that are about to be applied.
     #[cfg(feature = "simulation")]
     fn observe_replay(&self, _records: &[&[u8]]) {}

@@ -29,7 +29,7 @@ mod tracking;
 mod upstream;
 mod worker;
 
-pub use access::ConfiguredUsers;
+pub use access::{ConfiguredUsers, group_key};
 pub use clients::Endpoints;
 pub use control::command_specs;
 pub use group::{Applier, Checkpointer, Sequencer, View};

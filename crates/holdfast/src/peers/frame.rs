@@ -25,7 +25,7 @@ pub(super) fn read(from: &mut impl Read, most_bytes: u32) -> io::Result<Bytes> {
     if length > most_bytes {
         return Err(io::Error::new(
             ErrorKind::InvalidData,
-            "it does not speak Holdfast's peer protocol",
+            "it does not speak Holdfast's peer protocol, or only one end has tls-cluster",
         ));
     }
     // Beyond an ordinary message's size, memory follows what arrives and not what was declared.

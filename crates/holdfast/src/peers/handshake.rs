@@ -8,9 +8,10 @@
 //! ```
 
 use std::io::{self, ErrorKind, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
+use client::Stream;
 use consensus::{ClusterId, Lane, NodeId};
 use hmac::{Hmac, KeyInit, Mac};
 use keyspace::HashSeed;
@@ -19,6 +20,7 @@ use sha2::Sha256;
 
 use super::frame;
 use crate::machine::random_bytes;
+use crate::tls::Certificates;
 
 const MAGIC: &[u8; 8] = b"HOLDPEER";
 /// The oldest and the newest version of the peer protocol that this build speaks.
@@ -28,9 +30,13 @@ const MAX_FRAME_BYTES: u32 = 16 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The shared secret; empty between nodes on loopback that have none.
+/// What a member needs for its links.
 #[derive(Clone)]
-pub struct Credentials(pub String);
+pub struct Credentials {
+    /// The `peer-secret`, or else the group's own key.
+    pub secret: String,
+    pub certificates: Arc<Certificates>,
+}
 
 /// Who dials, and what for. A node that has yet to join has nothing to say here.
 pub(super) struct Caller {
@@ -54,17 +60,18 @@ pub struct Welcome {
 impl Credentials {
     fn mac(&self, role: &[u8], transcript: &[&[u8]]) -> Hmac<Sha256> {
         let mut mac =
-            Hmac::new_from_slice(self.0.as_bytes()).expect("HMAC takes a key of any length");
+            Hmac::new_from_slice(self.secret.as_bytes()).expect("HMAC takes a key of any length");
         mac.update(role);
         transcript.iter().for_each(|part| mac.update(part));
         mac
     }
 }
 
-fn send(mut stream: &TcpStream, payload: &[u8]) -> io::Result<()> {
+fn send(stream: &mut Stream, payload: &[u8]) -> io::Result<()> {
     let mut out = Vec::new();
     frame::put(&mut out, |out| out.extend_from_slice(payload));
-    stream.write_all(&out)
+    stream.write_all(&out)?;
+    stream.flush()
 }
 
 fn malformed(_: Malformed) -> io::Error {
@@ -85,14 +92,10 @@ pub(super) fn dial(
     address: &str,
     credentials: &Credentials,
     caller: Option<&Caller>,
-) -> io::Result<(TcpStream, Welcome)> {
-    let mut attempt = Err(io::Error::new(ErrorKind::NotFound, "the name has no address"));
-    for address in address.to_socket_addrs()? {
-        attempt = attempt.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-    }
-    let mut stream = attempt?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
+) -> io::Result<(Stream, Welcome)> {
+    let tls = credentials.certificates.for_members();
+    let mut stream = Stream::connect(address, tls.as_ref(), CONNECT_TIMEOUT)?;
+    stream.socket().set_read_timeout(Some(TIMEOUT))?;
 
     let mut hello = MAGIC.to_vec();
     [VERSIONS.0, VERSIONS.1].into_iter().for_each(|version| hello.put_number(version));
@@ -101,9 +104,9 @@ pub(super) fn dial(
         [cluster.0, node.0, *lane as u64].into_iter().for_each(|number| hello.put_number(number));
         hello.put_bytes(address.as_bytes());
     }
-    send(&stream, &hello)?;
+    send(&mut stream, &hello)?;
     let nonce = frame::read(&mut stream, MAX_FRAME_BYTES)?;
-    send(&stream, &credentials.mac(b"dial", &[&hello, &nonce]).finalize().into_bytes())?;
+    send(&mut stream, &credentials.mac(b"dial", &[&hello, &nonce]).finalize().into_bytes())?;
 
     let verdict = frame::read(&mut stream, MAX_FRAME_BYTES)?;
     let reader = &mut Reader(&verdict);
@@ -119,25 +122,35 @@ pub(super) fn dial(
 
 /// Gives the caller, or none for a node that only asked about the group.
 pub(super) fn accept(
-    mut stream: &TcpStream,
+    stream: &mut Stream,
     credentials: &Credentials,
     welcome: Welcome,
 ) -> io::Result<Option<Caller>> {
-    stream.set_read_timeout(Some(TIMEOUT))?;
-    let hello = frame::read(&mut stream, MAX_FRAME_BYTES)?;
+    stream.socket().set_read_timeout(Some(TIMEOUT))?;
+    let hello = frame::read(stream, MAX_FRAME_BYTES)?;
     let reader = &mut Reader(hello.strip_prefix(MAGIC).ok_or(Malformed).map_err(malformed)?);
     let (oldest, newest) =
         (reader.number().map_err(malformed)?, reader.number().map_err(malformed)?);
     let nonce = random_bytes::<16>();
     send(stream, &nonce)?;
-    let proof = frame::read(&mut stream, MAX_FRAME_BYTES)?;
+    let proof = frame::read(stream, MAX_FRAME_BYTES)?;
 
     let version = newest.min(VERSIONS.1);
-    let refuse = |why: &str| {
+    let mut refuse = |why: &str| {
         let mut verdict = vec![0];
         verdict.put_bytes(why.as_bytes());
         send(stream, &verdict).and(Err(refused(why)))
     };
+    // Another group has another key, and this says more than that.
+    let caller = read_caller(reader);
+    if let Some(stranger) = caller.iter().flatten().find(|caller| caller.cluster != welcome.cluster)
+    {
+        return refuse(&format!(
+            "the nodes belong to different groups, {} and {}; to join a group, start with an \
+             empty directory and --join",
+            stranger.cluster, welcome.cluster
+        ));
+    }
     if credentials.mac(b"dial", &[&hello, &nonce]).verify_slice(&proof).is_err() {
         return refuse(WRONG_SECRET);
     }
@@ -148,14 +161,7 @@ pub(super) fn accept(
              {our_newest}; upgrade the older one"
         ));
     }
-    let caller = read_caller(reader).map_err(malformed)?;
-    if let Some(stranger) = caller.as_ref().filter(|caller| caller.cluster != welcome.cluster) {
-        return refuse(&format!(
-            "the nodes belong to different groups, {} and {}; to join a group, start with an \
-             empty directory and --join",
-            stranger.cluster, welcome.cluster
-        ));
-    }
+    let caller = caller.map_err(malformed)?;
 
     let (mut body, leader) = (Vec::new(), welcome.leader.map_or(0, |leader| leader.0));
     [version, welcome.cluster.0, welcome.node.0, leader]
@@ -172,7 +178,7 @@ pub(super) fn accept(
     verdict
         .put_bytes(&credentials.mac(b"listen", &[&hello, &nonce, &body]).finalize().into_bytes());
     send(stream, &[verdict, body].concat())?;
-    stream.set_read_timeout(None)?;
+    stream.socket().set_read_timeout(None)?;
     Ok(caller)
 }
 

@@ -6,6 +6,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
+use client::Stream;
 use consensus::{Identity, Lane, NodeId};
 use node::{Node, PeerMessage};
 use parking_lot::Mutex;
@@ -57,7 +58,12 @@ impl Inbound {
         let others = view.membership.members.iter().filter(|member| member.id != node);
         let others = others.map(|member| (member.id, member.peer_address.clone())).collect();
         let welcome = Welcome { cluster, node, leader: view.leader, seed: Some(seed), others };
-        let Some(caller) = handshake::accept(&stream, &self.links.credentials, welcome)? else {
+        let credentials = &self.links.credentials;
+        let mut link = Stream::new(
+            stream.try_clone()?,
+            credentials.certificates.accept_peer().map(Into::into),
+        );
+        let Some(caller) = handshake::accept(&mut link, credentials, welcome)? else {
             return Ok(());
         };
         SockRef::from(&*stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
@@ -67,7 +73,7 @@ impl Inbound {
             let _ = older.shutdown(Shutdown::Both);
         }
         let is_this = |current: &Arc<TcpStream>| Arc::ptr_eq(current, &stream);
-        let mut reader = BufReader::with_capacity(64 << 10, &*stream);
+        let mut reader = BufReader::with_capacity(64 << 10, link);
         let result = loop {
             let decode = |frame| {
                 PeerMessage::decode(&frame)

@@ -7,6 +7,7 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use client::Stream;
 use consensus::{Identity, Lane, NodeId};
 use node::PeerMessage;
 use parking_lot::{Condvar, Mutex};
@@ -117,9 +118,11 @@ impl Links {
     fn run(&self, to: NodeId, lane: Lane, link: &Link) {
         let (mut stream, mut used, mut out) = (None, Instant::now(), Vec::new());
         while let Some(messages) = self.next_messages(to, lane, link) {
-            stream.take_if(|stream| used.elapsed() > STALE_AFTER && has_closed(stream));
+            stream.take_if(|stream: &mut Stream| {
+                used.elapsed() > STALE_AFTER && has_closed(stream.socket())
+            });
             let open = stream.take().map_or_else(|| self.dial(to, lane), Ok);
-            match open.and_then(|open| write(&open, messages, &mut out).map(|()| open)) {
+            match open.and_then(|mut open| write(&mut open, messages, &mut out).map(|()| open)) {
                 Ok(open) => (stream, used) = (Some(open), Instant::now()),
                 Err(error) => {
                     match lane {
@@ -152,14 +155,14 @@ impl Links {
         Some(std::mem::take(&mut *queue).messages)
     }
 
-    fn dial(&self, to: NodeId, lane: Lane) -> io::Result<TcpStream> {
+    fn dial(&self, to: NodeId, lane: Lane) -> io::Result<Stream> {
         let address = self.addresses.lock().get(&to).map(|known| known.current.clone());
         let address = address.ok_or_else(|| io::Error::other("its address is unknown"))?;
         let Identity { cluster, node, .. } = self.identity;
         let caller = Caller { cluster, node, lane, address: self.own_address.clone() };
         let at =
             |error: io::Error| io::Error::other(format!("{}: {error}", address.escape_debug()));
-        let (stream, welcome) =
+        let (mut stream, welcome) =
             handshake::dial(&address, &self.credentials, Some(&caller)).map_err(at)?;
         if welcome.node != to {
             return Err(at(io::Error::new(ErrorKind::NotFound, "another node is there now")));
@@ -167,13 +170,14 @@ impl Links {
         // After a partition heals, a new connection works at once, where an old one would sit out
         // its retransmission backoff.
         #[cfg(target_os = "linux")]
-        socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(Duration::from_secs(1)))?;
-        stream.set_write_timeout(Some(Duration::from_secs(5)))?;
+        socket2::SockRef::from(&*stream.socket())
+            .set_tcp_user_timeout(Some(Duration::from_secs(1)))?;
+        stream.socket().set_write_timeout(Some(Duration::from_secs(5)))?;
         Ok(stream)
     }
 }
 
-fn write(mut stream: &TcpStream, messages: Vec<PeerMessage>, out: &mut Vec<u8>) -> io::Result<()> {
+fn write(stream: &mut Stream, messages: Vec<PeerMessage>, out: &mut Vec<u8>) -> io::Result<()> {
     let mut messages = messages.into_iter().peekable();
     while messages.peek().is_some() {
         out.clear();
@@ -184,7 +188,7 @@ fn write(mut stream: &TcpStream, messages: Vec<PeerMessage>, out: &mut Vec<u8>) 
     }
     out.clear();
     out.shrink_to(4 * WRITE_BYTES);
-    Ok(())
+    stream.flush()
 }
 
 /// The other end never sends after the handshake, so anything but silence is its end.

@@ -13,9 +13,11 @@ use storage::{Disk, Options, OsDisk};
 use tracing::{info, warn};
 
 use super::{RESTART_PATIENCE, retry};
+use crate::dialer::Dialer;
 use crate::machine::{founder, random_id};
-use crate::operator::consensus_info;
+use crate::operator::{consensus_info, invitation};
 use crate::peers::{Credentials, Welcome, introduce};
+use crate::tls::Certificates;
 use crate::{import, staging};
 
 /// Nodes are often started together, so the one to join may take a while to appear.
@@ -35,7 +37,7 @@ pub(super) fn needs_healing(error: &consensus::Error) -> bool {
 /// `known_damage` is what an earlier run of this process found wrong with the directory.
 pub(super) fn open(
     settings: &Settings,
-    credentials: &Credentials,
+    certificates: &Arc<Certificates>,
     known_damage: Option<String>,
 ) -> Result<(Arc<dyn Disk>, Stored)> {
     let is_locked = |error: &storage::Error| matches!(error, storage::Error::Locked { .. });
@@ -86,13 +88,13 @@ pub(super) fn open(
                 is_passing
             };
             let (Unjoinable::Yet(error) | Unjoinable::Ever(error)) =
-                match retry(JOIN_PATIENCE, || ask(member, credentials), is_passing) {
+                match retry(JOIN_PATIENCE, || ask(member, settings, certificates), is_passing) {
                     Ok((address, welcome)) => return create(disk, &joiner(address, &welcome)?),
                     Err(error) => error,
                 };
             return Err(error.context(format!("cannot join {member}")));
         }
-        (Err(damage), _) => heal(&disk, settings, credentials, &damage)?,
+        (Err(damage), _) => heal(&disk, settings, certificates, &damage)?,
     };
     create(disk, &identity)
 }
@@ -106,18 +108,47 @@ enum Unjoinable {
     Ever(anyhow::Error),
 }
 
+impl From<anyhow::Error> for Unjoinable {
+    fn from(error: anyhow::Error) -> Unjoinable {
+        if error.downcast_ref().is_some_and(is_lasting) {
+            Unjoinable::Ever(error)
+        } else {
+            Unjoinable::Yet(error)
+        }
+    }
+}
+
+/// Whether it is about credentials or certificates, which waiting does not change.
+fn is_lasting(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData)
+}
+
+pub(super) fn credentials(
+    settings: &Settings,
+    certificates: &Arc<Certificates>,
+    identity: &Identity,
+) -> Credentials {
+    let secret =
+        settings.peer_secret.clone().map_or_else(|| node::group_key(&identity.seed), |it| it.0);
+    Credentials { secret, certificates: certificates.clone() }
+}
+
 /// Finds a member's peer address from its client address, and asks there about its group.
-fn ask(member: &str, credentials: &Credentials) -> Result<(String, Welcome), Unjoinable> {
+fn ask(
+    member: &str,
+    settings: &Settings,
+    certificates: &Arc<Certificates>,
+) -> Result<(String, Welcome), Unjoinable> {
     let is_loopback = |address: &str| {
         address.to_socket_addrs().map(|mut all| all.all(|one| one.ip().is_loopback()))
     };
     let is_local = is_loopback(member).map_err(|error| Unjoinable::Yet(error.into()))?;
     let never = |why: &str| Err(Unjoinable::Ever(anyhow!("{why}")));
-    if !is_local && credentials.0.is_empty() {
+    if !is_local && settings.peer_secret.is_none() {
         return never("peers that are not on loopback need the same --peer-secret on every node");
     }
-    let Some(address) = consensus_info(member).map_err(Unjoinable::Yet)?.remove("peer_address")
-    else {
+    let remote = Dialer::new(settings, certificates.for_members()).at(member);
+    let Some(address) = consensus_info(&remote)?.remove("peer_address") else {
         return never("it is not a Holdfast node");
     };
     if address.is_empty() {
@@ -130,9 +161,13 @@ fn ask(member: &str, credentials: &Credentials) -> Result<(String, Welcome), Unj
             "it takes peers only on loopback; restart it with --peer-secret and a reachable --advertise",
         );
     }
-    match introduce(&address, credentials) {
+    let secret = match &settings.peer_secret {
+        Some(secret) => secret.0.clone(),
+        None => invitation(&remote)?,
+    };
+    match introduce(&address, &Credentials { secret, certificates: certificates.clone() }) {
         Ok(welcome) => Ok((address, welcome)),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => never(&error.to_string()),
+        Err(error) if is_lasting(&error) => never(&error.to_string()),
         Err(error) => Err(Unjoinable::Yet(anyhow!("its peer address {address}: {error}"))),
     }
 }
@@ -149,7 +184,7 @@ fn joiner(address: String, welcome: &Welcome) -> Result<Identity> {
 fn heal(
     disk: &Arc<dyn Disk>,
     settings: &Settings,
-    credentials: &Credentials,
+    certificates: &Arc<Certificates>,
     damage: &str,
 ) -> Result<Identity> {
     let old = storage::read_identity(disk.clone())
@@ -168,10 +203,15 @@ fn heal(
     };
     let find = || {
         let known = contacts.iter().filter_map(|(_, address)| {
-            Some((address.clone(), introduce(address, credentials).ok()?))
+            Some((
+                address.clone(),
+                introduce(address, &credentials(settings, certificates, old.as_ref()?)).ok()?,
+            ))
         });
         known
-            .chain(may_join.into_iter().filter_map(|member| ask(member, credentials).ok()))
+            .chain(
+                may_join.into_iter().filter_map(|member| ask(member, settings, certificates).ok()),
+            )
             .find(can_heal)
             .ok_or(())
     };

@@ -4,6 +4,7 @@ mod directory;
 mod ports;
 mod supervisor;
 mod threads;
+mod unix;
 
 use std::os::unix::process::CommandExt;
 use std::sync::Arc;
@@ -19,8 +20,9 @@ use tracing::{info, warn};
 
 use self::ports::Ports;
 use crate::machine::{Machine, founder, random_id, spawn};
-use crate::peers::{Credentials, Links};
+use crate::peers::Links;
 use crate::sockets::{self, Arrivals, Backend};
+use crate::tls::{self, Certificates};
 use crate::{admin, import, peers};
 
 /// A killed process keeps its ports and its lock for a moment.
@@ -43,13 +45,13 @@ pub enum Event {
 pub fn run(mut settings: Settings) -> Result<()> {
     crate::logging::start(&settings)?;
     let backend = Backend::choose(settings.io_backend)?;
+    let certificates = Arc::<Certificates>::default();
+    certificates.load(&settings)?;
     let mut ports = Ports::bind(&settings)?;
     fit_to_machine(&mut settings, &mut ports.warnings);
     ports.warnings.extend(settings.without_effect(&Settings::default()));
-    let credentials =
-        Credentials(settings.peer_secret.clone().map(|secret| secret.0).unwrap_or_default());
     let data = (settings.durability != Durability::Off)
-        .then(|| directory::open(&settings, &credentials, std::env::var(DAMAGE_VARIABLE).ok()))
+        .then(|| directory::open(&settings, &certificates, std::env::var(DAMAGE_VARIABLE).ok()))
         .transpose()?;
     let identity = data.as_ref().map_or_else(founder, |(_, stored)| stored.identity.clone());
     if settings.join.is_some() && identity.contacts.is_empty() {
@@ -59,10 +61,16 @@ pub fn run(mut settings: Settings) -> Result<()> {
     }
 
     let (events, inbox) = mpsc::channel();
+    let credentials = directory::credentials(&settings, &certificates, &identity);
     let links = Links::new(identity.clone(), ports.peer_address.clone(), credentials);
-    let machine =
-        Machine { links: links.clone(), events: events.clone(), io_backend: backend.name() };
-    let Ports { clients, peers, admin, client_address, peer_address, warnings } = ports;
+    let machine = Machine {
+        links: links.clone(),
+        certificates: certificates.clone(),
+        events: events.clone(),
+        io_backend: backend.name(),
+    };
+    let Ports { clients, peers, admin, client_address, peer_address, warnings, socket_file: _file } =
+        ports;
     let placement = Placement {
         identity: identity.clone(),
         client_address: client_address.clone(),
@@ -92,9 +100,10 @@ pub fn run(mut settings: Settings) -> Result<()> {
         })
     });
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
-    clients.into_iter().try_for_each(|(listener, protocol)| {
-        sockets::accept_clients(listener, protocol, arrivals.clone())
+    clients.into_iter().try_for_each(|listener| {
+        sockets::accept_clients(listener, certificates.clone(), arrivals.clone())
     })?;
+    tls::keep_fresh(certificates, node.clone())?;
     admin.into_iter().try_for_each(|listener| admin::serve(listener, node.clone()))?;
     forward_signals(events.clone())?;
     let is_in_group = !identity.contacts.is_empty();

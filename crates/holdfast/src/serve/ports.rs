@@ -9,15 +9,18 @@ use node::{Durability, Settings};
 use socket2::{Domain, Socket, Type};
 use wire::Protocol;
 
+use super::unix::{self, SocketFile};
 use super::{RESTART_PATIENCE, retry};
 use crate::machine::address;
+use crate::sockets::Listener;
 
 const DEFAULT_ADMIN_PORT: u16 = 9479;
 const PEER_PORT_OFFSET: u16 = 10_000;
 const BACKLOG: i32 = 4096;
 
 pub(super) struct Ports {
-    pub clients: Vec<(TcpListener, Protocol)>,
+    pub clients: Vec<Listener>,
+    pub socket_file: Option<SocketFile>,
     /// None for a node that cannot be in a group.
     pub peers: Option<TcpListener>,
     pub admin: Vec<TcpListener>,
@@ -30,26 +33,35 @@ pub(super) struct Ports {
 impl Ports {
     pub fn bind(settings: &Settings) -> Result<Ports> {
         let (mut hosts, mut clients, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        let kinds = [
+            ("port", settings.port, Protocol::Resp2, false),
+            ("tls-port", settings.tls_port, Protocol::Resp2, true),
+            ("memcached-port", settings.memcached_port, Protocol::Memcached, false),
+        ];
         for word in &settings.bind {
             let (name, is_optional) =
                 word.strip_prefix('-').map_or((&**word, false), |name| (name, true));
             let host = resolve(name).with_context(|| format!("bind: cannot resolve {name:?}"))?;
-            match listen(host, settings.port, RESTART_PATIENCE) {
-                Err(error) if is_optional && error.kind() != ErrorKind::AddrInUse => {}
-                result => {
-                    let listener =
-                        result.map_err(|error| unusable("port", host, settings.port, &error))?;
-                    clients.push((listener, Protocol::Resp2));
-                    hosts.push(host);
-                }
+            // Port 0 asks for any, which shows whether the address exists.
+            if is_optional && listen(host, 0, Duration::ZERO).is_err() {
+                continue;
+            }
+            hosts.push(host);
+            for (setting, port, protocol, is_tls) in kinds.into_iter().filter(|kind| kind.1 != 0) {
+                let socket = listen(host, port, RESTART_PATIENCE)
+                    .map_err(|error| unusable(setting, host, port, &error))?;
+                clients.push(Listener { socket: socket.into(), protocol, is_tls });
             }
         }
         let Some(&first) = hosts.first() else { bail!("bind: none of the addresses is available") };
 
-        for &host in hosts.iter().filter(|_| settings.memcached_port != 0) {
-            let listener = listen(host, settings.memcached_port, RESTART_PATIENCE)
-                .map_err(|e| unusable("memcached-port", host, settings.memcached_port, &e))?;
-            clients.push((listener, Protocol::Memcached));
+        let mut socket_file = None;
+        if let Some(path) = &settings.unixsocket {
+            let mode = Some(settings.unixsocketperm.0).filter(|&mode| mode != 0).unwrap_or(0o700);
+            let (socket, file) = unix::listen(path, mode, BACKLOG)
+                .with_context(|| format!("unixsocket: cannot listen on {path:?}"))?;
+            clients.push(Listener { socket, protocol: Protocol::Resp2, is_tls: false });
+            socket_file = Some(file);
         }
 
         let mut admin = Vec::new();
@@ -84,14 +96,20 @@ impl Ports {
         let peers = (settings.durability == Durability::Sync)
             .then(|| bind_peers(settings, peer_host, &mut warnings));
         let peers = peers.transpose()?;
+        let wants_tls = settings.tls_port != 0 || settings.tls_replication;
+        if wants_tls && !settings.tls_cluster && peers.is_some() && !peer_host.is_loopback() {
+            warnings
+                .push("traffic between members is not encrypted; set tls-cluster yes".to_owned());
+        }
         let peer_port = peers.as_ref().map(TcpListener::local_addr).transpose()?;
         let peer_address =
             peer_port.map(|bound| address(&peer_name, bound.port())).unwrap_or_default();
         Ok(Ports {
             clients,
+            socket_file,
             peers,
             admin,
-            client_address: address(&advertised, settings.port),
+            client_address: address(&advertised, settings.advertised_port()),
             peer_address,
             warnings,
         })
@@ -107,7 +125,7 @@ fn bind_peers(
         return listen(host, port, RESTART_PATIENCE)
             .map_err(|error| unusable("peer-port", host, port, &error));
     }
-    let usual = settings.port.checked_add(PEER_PORT_OFFSET);
+    let usual = settings.advertised_port().checked_add(PEER_PORT_OFFSET);
     if let Some(listener) = usual.and_then(|port| listen(host, port, RESTART_PATIENCE / 10).ok()) {
         return Ok(listener);
     }

@@ -1,5 +1,6 @@
 //! Clients' sockets: accepting them, and the two ways of driving a worker's.
 
+mod layer;
 mod poll;
 #[cfg(target_os = "linux")]
 mod ring;
@@ -7,7 +8,7 @@ mod ring;
 mod uring;
 
 use std::io;
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,16 +17,31 @@ use anyhow::{Result, bail};
 use consensus::Mailbox;
 use node::settings::IoBackend;
 use node::{Endpoints, Worker};
-use socket2::{SockRef, TcpKeepalive};
+use socket2::{Socket, TcpKeepalive};
 use tracing::{debug, warn};
 use wire::Protocol;
 
+use self::layer::Layer;
 use crate::machine::spawn;
+use crate::tls::Certificates;
 
 const KEEPALIVE: Duration = Duration::from_secs(300);
 
 /// New connections, on their way to a worker.
-pub type Arrivals = Arc<Mailbox<(TcpStream, Protocol)>>;
+pub type Arrivals = Arc<Mailbox<Arrival>>;
+
+/// Where clients connect, by TCP or a Unix socket.
+pub struct Listener {
+    pub socket: Socket,
+    pub protocol: Protocol,
+    pub is_tls: bool,
+}
+
+pub struct Arrival {
+    socket: Socket,
+    endpoints: Endpoints,
+    layer: Layer,
+}
 
 #[derive(Clone, Copy)]
 pub enum Backend {
@@ -79,19 +95,20 @@ impl Backend {
 
 /// Hands each connection to the next worker in turn.
 pub fn accept_clients(
-    listener: TcpListener,
-    protocol: Protocol,
+    Listener { socket, protocol, is_tls }: Listener,
+    certificates: Arc<Certificates>,
     workers: Vec<Arrivals>,
 ) -> io::Result<()> {
     let mut turn = 0;
-    accept("accept", listener, move |stream| {
+    accept("accept", socket, move |socket, peer| {
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
-        if stream
-            .set_nonblocking(true)
-            .and(SockRef::from(&stream).set_tcp_keepalive(&keepalive))
-            .is_ok()
+        if socket.set_nonblocking(true).is_ok()
+            && (peer.is_none() || socket.set_tcp_keepalive(&keepalive).is_ok())
         {
-            workers[turn % workers.len()].send((stream, protocol));
+            let tls =
+                is_tls.then(|| certificates.accept_client().expect("a TLS port has a certificate"));
+            let (endpoints, layer) = (endpoints(&socket, peer, protocol), Layer::new(tls));
+            workers[turn % workers.len()].send(Arrival { socket, endpoints, layer });
             turn += 1;
         }
     })
@@ -105,26 +122,35 @@ pub fn serve_each(
     serve: impl Fn(TcpStream) + Send + Sync + 'static,
 ) -> io::Result<()> {
     let serve = Arc::new(serve);
-    accept(name, listener, move |stream| {
+    accept(name, listener.into(), move |socket, _| {
         let serve = serve.clone();
         // Each thread holds a reference, beside this one and the acceptor's.
-        if Arc::strong_count(&serve) > most + 1 || spawn(name, move || serve(stream)).is_err() {
+        if Arc::strong_count(&serve) > most + 1
+            || spawn(name, move || serve(socket.into())).is_err()
+        {
             debug!("too many {name} connections");
         }
     })
 }
 
+/// `take` is also given the other end's address, unless it is a Unix socket.
 fn accept(
     name: &str,
-    listener: TcpListener,
-    mut take: impl FnMut(TcpStream) + Send + 'static,
+    listener: Socket,
+    mut take: impl FnMut(Socket, Option<SocketAddr>) + Send + 'static,
 ) -> io::Result<()> {
     let run = move || {
-        for stream in listener.incoming() {
-            match stream {
-                Ok(stream) if stream.set_nodelay(true).is_ok() => take(stream),
+        loop {
+            match listener.accept().map(|(socket, peer)| (socket, peer.as_socket())) {
+                Ok((socket, peer)) if peer.is_none() || socket.set_tcp_nodelay(true).is_ok() => {
+                    take(socket, peer)
+                }
                 Ok(_) => {}
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::ConnectionAborted | io::ErrorKind::Interrupted
+                    ) => {}
                 // Out of descriptors or memory. The connection waits in the backlog meanwhile.
                 Err(error) => {
                     warn!("cannot accept a connection: {error}");
@@ -136,15 +162,17 @@ fn accept(
     spawn(name, run).map(drop)
 }
 
-fn endpoints(stream: &TcpStream, protocol: Protocol) -> Endpoints {
-    let show = |address: io::Result<_>| {
-        address.map_or("?:0".to_owned(), |found: std::net::SocketAddr| found.to_string())
-    };
+fn endpoints(socket: &Socket, peer: Option<SocketAddr>, protocol: Protocol) -> Endpoints {
+    let local = socket.local_addr().ok().and_then(|address| match address.as_pathname() {
+        Some(path) => Some(format!("{}:0", path.display())),
+        None => address.as_socket().map(|address| address.to_string()),
+    });
+    let local = local.unwrap_or_else(|| "?:0".to_owned());
     Endpoints {
-        remote: show(stream.peer_addr()),
-        local: show(stream.local_addr()),
-        is_remote: !stream.peer_addr().is_ok_and(|peer| peer.ip().to_canonical().is_loopback()),
-        descriptor: stream.as_raw_fd(),
+        remote: peer.map_or_else(|| local.clone(), |peer| peer.to_string()),
+        local,
+        is_remote: peer.is_some_and(|peer| !peer.ip().to_canonical().is_loopback()),
+        descriptor: socket.as_raw_fd(),
         protocol,
     }
 }

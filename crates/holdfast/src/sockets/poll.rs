@@ -1,14 +1,16 @@
 //! Drives a worker's sockets by readiness, which every system has.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Events, Poll, Token, Waker};
 use node::{ConnectionId, Interest, Worker};
+use socket2::Socket;
 
-use super::{Arrivals, endpoints};
+use super::{Arrival, Arrivals, Layer};
 use crate::purger::Purger;
 
 const BELL: Token = Token(usize::MAX);
@@ -16,7 +18,8 @@ const BELL: Token = Token(usize::MAX);
 const READ_BYTES: usize = 64 << 10;
 
 struct Connection {
-    stream: TcpStream,
+    stream: Socket,
+    layer: Layer,
     /// Readiness is reported once, so it is remembered until a read finds nothing more.
     may_read: bool,
     /// The end of input raises no further event, so even a short read does not mean "dry".
@@ -72,12 +75,15 @@ pub(super) fn drive(worker: Worker, arrivals: &Arrivals) -> io::Result<()> {
 }
 
 impl Driver {
-    fn open(&mut self, (stream, protocol): (std::net::TcpStream, wire::Protocol), poll: &Poll) {
-        let id = self.worker.handle_open(endpoints(&stream, protocol));
-        let mut stream = TcpStream::from_std(stream);
+    fn open(&mut self, Arrival { socket: stream, endpoints, layer }: Arrival, poll: &Poll) {
+        let id = self.worker.handle_open(endpoints);
         if poll
             .registry()
-            .register(&mut stream, Token(id.0), mio::Interest::READABLE | mio::Interest::WRITABLE)
+            .register(
+                &mut SourceFd(&stream.as_raw_fd()),
+                Token(id.0),
+                mio::Interest::READABLE | mio::Interest::WRITABLE,
+            )
             .is_err()
         {
             return self.worker.handle_close(id);
@@ -85,6 +91,7 @@ impl Driver {
         self.connections.resize_with(self.connections.len().max(id.0 + 1), || None);
         self.connections[id.0] = Some(Connection {
             stream,
+            layer,
             may_read: false,
             is_hung_up: false,
             is_queued: false,
@@ -100,7 +107,9 @@ impl Driver {
             Ok(0) => self.worker.handle_end_of_input(id),
             Ok(count) => {
                 connection.may_read = count == buffer.len() || connection.is_hung_up;
-                self.worker.handle_input(id, &buffer[..count]);
+                if connection.layer.handle_input(&mut self.worker, id, &buffer[..count]) {
+                    return self.serve(id);
+                }
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => connection.may_read = false,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -116,7 +125,7 @@ impl Driver {
             if connection.sent == connection.sending.len() {
                 connection.sent = 0;
                 connection.sending.clear();
-                self.worker.poll_output(id, &mut connection.sending);
+                connection.layer.poll_output(&mut self.worker, id, &mut connection.sending);
                 if connection.sending.is_empty() {
                     break;
                 }

@@ -2,7 +2,7 @@
 //! collects every request that has arrived.
 
 use std::io;
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use node::{ConnectionId, Interest, Worker};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
+use socket2::Socket;
 
 use super::ring::{Completion, Ring};
-use super::{Arrivals, endpoints};
+use super::{Arrival, Arrivals, Layer};
 use crate::purger::Purger;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +24,8 @@ enum Receiving {
 }
 
 struct Connection {
-    stream: TcpStream,
+    stream: Socket,
+    layer: Layer,
     receiving: Receiving,
     /// The buffer for replies; the ring has it while they are being sent.
     spare: Option<Vec<u8>>,
@@ -79,7 +81,15 @@ pub(super) fn drive(mut ring: Ring, worker: Worker, arrivals: &Arrivals) -> io::
                         driver.connections[slot].as_mut().expect("it is open while it receives");
                     match result.map_err(|error| Errno::from_io_error(&error)) {
                         Ok([]) => driver.worker.handle_end_of_input(ConnectionId(slot)),
-                        Ok(bytes) => driver.worker.handle_input(ConnectionId(slot), bytes),
+                        Ok(bytes) => {
+                            if connection.layer.handle_input(
+                                &mut driver.worker,
+                                ConnectionId(slot),
+                                bytes,
+                            ) {
+                                touched.push(ConnectionId(slot));
+                            }
+                        }
                         Err(Some(Errno::NOBUFS | Errno::CANCELED)) => {}
                         Err(_) => connection.is_broken = true,
                     }
@@ -102,11 +112,12 @@ pub(super) fn drive(mut ring: Ring, worker: Worker, arrivals: &Arrivals) -> io::
 }
 
 impl Driver {
-    fn open(&mut self, (stream, protocol): (TcpStream, wire::Protocol)) {
-        let id = self.worker.handle_open(endpoints(&stream, protocol));
+    fn open(&mut self, Arrival { socket: stream, endpoints, layer }: Arrival) {
+        let id = self.worker.handle_open(endpoints);
         self.connections.resize_with(self.connections.len().max(id.0 + 1), || None);
         self.connections[id.0] = Some(Connection {
             stream,
+            layer,
             receiving: Receiving::No,
             spare: Some(Vec::new()),
             is_broken: false,
@@ -117,7 +128,7 @@ impl Driver {
     fn serve(&mut self, id: ConnectionId) -> io::Result<()> {
         let Some(connection) = &mut self.connections[id.0] else { return Ok(()) };
         if let (Some(spare), false) = (&mut connection.spare, connection.is_broken) {
-            self.worker.poll_output(id, spare);
+            connection.layer.poll_output(&mut self.worker, id, spare);
             if let Some(replies) = connection.spare.take_if(|replies| !replies.is_empty()) {
                 self.ring.send(id.0, connection.stream.as_fd(), replies)?;
             }

@@ -1,10 +1,10 @@
 //! The connections to a source: one as its replica, and one that asks how far it has come.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use client::Client;
+use client::{Client, Stream};
 use node::{Settings, StreamPlace};
 
 use super::{LOOK_PERIOD, SILENCE_PATIENCE};
@@ -15,7 +15,10 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 const VALKEY_VERSION: &str = "9.0.0";
 
 fn connect(source: &str, settings: &Settings) -> Result<Client> {
-    let mut client = Client::connect(source, CONNECT_PATIENCE).context("cannot connect")?;
+    // The files are read for each connection, so renewed ones need no reload.
+    let tls = settings.tls_replication.then(|| crate::tls::for_dialing(settings)).transpose()?;
+    let stream = Stream::connect(source, tls.as_ref(), CONNECT_PATIENCE);
+    let mut client = Client::over(stream.context("cannot connect")?);
     if let Some(password) = &settings.source_password {
         let login = client.log_in(settings.source_user.as_deref(), &password.0);
         login.context("cannot log in; check masteruser and masterauth")?;
@@ -58,13 +61,13 @@ impl Link {
 
     /// Shows that this node lives, before it has anything to acknowledge.
     pub fn keep_alive(&mut self) -> io::Result<()> {
-        io::Write::write_all(self.0.stream(), b"\n")
+        self.0.raw().write_all(b"\n").and_then(|()| self.0.flush())
     }
 }
 
 impl Read for Link {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.stream().read(buffer)
+        self.0.raw().read(buffer)
     }
 }
 

@@ -24,6 +24,8 @@ mod scripts;
 mod settings;
 mod settings_file;
 mod sockets;
+mod tls;
 mod tracking;
 mod transactions;
+mod unix;
 mod users;

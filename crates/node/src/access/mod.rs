@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use acl::Dialect;
-use keyspace::Db;
+use keyspace::{Db, HashSeed};
 use parking_lot::Mutex;
 
 pub use self::configured::ConfiguredUsers;
@@ -119,6 +119,12 @@ impl Access {
         }
         is_ready
     }
+}
+
+/// What stands for a `peer-secret` in a group that has none. Only its members can know it, so the
+/// peer port is no way around a password.
+pub fn group_key(seed: &HashSeed) -> String {
+    acl::PasswordHash::of(&[&b"peer key "[..], &seed.0].concat()).to_string()
 }
 
 /// Once it is readable, this node has been up to date at some moment since its start.

@@ -89,6 +89,11 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
             password = Some(ConfiguredUsers::of_password(value));
         }
     }
+    if let Some(name) = seen.iter().find(|name| name.starts_with("tls-")) {
+        context.node.host.load_certificates(&next).map_err(|why| {
+            format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {why}")
+        })?;
+    }
     next.without_effect(&current).iter().for_each(|line| warn!("{line}"));
     let has_new_classes = next.notify_keyspace_events != current.notify_keyspace_events;
     context.node.host.settings_changed(&next);

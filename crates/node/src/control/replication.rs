@@ -27,6 +27,13 @@ pub(super) const COMMANDS: &[C] = &[
     ),
     C::container("holdfast", "Commands that change the group, at its leader, or back it up."),
     C::new("holdfast|help", 2, help, "Lists the subcommands.").flags(&[F::LOADING, F::STALE]),
+    C::new(
+        "holdfast|invite",
+        2,
+        invite,
+        "Gives the key with which a node joins a group that has no peer-secret.",
+    )
+    .flags(ADMIN),
     C::new("holdfast|remove", 3, remove, "Starts removing the member with this id or address.")
         .flags(ADMIN),
     C::new(
@@ -62,6 +69,15 @@ pub(super) fn followers(view: &View) -> Vec<(&str, &str, u64)> {
         progress.reachable.then_some((host, port, progress.synced))
     });
     describe.collect()
+}
+
+/// HOLDFAST INVITE
+fn invite(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
+    if context.node.settings().peer_secret.is_some() {
+        return Err(Error::new("NOPERM the nodes do not have the same peer-secret"));
+    }
+    out.bulk(crate::group_key(context.node.group.keyspace.seed()));
+    Ok(())
 }
 
 /// ROLE

@@ -21,6 +21,8 @@ macro_rules! fixed {
     };
 }
 
+const ENCRYPTED_KEY: &str = "an encrypted key cannot be read; decrypt it with openssl pkey";
+
 fixed! {
     /// `durability` decides whether writes are logged, and no append-only file is read.
     "appendonly" "yes|no", |text| bool::parse(text).map(|is_on| is_on.show()),
@@ -49,6 +51,16 @@ fixed! {
     /// Not accepted: to follow a server replaces a group's data, so only `REPLICAOF` does it.
     "replicaof" "HOST PORT...",
         only("", "to follow a Redis or Valkey, send REPLICAOF once; to add a member to a group, use join"),
+        |_| String::new();
+    /// Not accepted: keys cannot be encrypted.
+    "tls-key-file-pass" "TEXT", only("", ENCRYPTED_KEY), |_| String::new();
+    /// Not accepted: keys cannot be encrypted.
+    "tls-client-key-file-pass" "TEXT", only("", ENCRYPTED_KEY), |_| String::new();
+    /// Only `off` is accepted: a certificate lets a client connect, and a password logs it in.
+    "tls-auth-clients-user" "FIELD", only("off", "a certificate does not choose a user; clients log in with AUTH"),
+        |_| "off".to_owned();
+    /// Not accepted: the socket has the group of its folder or of the process.
+    "unixsocketgroup" "NAME", only("", "put the socket in a folder of that group, with the setgid bit"),
         |_| String::new();
     /// Not accepted: Holdfast has no modules.
     "loadmodule" "PATH...", only("", "Holdfast has no modules"), |_| String::new();

@@ -37,6 +37,13 @@ ignored! {
         "zset-max-listpack-entries" "128",
         "zset-max-listpack-value" "64",
     }
+    "TLS 1.2 has only its AEAD ciphers with elliptic-curve key exchange, and no session is resumed." {
+        "tls-ciphers" "",
+        "tls-dh-params-file" "",
+        "tls-session-cache-size" "20480",
+        "tls-session-cache-timeout" "300",
+        "tls-session-caching" "yes",
+    }
     "Holdfast paces its own upkeep." {
         "active-defrag-cycle-max" "25",
         "active-defrag-cycle-min" "1",

@@ -14,7 +14,7 @@ use keyspace::EventClasses;
 pub use self::fixed::FIXED;
 pub use self::ignored::IGNORED;
 pub use self::users::UserDirectives;
-pub use self::value::{Secret, Size};
+pub use self::value::{Permissions, Secret, Size};
 use self::value::{Value, choice};
 
 choice! {
@@ -58,6 +58,14 @@ choice! {
         Legacy = "legacy",
         Logfmt = "logfmt",
         Json = "json",
+    }
+}
+
+choice! {
+    ClientCertificates {
+        Required = "yes",
+        Unasked = "no",
+        Optional = "optional",
     }
 }
 
@@ -140,6 +148,9 @@ impl Settings {
         if self.bind.is_empty() {
             return Err("bind: expected at least one address".to_owned());
         }
+        if self.port == 0 && self.tls_port == 0 && self.unixsocket.is_none() {
+            return Err("port 0 needs a tls-port or a unixsocket".to_owned());
+        }
         if self.durability != Durability::Sync && self.join.is_some() {
             return Err(format!(
                 "durability {} is for a single node; leave it out to join a group",
@@ -156,6 +167,12 @@ impl Settings {
         let names = names.filter(move |&name| has_log || name == "dbfilename");
         let files = names.filter_map(|name| Some((Setting::named(name)?.show)(self)));
         files.filter(|file| !["", "dump.rdb"].contains(&&**file)).map(|file| self.dir.join(file))
+    }
+
+    /// The one by which others are told to reach this node.
+    pub fn advertised_port(&self) -> u16 {
+        let is_tls = self.tls_port != 0 && (self.port == 0 || self.tls_cluster);
+        if is_tls { self.tls_port } else { self.port }
     }
 
     /// A line for each reason why values that were given since `before` have no effect.
@@ -252,8 +269,8 @@ fn host_and_port(text: &str) -> Result<(), String> {
 settings! {
     /// The addresses to listen on. `*` is every IPv4 address; one that starts with `-` may be missing.
     bind: Vec<String> = "bind" "ADDRESS...", "127.0.0.1", AtStart;
-    /// The port for clients.
-    port: u16 = "port" "PORT", "6379", AtStart, within(1, u16::MAX);
+    /// The port for clients. 0 turns it off, if there is a `tls-port` or a `unixsocket`.
+    port: u16 = "port" "PORT", "6379", AtStart;
     /// The directory that holds all state. It is locked while in use.
     dir: PathBuf = "dir" "PATH", "./holdfast-data", AtStart;
     /// How many workers serve clients. 0 means one for each usable core.
@@ -291,6 +308,47 @@ settings! {
     acllog_entries: u32 = "acllog-max-len" "COUNT", "128", Live;
     /// While the default user needs no password, serve only clients on this machine.
     protected_mode: bool = "protected-mode" "yes|no", "yes", Live;
+    /// The user as whom `join` logs in, if not the default one. It needs `INFO` and `HOLDFAST INVITE`.
+    auth_user: Option<String> = "auth-user" "NAME", "", AtStart;
+    /// The password for `join`. By default, `requirepass`.
+    auth_password: Option<Secret> = "auth-password" "TEXT", "", AtStart;
+    /// The path of a Unix socket for clients.
+    unixsocket: Option<PathBuf> = "unixsocket" "PATH", "", AtStart;
+    /// Its permissions, in octal. 0 stands for 700.
+    unixsocketperm: Permissions = "unixsocketperm" "MODE", "0", AtStart;
+    /// The port for clients that speak TLS. 0 turns it off.
+    tls_port: u16 = "tls-port" "PORT", "0", AtStart;
+    /// This node's certificate and then any intermediate ones, in PEM. Setting any `tls-` value
+    /// reads all the files anew, as SIGHUP does.
+    tls_cert_file: Option<PathBuf> = "tls-cert-file" "PATH", "", Live;
+    /// Its private key, in PEM.
+    tls_key_file: Option<PathBuf> = "tls-key-file" "PATH", "", Live;
+    /// The certificate that this node shows when it dials. By default, `tls-cert-file`.
+    tls_client_cert_file: Option<PathBuf> = "tls-client-cert-file" "PATH", "", Live;
+    /// Its private key.
+    tls_client_key_file: Option<PathBuf> = "tls-client-key-file" "PATH", "", Live;
+    /// The authorities whose certificates are trusted. Only for `REPLICAOF`, the system's are the default.
+    tls_ca_cert_file: Option<PathBuf> = "tls-ca-cert-file" "PATH", "", Live;
+    /// A folder of more such files.
+    tls_ca_cert_dir: Option<PathBuf> = "tls-ca-cert-dir" "PATH", "", Live;
+    /// Whether clients must show a certificate: `yes`, `no` or `optional`.
+    tls_auth_clients: ClientCertificates = "tls-auth-clients" "WHEN", "yes", Live;
+    /// Use TLS between members and for `join`, and advertise `tls-port`. All members must agree.
+    tls_cluster: bool = "tls-cluster" "yes|no", "no", AtStart;
+    /// Use TLS to the server that `REPLICAOF` names.
+    tls_replication: bool = "tls-replication" "yes|no", "no", Live;
+    /// The name that the certificate of a server that this node dials must have, if not its host.
+    tls_server_name: Option<String> = "tls-server-name" "NAME", "", Live;
+    /// With `no`, such a certificate may have any name, as in Valkey.
+    tls_verify_names: bool = "tls-verify-names" "yes|no", "yes", Live;
+    /// `TLSv1.2`, `TLSv1.3` or by default both. Older ones are never spoken.
+    tls_protocols: Vec<String> = "tls-protocols" "VERSION...", "", Live;
+    /// The cipher suites for TLS 1.3, separated by colons. By default, all.
+    tls_ciphersuites: Option<String> = "tls-ciphersuites" "SUITES", "", Live;
+    /// Choose a cipher suite by this node's order, not the client's.
+    tls_prefer_server_ciphers: bool = "tls-prefer-server-ciphers" "yes|no", "no", Live;
+    /// The files for TLS are read anew after this many seconds. 0 turns that off.
+    tls_reload_seconds: u32 = "tls-auto-reload-interval" "SECONDS", "0", Live;
     /// The master name by which Sentinel clients ask for this group.
     sentinel_master_name: String = "sentinel-master-name" "NAME", "holdfast", AtStart,
         |name: &String| plain(name);

@@ -40,6 +40,21 @@ impl Value for Size {
     }
 }
 
+/// A file's mode.
+#[derive(Clone, Copy)]
+pub struct Permissions(pub u32);
+
+impl Value for Permissions {
+    fn parse(text: &str) -> Result<Permissions, String> {
+        let mode = u32::from_str_radix(text, 8).ok().filter(|&mode| mode <= 0o777);
+        mode.map(Permissions).ok_or_else(|| "expected octal permissions, such as 770".to_owned())
+    }
+
+    fn show(&self) -> String {
+        format!("{:o}", self.0)
+    }
+}
+
 impl Value for bool {
     fn parse(text: &str) -> Result<bool, String> {
         match text.to_ascii_lowercase().as_str() {
