@@ -36,8 +36,7 @@ fn ask(worker: &mut Worker, id: ConnectionId, requests: &str) -> String {
     String::from_utf8(replies).unwrap()
 }
 
-#[test]
-fn another_machine_is_served_only_with_a_password_or_on_request() {
+fn node() -> Arc<Node> {
     let seed = HashSeed([0; _]);
     let identity =
         Identity { cluster: ClusterId(1), node: NodeId(1), seed, starts: 0, contacts: Vec::new() };
@@ -48,7 +47,12 @@ fn another_machine_is_served_only_with_a_password_or_on_request() {
         run_seed: 1,
     };
     let settings = Settings { durability: holdfast_node::Durability::Off, ..Settings::default() };
-    let worker = &mut Worker::new(Node::new(settings, placement, Arc::new(Still)), 0);
+    Node::new(settings, placement, Arc::new(Still))
+}
+
+#[test]
+fn another_machine_is_served_only_with_a_password_or_on_request() {
+    let worker = &mut Worker::new(node(), 0);
     let local = worker.handle_open(Endpoints::default());
     for (setting, requests, start, interest) in [
         ("maxclients 9", "SET k v", "-DENIED", Interest::Finish),
@@ -68,4 +72,28 @@ fn another_machine_is_served_only_with_a_password_or_on_request() {
         assert!(replies.starts_with(start), "{setting}: {replies}");
         assert_eq!(worker.interest(remote), interest);
     }
+}
+
+#[test]
+fn another_machine_sees_metrics_only_as_a_user_who_may_run_info() {
+    let (node, remote) = (node(), "192.0.2.1:9".parse().unwrap());
+    let worker = &mut Worker::new(node.clone(), 0);
+    let local = worker.handle_open(Endpoints::default());
+    ask(worker, local, "ACL SETUSER watcher on >pw +info\r\nACL SETUSER app on >pw +get");
+    let logins = [
+        Some(("watcher", "pw")),
+        Some(("watcher", "")),
+        Some(("app", "pw")),
+        Some(("default", "")),
+        None,
+    ];
+    assert_eq!(
+        logins.map(|login| node.trusts_observer(remote, login)),
+        [true, false, false, false, false]
+    );
+    assert!(node.trusts_observer("127.0.0.1:9".parse().unwrap(), None));
+    (0..40).for_each(|_| assert!(!node.trusts_observer(remote, logins[1])));
+    assert!(!node.trusts_observer(remote, logins[0]), "guesses are limited");
+    ask(worker, local, "CONFIG SET protected-mode no");
+    assert!(node.trusts_observer(remote, None));
 }

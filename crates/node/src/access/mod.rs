@@ -11,6 +11,7 @@ mod configured;
 mod denials;
 mod errands;
 mod login;
+mod observer;
 mod permit;
 pub(crate) mod store;
 mod throttle;

@@ -306,7 +306,8 @@ settings! {
     acl_pubsub_default: PubsubDefault = "acl-pubsub-default" "RULE", "resetchannels", Live;
     /// The most entries in `ACL LOG`.
     acllog_entries: u32 = "acllog-max-len" "COUNT", "128", Live;
-    /// While the default user needs no password, serve only clients on this machine.
+    /// While the default user needs no password, serve only clients on this machine. And ask
+    /// other machines to log in for `/metrics`.
     protected_mode: bool = "protected-mode" "yes|no", "yes", Live;
     /// The user as whom `join` logs in, if not the default one. It needs `INFO` and `HOLDFAST INVITE`.
     auth_user: Option<String> = "auth-user" "NAME", "", AtStart;
