@@ -280,9 +280,10 @@ impl Table {
             return old.map(|handle| self.remove(key.hash, handle)).is_some();
         }
         match (old, draft) {
-            // Its cell is as it was.
+            // Its cell is as it was, unless it is a string with a label.
             (Some(handle), Draft::Big(big))
-                if was_big && self.heap.cell(handle).label.is_none() =>
+                if was_big
+                    && (big.kind() != Kind::String || self.heap.cell(handle).label.is_none()) =>
             {
                 self.put_big(handle, big)
             }
