@@ -152,6 +152,12 @@ ignored! {
         "cluster-slot-stats-enabled" "no",
         "slot-migration-max-failover-repl-bytes" "0",
     }
+    "Holdfast does not speak RDMA." {
+        "rdma-bind" "",
+        "rdma-completion-vector" "-1",
+        "rdma-port" "0",
+        "rdma-rx-size" "1048576",
+    }
     "This version evicts nothing." {
         "lfu-decay-time" "1",
         "lfu-log-factor" "10",
