@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::server::Launch;
 use crate::stock_clients::{self, Language, Program, Route};
 use crate::workspace::Build;
-use crate::{differential, faults, memcached, moving, peers, tools};
+use crate::{differential, faults, memcached, moving, peers, security, tools};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
@@ -34,6 +34,8 @@ enum Suite {
     Tools,
     /// Each node is stopped and started in turn, under writes that are all checked
     RollingRestart,
+    /// Generated ACL rules, judged by both Holdfast and Valkey, and TLS against OpenSSL
+    Security,
 }
 
 #[derive(clap::Args)]
@@ -106,5 +108,6 @@ fn run_suite(suite: Suite, holdfast: &Launch, nodes: usize, options: &Options) -
         Suite::Pymemcache => program("pymemcache", Language::Python, Route::Memcached),
         Suite::Tools => tools::run(holdfast, nodes),
         Suite::RollingRestart => faults::rolling::run(holdfast, nodes),
+        Suite::Security => security::run(holdfast, nodes),
     }
 }

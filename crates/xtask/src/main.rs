@@ -19,6 +19,7 @@ mod moving;
 mod peers;
 mod process;
 mod scheduling;
+mod security;
 mod server;
 mod stock_clients;
 mod tools;
