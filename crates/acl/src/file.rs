@@ -35,6 +35,10 @@ pub fn parse_file(text: &[u8], dialect: Dialect<'_>) -> Result<BTreeMap<Vec<u8>,
                 let rule = error.rule.escape_ascii();
                 fail(&format!("Error in applying operation '{rule}': {}", error.fault))
             }
+            // The word itself may be a password that lacks its sign.
+            Fault::Syntax => {
+                fail("Syntax error: a word is no rule; a password starts with >, and keys with ~")
+            }
             fault => fail(&fault.to_string()),
         })?;
         if users.insert(name.to_vec(), user).is_some() {

@@ -37,7 +37,7 @@ fn each_rule_permits_what_the_manual_says() {
         ("+@all %R~*", "SORT a GET w*", "SORT a STORE b"),
         ("+@all &n*", "PUBLISH news x", "PUBLISH old x"),
         ("+@all ~* db=0,1", "MOVE k 1", "COPY k j DB 1 DB 2"),
-        ("+@all ~* db=1", "SELECT 1", "COPY k j DB 1"),
+        ("+@all ~* &* db=1", "PUBLISH c x", "COPY k j DB 1"),
         ("+@all ~* db=0", "FLUSHDB", "FLUSHALL"),
         ("+@all ~* -debug -cluster|reset", "GET k", "PUBLISH c x"),
     ] {

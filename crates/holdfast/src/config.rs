@@ -67,7 +67,9 @@ fn users(settings: &Settings) -> Result<ConfiguredUsers> {
 pub fn check(path: &Path) -> Result<()> {
     let variables =
         clap::Command::new("holdfast").args(flags()).try_get_matches_from(["holdfast"])?;
-    for line in settings(Some(path), &variables)?.without_effect(&Settings::default()) {
+    let settings = settings(Some(path), &variables)?;
+    crate::tls::Certificates::default().load(&settings)?;
+    for line in settings.without_effect(&Settings::default()) {
         println!("{line}");
     }
     println!("{path:?} is valid");

@@ -145,6 +145,28 @@ fn an_acl_file_is_read_at_a_start_and_on_request_and_can_be_saved() {
 }
 
 #[test]
+fn users_beside_an_open_default_user_are_warned_of() {
+    let server = Server::running("--durability off --user app on >pw +ping");
+    assert_eq!(server.log_in("app pw").ask("PING"), "PONG");
+    assert_has(server.log(), "can still be the default one without a password");
+}
+
+#[test]
+fn neither_joining_nor_the_peer_port_is_a_way_around_a_password() {
+    let first = Server::running("--requirepass sesame");
+    assert_eq!(first.log_in("sesame").ask("ACL SETUSER watcher on >pw +info"), "OK");
+    for (flags, why) in [
+        ("", "NOAUTH"),
+        ("--auth-user watcher --auth-password pw", "no permissions to run the 'holdfast|invite'"),
+        ("--auth-user watcher --auth-password pw --peer-secret guess", "the same peer-secret"),
+    ] {
+        assert_has(Server::new(&format!("--join {} {flags}", first.address())).refusal(), why);
+    }
+    let second = Server::running(&format!("--join {} --auth-password sesame", first.address()));
+    assert_eq!(second.ask("GET k"), NO_AUTH);
+}
+
+#[test]
 fn no_password_is_shown_or_stored() {
     let mut server = Server::new("users.conf --slowlog-log-slower-than 0 --loglevel debug");
     let text = "requirepass hush1\nuser app on \">hush 2\" ~* +get\nuser other on\n";

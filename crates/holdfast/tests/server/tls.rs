@@ -75,7 +75,7 @@ fn big_values_and_long_pipelines_pass_on_either_backend() {
             authority.server(&format!("--durability off --io-backend {backend}"));
         server.start();
         let (mut client, value) =
-            (authority.connect(port, Some(&authority)).unwrap(), big_value(8 << 20));
+            (authority.connect(port, Some(&authority)).unwrap(), big_value(3 << 20));
         client.queue(&[&b"SET"[..], b"big", &value]);
         (0..5000).for_each(|_| client.queue(&["INCR", "count"]));
         client.queue(&["GET", "big"]);

@@ -24,6 +24,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use acl::Dialect;
 use keyspace::{Db, HashSeed};
 use parking_lot::Mutex;
+use tracing::warn;
 
 pub use self::configured::ConfiguredUsers;
 pub(crate) use self::configured::{Occasion, run_errand};
@@ -115,8 +116,14 @@ impl Access {
     fn becomes_ready(&self, node: &Node) -> bool {
         let is_ready =
             node.is_loaded() && self.users().configured == node.settings().users.record();
-        if is_ready {
-            self.is_ready.store(true, SeqCst);
+        if is_ready && !self.is_ready.swap(true, SeqCst) {
+            let settings = node.settings();
+            let has_users = settings.aclfile.is_some() || !settings.users.is_empty();
+            if has_users && self.users().default_account().accepts(None) {
+                warn!(
+                    "users are configured, but a client can still be the default one without a password"
+                );
+            }
         }
         is_ready
     }

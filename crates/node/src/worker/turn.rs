@@ -1,14 +1,13 @@
 //! A session's turn: it runs the requests that have arrived, until one has to wait.
 
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+mod hurdles;
 
-use commands::{Args, Command, Error, Flags, Ran, Spec};
+use commands::{Args, Command, Error, Flags, Ran};
 use keyspace::{Seq, StripeSet};
 use tracing::warn;
 use wire::{Batch, Protocol, Reply, Request};
 
-use super::admission::{Admission, is_login};
+use super::admission::is_login;
 use super::conditions::Conditions;
 use super::runner::{Plan, Runner};
 use super::session::{Input, Session, Wait};
@@ -22,10 +21,6 @@ use crate::diagnosis::{Caller, Finished};
 const BATCH_REQUESTS: usize = 64;
 /// After this many batches, other sessions get their turns.
 const TURN_BATCHES: usize = 4;
-/// A node that starts keeps requests waiting this long before it says that it is loading.
-const LOADING_PATIENCE: Duration = Duration::from_secs(1);
-
-const LOADING: Error = Error::new("LOADING Valkey is loading the dataset in memory");
 
 const TOO_MUCH_QUEUED: Error =
     Error::new("ERR the transaction is too big for client-query-buffer-limit");
@@ -219,15 +214,11 @@ impl<'a> Steps<'a> {
             }
             Some(Action::Control(control)) => {
                 let (db, is_login) = (session.state.db, is_login(spec, self.request()));
-                if is_login && node.access.must_delay_login(node, &session.state.client) {
-                    return Flow::Wait(Wait::Node);
-                }
                 if (is_login || spec.name.starts_with("acl|"))
-                    && let Some(wait) = self.await_users(node, runner, session)
+                    && let Some(wait) = self.prepare_for_users(is_login, node, runner, session)
                 {
                     return Flow::Wait(wait);
                 }
-                session.state.login.has_awaited_users = is_login && self.is_readable(session);
                 run_control(number, control, self.request(), runner, session);
                 // The rest of the batch was prefetched for the database that was selected.
                 // And logins that wait take turns.
@@ -258,69 +249,6 @@ impl<'a> Steps<'a> {
             },
             None => unreachable!("a container's arity asks for a subcommand"),
         }
-    }
-
-    #[cold]
-    fn await_loading(&self, node: &Node, runner: &mut Runner, session: &mut Session) -> Flow {
-        match node.uptime() < LOADING_PATIENCE {
-            true => Flow::Wait(Wait::Node),
-            false => refuse(self.request(), &LOADING, runner, session),
-        }
-    }
-
-    /// None if the session may make the next request.
-    #[inline(never)]
-    fn turn_away(
-        &self,
-        node: &Node,
-        spec: &Spec,
-        runner: &mut Runner,
-        session: &mut Session,
-    ) -> Option<Flow> {
-        let (error, offence) = match session.state.admission(node, spec, self.request()) {
-            Admission::Granted => return None,
-            Admission::Undecided => return Some(self.await_loading(node, runner, session)),
-            Admission::Refused(error, offence) => (error, offence),
-        };
-        if let Some(wait) = self.await_users(node, runner, session) {
-            return Some(Flow::Wait(wait));
-        }
-        session.activity.last_command = Some(spec.name);
-        offence.into_iter().for_each(|offence| session.report(node, offence));
-        session.state.is_closing |= session.state.login.standing == Standing::Barred;
-        Some(refuse(self.request(), &error, runner, session))
-    }
-
-    /// A follower catches up before it answers by its users, unless it has no leader to ask.
-    fn await_users(&self, node: &Node, runner: &Runner, session: &mut Session) -> Option<Wait> {
-        let is_sought = || node.view().leader.is_some() || node.uptime() < LOADING_PATIENCE;
-        if node.group.is_serving() || self.is_readable(session) || !is_sought() {
-            session.read_waiting_since = None;
-            return None;
-        }
-        self.await_read_index(node, runner, session)
-    }
-
-    /// Whether this node has applied all that committed before the next request arrived.
-    fn is_readable(&self, session: &Session) -> bool {
-        self.batch.consumed_by(self.done + 1) <= session.readable_bytes
-    }
-
-    /// None if it has waited once already, and the index did not come.
-    fn await_read_index(
-        &self,
-        node: &Node,
-        runner: &Runner,
-        session: &mut Session,
-    ) -> Option<Wait> {
-        if session.read_waiting_since.take().is_some() {
-            return None;
-        }
-        session.read_waiting_since = Some(runner.conditions.now);
-        let ticket = node.group.read_ticket.fetch_add(1, SeqCst) + 1;
-        node.group.inputs.bell.ring();
-        let input_bytes = self.input.unread().len() - self.batch.consumed_by(self.done);
-        Some(Wait::ReadIndex { ticket, input_bytes })
     }
 
     fn queue(&self, command: &Command<Action>, runner: &mut Runner, session: &mut Session) -> Flow {

@@ -1,0 +1,103 @@
+//! What can stand before a request: the loading, its user's rules, and a follower's lag.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use commands::{Error, Spec};
+
+use super::{Flow, Steps, refuse};
+use crate::Node;
+use crate::access::Standing;
+use crate::worker::admission::Admission;
+use crate::worker::runner::Runner;
+use crate::worker::session::{Session, Wait};
+
+/// A node that starts keeps requests waiting this long before it says that it is loading.
+const LOADING_PATIENCE: Duration = Duration::from_secs(1);
+
+const LOADING: Error = Error::new("LOADING Valkey is loading the dataset in memory");
+
+impl Steps<'_> {
+    #[cold]
+    pub(super) fn await_loading(
+        &self,
+        node: &Node,
+        runner: &mut Runner,
+        session: &mut Session,
+    ) -> Flow {
+        match node.uptime() < LOADING_PATIENCE {
+            true => Flow::Wait(Wait::Node),
+            false => refuse(self.request(), &LOADING, runner, session),
+        }
+    }
+
+    /// None if the session may make the next request.
+    #[inline(never)]
+    pub(super) fn turn_away(
+        &self,
+        node: &Node,
+        spec: &Spec,
+        runner: &mut Runner,
+        session: &mut Session,
+    ) -> Option<Flow> {
+        let (error, offence) = match session.state.admission(node, spec, self.request()) {
+            Admission::Granted => return None,
+            Admission::Undecided => return Some(self.await_loading(node, runner, session)),
+            Admission::Refused(error, offence) => (error, offence),
+        };
+        if let Some(wait) = self.await_users(node, runner, session) {
+            return Some(Flow::Wait(wait));
+        }
+        session.activity.last_command = Some(spec.name);
+        offence.into_iter().for_each(|offence| session.report(node, offence));
+        session.state.is_closing |= session.state.login.standing == Standing::Barred;
+        Some(refuse(self.request(), &error, runner, session))
+    }
+
+    /// A follower catches up before it answers by its users, unless it has no leader to ask.
+    fn await_users(&self, node: &Node, runner: &Runner, session: &mut Session) -> Option<Wait> {
+        let is_sought = || node.view().leader.is_some() || node.uptime() < LOADING_PATIENCE;
+        if node.group.is_serving() || self.is_readable(session) || !is_sought() {
+            session.read_waiting_since = None;
+            return None;
+        }
+        self.await_read_index(node, runner, session)
+    }
+
+    /// Whether this node has applied all that committed before the next request arrived.
+    pub(super) fn is_readable(&self, session: &Session) -> bool {
+        self.batch.consumed_by(self.done + 1) <= session.readable_bytes
+    }
+
+    /// None if it has waited once already, and the index did not come.
+    pub(super) fn await_read_index(
+        &self,
+        node: &Node,
+        runner: &Runner,
+        session: &mut Session,
+    ) -> Option<Wait> {
+        if session.read_waiting_since.take().is_some() {
+            return None;
+        }
+        session.read_waiting_since = Some(runner.conditions.now);
+        let ticket = node.group.read_ticket.fetch_add(1, SeqCst) + 1;
+        node.group.inputs.bell.ring();
+        let input_bytes = self.input.unread().len() - self.batch.consumed_by(self.done);
+        Some(Wait::ReadIndex { ticket, input_bytes })
+    }
+
+    /// For a login, or a command that shows users.
+    pub(super) fn prepare_for_users(
+        &self,
+        is_login: bool,
+        node: &Node,
+        runner: &Runner,
+        session: &mut Session,
+    ) -> Option<Wait> {
+        if is_login && node.access.must_delay_login(node, &session.state.client) {
+            return Some(Wait::Node);
+        }
+        session.state.login.has_awaited_users = is_login && self.is_readable(session);
+        self.await_users(node, runner, session)
+    }
+}
