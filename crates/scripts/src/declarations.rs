@@ -35,8 +35,9 @@ type Entry = Command<Handler>;
 static COMMANDS: &[Entry] = &[
     runner("eval", eval::eval::<false>, "Runs a Lua script.").difference(
         "Scripts are replicated, and of those that only EVAL brought the newest 500 are kept, \
-        whatever their use. Lua has 1 GiB of memory, and replies nest at most 1,000 deep. Scripts \
-        cannot call commands about the server, and WAIT in one counts no copies. So that no script can affect the next, \
+        whatever their use. Lua has 1 GiB of memory, a script may log as much, and replies nest at \
+        most 1,000 deep. Scripts cannot call commands about the server, and WAIT in one counts no \
+        copies. So that no script can affect the next, \
         cjson's settings last for one run, the collector cannot be tuned, and pairs and rawget see \
         nothing in _G or a library. set_repl does nothing: every write is replicated.",
     ),

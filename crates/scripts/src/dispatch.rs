@@ -180,6 +180,10 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     if flags.contains(Flags::WRITE) && host.db.is_closed_to_writes() {
         return Err(Error::READ_ONLY_REPLICA);
     }
+    // A loop that writes cannot be killed, and its record would grow until the process is.
+    if command.spec.may_write() && host.db.effect_bytes() > stack.limit_bytes() {
+        return Err(Error::new("ERR the script's writes exceed the memory limit of scripts"));
+    }
     if command.spec.may_write() && !host.has_written {
         if host.is_read_only {
             return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));

@@ -46,7 +46,7 @@ impl Engine {
     }
 
     /// Limits the Lua state of scripts, and that of functions, to between 1 MiB and the default of
-    /// 1 GiB. A script's reply, and each of its commands, has the same limit.
+    /// 1 GiB. A script's reply, each of its commands, and its record have the same limit.
     pub fn with_memory_limit(self, limit_bytes: usize) -> Engine {
         let limit_bytes = limit_bytes.clamp(1 << 20, MAX_MEMORY_BYTES);
         Engine { limit_bytes, scripts: None, functions: None, ..self }

@@ -206,6 +206,11 @@ impl<'a> Db<'a> {
         !self.scratch.effects.is_empty()
     }
 
+    /// The memory that they take until then.
+    pub fn effect_bytes(&self) -> usize {
+        self.scratch.effects.len() + size_of_val(&*self.scratch.written)
+    }
+
     /// Ends the work and releases its locks. If it changed anything, `log` is first called with
     /// its time and encoded effects, and gives the record its place in the order.
     #[inline(always)]

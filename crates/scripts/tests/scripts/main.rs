@@ -1,4 +1,5 @@
 //! Scripts and functions, run as the node runs them.
 
 mod fixture;
+mod limits;
 mod transcripts;
