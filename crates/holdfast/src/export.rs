@@ -24,6 +24,12 @@ pub fn from_directory(dir: &Path, path: &Path, dialect: Dialect) -> Result<()> {
     }
     let mut replay = Replay::new(seed);
     replay.add_stored(&stored.entries, committed)?;
+    if replay.is_half_copied() {
+        bail!(
+            "{dir:?} holds only part of a full copy from the server that it follows; start the \
+             node, and let it finish or run REPLICAOF NO ONE FORCE"
+        );
+    }
     let (keys, dialect) = (replay.keys(), replay.has_field_deadlines().then_some(dialect));
     replace_file(path, |file| {
         let mut encoder = RdbEncoder::new(dialect, seed, unix_now());

@@ -24,6 +24,13 @@ pub fn restore(store: &Store, dir: &Path, at: Option<UnixMillis>) -> Result<()> 
     let mut replay = Replay::new(identity.seed);
     load_base(store, base, &mut replay)?;
     let (reached, is_exact) = apply_log(store, &catalog, base, until, &mut replay)?;
+    if replay.is_half_copied() {
+        bail!(
+            "at {} the group held only part of a full copy from the server that it followed; \
+             choose another moment with --at",
+            show_time(reached)
+        );
+    }
     replay.cut_ties();
     let keys = replay.keys();
     staging::found(&*disk, &identity, |founding| {

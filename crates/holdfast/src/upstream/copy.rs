@@ -24,6 +24,7 @@ pub(super) fn take(
     history: &str,
     offset: u64,
 ) -> Result<()> {
+    intake.expect_copy()?;
     let settings = node.settings();
     let spool = match settings.durability {
         Durability::Off => tempfile::tempfile(),

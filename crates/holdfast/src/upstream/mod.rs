@@ -71,8 +71,8 @@ fn follow(node: &Node, intake: &mut Intake) -> Result<std::convert::Infallible> 
             copy::take(node, &mut link, intake, history, offset.parse()?)?;
         }
         ["+CONTINUE", ..] if intake.upstream().place.is_none() => bail!("no full copy came"),
-        ["+CONTINUE", history] => intake.rename_history(history)?,
-        ["+CONTINUE"] => {}
+        ["+CONTINUE", history] => intake.resume(Some(history))?,
+        ["+CONTINUE"] => intake.resume(None)?,
         _ => bail!("it refuses to be followed: {answer}"),
     }
     info!("following {source} from offset {}", offset_of(intake));

@@ -46,7 +46,7 @@ impl Archive {
         assert!(archiver.0.wait().unwrap().success());
     }
 
-    fn restore(&self, flags: &str) -> Result<Server, String> {
+    pub fn restore(&self, flags: &str) -> Result<Server, String> {
         let mut server = Server::new("");
         let restored = server.offline(format!("restore {} {flags}", self.location()).trim());
         restored.inspect_err(|_| assert!(server.files().is_empty()))?;

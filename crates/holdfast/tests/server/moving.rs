@@ -1,8 +1,11 @@
 //! Export, import and `REPLICAOF`, as far as they can be tried without another server.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
+use crate::backups::Archive;
 use crate::fixture::*;
 
 const LIBRARY: &str =
@@ -92,4 +95,55 @@ fn a_group_that_follows_a_server_refuses_writes_and_expires_nothing_even_after_a
     assert_eq!(client.ask("GET key"), "value");
     assert_eq!(client.ask("REPLICAOF NO ONE"), "OK");
     assert_eq!([client.ask("GET key"), client.ask("SET key new")], ["nil", "OK"]);
+}
+
+/// Has `server` follow a source that announces a full copy. The file is for the caller to send.
+fn announce_copy(server: &Server) -> TcpStream {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.ask(&format!("REPLICAOF 127.0.0.1 {}", listener.local_addr().unwrap().port()));
+    let (mut link, _) = listener.accept().unwrap();
+    link.write_all(b"+OK\r\n").unwrap();
+    let mut said = Vec::new();
+    for (request, answer) in
+        [("psync2", "+OK"), ("version", "+OK"), ("PSYNC", "+FULLRESYNC history 0")]
+    {
+        while !said.ends_with(request.as_bytes()) {
+            let mut byte = [0];
+            link.read_exact(&mut byte).unwrap();
+            said.extend(byte);
+        }
+        write!(link, "{answer}\r\n").unwrap();
+    }
+    wait_until("it awaits the file", || {
+        server.number("replication", "master_sync_in_progress") == 1
+    });
+    link
+}
+
+#[test]
+fn a_cut_over_has_to_be_forced_while_the_full_copy_is_on_its_way() {
+    let mut server = Server::running("");
+    let _link = announce_copy(&server);
+    assert_has(server.ask("REPLICAOF NO ONE"), "incomplete");
+    server.crash_and_start();
+    assert_has(server.ask("REPLICAOF NO ONE"), "incomplete");
+    assert_eq!(server.ask("REPLICAOF NO ONE FORCE"), "OK");
+}
+
+#[test]
+fn part_of_a_full_copy_is_neither_exported_nor_restored() {
+    let (archive, mut server) = (Archive::new(), Server::running(""));
+    let path = server.home.path().join("out.rdb");
+    let export = format!("export {}", path.display());
+    server.write_keys(0..100);
+    server.operate(&export).unwrap();
+    server.ask("CONFIG SET maxmemory 1");
+    archive.follow(&mut server, |server| {
+        let (file, mut link) = (fs::read(&path).unwrap(), announce_copy(server));
+        link.write_all(&[format!("${}\r\n", file.len()).as_bytes(), &file].concat()).unwrap();
+        wait_until("it halts", || server.number("replication", "slave_halted") == 1);
+    });
+    server.stop();
+    assert_has(server.offline(&export).unwrap_err(), "only part of a full copy");
+    assert_has(archive.restore("").err().unwrap(), "only part of a full copy");
 }

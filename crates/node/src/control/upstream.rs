@@ -7,7 +7,7 @@ use wire::Reply;
 use super::Action;
 use super::info::Lines;
 use crate::Node;
-use crate::upstream::Upstream;
+use crate::upstream::{CopyState, Upstream};
 
 const fn declare(name: &'static str, summary: &'static str) -> Command<Action> {
     Command::new(name, -3, Action::Data(replicaof), summary)
@@ -32,10 +32,11 @@ pub(super) fn commands() -> impl Iterator<Item = Command<Action>> {
 /// REPLICAOF host port | NO ONE [FORCE]
 fn replicaof(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (host, port, old) = (args.bytes()?, args.bytes()?, Upstream::read(db));
+    let copy = old.as_ref().map_or(CopyState::Sound, Upstream::standing);
     if host.eq_ignore_ascii_case(b"no") && port.eq_ignore_ascii_case(b"one") {
         let is_forced = args.keyword("force");
         args.end()?;
-        if !is_forced && old.is_some_and(|old| old.is_filling || old.halt.is_some()) {
+        if !is_forced && copy != CopyState::Sound {
             return Err(Error::new(
                 "ERR the copy of the source is incomplete, as INFO replication shows; \
                  REPLICAOF NO ONE FORCE takes writes on what there is",
@@ -50,7 +51,6 @@ fn replicaof(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let port = port.ok_or(Error::new("ERR Invalid master port"))?;
     let host = str::from_utf8(host).ok().filter(|host| crate::settings::plain(host).is_ok());
     let host = host.ok_or(Error::new("ERR Invalid master host"))?.to_owned();
-    let is_filling = old.as_ref().is_some_and(|old| old.is_filling);
     // After a halt the data may be in the midst of a transaction, so only a full copy will do.
     let running = old.filter(|old| old.halt.is_none());
     if running.as_ref().is_some_and(|old| old.host.eq_ignore_ascii_case(&host) && old.port == port)
@@ -59,7 +59,7 @@ fn replicaof(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         return Ok(());
     }
     let (place, nonce) = (running.and_then(|old| old.place), db.random().u64(..));
-    Upstream::write(Some(&Upstream { host, port, nonce, place, is_filling, halt: None }), db);
+    Upstream::write(Some(&Upstream { host, port, nonce, place, copy, halt: None }), db);
     out.ok();
     Ok(())
 }

@@ -8,6 +8,7 @@ use keyspace::{
 };
 
 use crate::group::records::{self, Assembler};
+use crate::upstream::{CopyState, Upstream};
 
 /// The keys of the system database that concern one group's nodes and links, and not its data.
 const TIES: [&[u8]; 2] = [b"receipt:", crate::upstream::KEY];
@@ -67,6 +68,11 @@ impl Replay {
         db.replay(due.into_iter(), 1)?;
         db.take_published();
         Ok((reached, last > until))
+    }
+
+    /// Whether the data is part of a full copy from another server, and so nothing that ever was.
+    pub fn is_half_copied(&mut self) -> bool {
+        Upstream::read(&mut self.lock()).is_some_and(|it| it.copy == CopyState::Filling)
     }
 
     /// Forgets what a new group must not inherit.

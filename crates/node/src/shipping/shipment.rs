@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use consensus::{Checkpoint, Moment};
-use keyspace::{Access, Scratch, StripeSet, UnixMillis};
+use keyspace::{Access, Mirroring, Scratch, StripeSet, UnixMillis};
 use tracing::warn;
 use wire::{Protocol, Reply, encode_request};
 
@@ -147,6 +147,11 @@ impl Shipment {
             stage
         };
         self.stage = match std::mem::replace(&mut self.stage, Stage::Done) {
+            Stage::Ordered | Stage::Checkpointing { .. }
+                if group.keyspace.mirroring() == Mirroring::Filling =>
+            {
+                return Err("a full copy from another server is replacing the data".into());
+            }
             Stage::Ordered if node.durability != Durability::Off => {
                 self.resume_or_begin(node, out)?
             }

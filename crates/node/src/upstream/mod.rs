@@ -27,9 +27,26 @@ pub struct Upstream {
     pub(crate) nonce: u64,
     /// None until a full copy has been made.
     pub place: Option<StreamPlace>,
-    pub(crate) is_filling: bool,
+    pub(crate) copy: CopyState,
     /// Why the stream cannot be followed any further.
     pub(crate) halt: Option<String>,
+}
+
+/// What the data is to the source's. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CopyState {
+    /// It follows the stream, or no source has answered yet.
+    Sound = 0,
+    /// A full copy is replacing it.
+    Filling = 1,
+    /// It is known to lack what only a full copy can bring.
+    Outdated = 2,
+}
+
+impl CopyState {
+    pub fn outdated(self) -> CopyState {
+        if self == CopyState::Filling { self } else { CopyState::Outdated }
+    }
 }
 
 /// A point in a server's stream of commands.
@@ -78,6 +95,11 @@ impl Upstream {
         Upstream::read(&mut keyspace.lock_unless(stripe, Access::UPKEEP, &mut scratch, gives_up)?)
     }
 
+    /// What a cut-over, or another source, would start from.
+    pub(crate) fn standing(&self) -> CopyState {
+        if self.halt.is_some() { self.copy.outdated() } else { self.copy }
+    }
+
     /// Stores it, or with none forgets it. Needs all stripes.
     pub(crate) fn write(upstream: Option<&Upstream>, db: &mut Db<'_>) {
         let (key, counted) = (db.key(KEY), *db.counters());
@@ -93,7 +115,7 @@ impl Upstream {
     pub(crate) fn enforce(db: &mut Db<'_>) {
         let mirroring = match Upstream::read(db) {
             None => Mirroring::Off,
-            Some(Upstream { is_filling: true, .. }) => Mirroring::Filling,
+            Some(Upstream { copy: CopyState::Filling, .. }) => Mirroring::Filling,
             Some(_) => Mirroring::Whole,
         };
         db.set_mirroring(mirroring);
@@ -104,7 +126,7 @@ impl Upstream {
         out.put_bytes(self.host.as_bytes());
         out.put_number(self.port.into());
         out.put_number(self.nonce);
-        out.push(self.is_filling.into());
+        out.push(self.copy as u8);
         out.put_bytes(self.halt.as_deref().unwrap_or_default().as_bytes());
         if let Some(StreamPlace { history, offset, db }) = &self.place {
             out.put_bytes(history.as_bytes());
@@ -117,7 +139,13 @@ impl Upstream {
     fn decode(reader: &mut Reader<'_>) -> Result<Upstream, Malformed> {
         let (host, port) = (reader.text()?.to_owned(), reader.number()?);
         let (port, nonce) = (port.try_into().or(Err(Malformed))?, reader.number()?);
-        let (is_filling, halt) = (reader.byte()? != 0, reader.text()?);
+        let copy = match reader.byte()? {
+            0 => CopyState::Sound,
+            1 => CopyState::Filling,
+            2 => CopyState::Outdated,
+            _ => return Err(Malformed),
+        };
+        let halt = reader.text()?;
         let halt = (!halt.is_empty()).then(|| halt.to_owned());
         let mut place = None;
         if !reader.is_empty() {
@@ -125,7 +153,7 @@ impl Upstream {
             let db = DbIndex::numbered(reader.number()?.cast_signed()).ok_or(Malformed)?;
             place = Some(StreamPlace { history, offset, db });
         }
-        Ok(Upstream { host, port, nonce, place, is_filling, halt })
+        Ok(Upstream { host, port, nonce, place, copy, halt })
     }
 }
 

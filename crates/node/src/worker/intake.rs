@@ -13,7 +13,7 @@ use super::runner::Runner;
 use crate::Node;
 use crate::control::Action;
 use crate::diagnosis::Caller;
-use crate::upstream::{LinkStatus, Stream, StreamPlace, Upstream, is_own_affair};
+use crate::upstream::{CopyState, LinkStatus, Stream, StreamPlace, Upstream, is_own_affair};
 
 /// What a stream holds besides changes. A transaction needs no more than being in one record.
 const FRAMING: [&[u8]; 4] = [b"multi", b"exec", b"ping", b"replconf"];
@@ -82,10 +82,18 @@ impl Intake {
         Ok(!is_held && !self.runner.is_backlogged() && !self.runner.holds_answers())
     }
 
+    /// The source has announced a full copy. Until it is here, a cut-over has to be forced.
+    pub fn expect_copy(&mut self) -> Result {
+        self.record(|upstream, _, _| {
+            upstream.copy = upstream.copy.outdated();
+            Ok(())
+        })
+    }
+
     /// Throws away all keys and functions. Until [`Intake::end_copy`], clients are told `LOADING`.
     pub fn begin_copy(&mut self) -> Result {
         self.record(|upstream, db, executor| {
-            (upstream.is_filling, upstream.place) = (true, None);
+            (upstream.copy, upstream.place) = (CopyState::Filling, None);
             DbIndex::selectable().for_each(|index| db.flush(index));
             let engine = executor.engine.as_mut().expect("an intake has an engine");
             engine.restore_libraries(db, &[], RestorePolicy::Flush).map_err(halted)
@@ -107,15 +115,18 @@ impl Intake {
 
     pub fn end_copy(&mut self, place: StreamPlace) -> Result {
         self.record(|upstream, _, _| {
-            (upstream.is_filling, upstream.place) = (false, Some(place));
+            (upstream.copy, upstream.place) = (CopyState::Sound, Some(place));
             Ok(())
         })
     }
 
-    /// The source goes on with the same stream under another name, as after a failover.
-    pub fn rename_history(&mut self, history: &str) -> Result {
+    /// The source goes on with the same stream, perhaps under another name, as after a failover.
+    pub fn resume(&mut self, history: Option<&str>) -> Result {
         self.record(|upstream, _, _| {
-            upstream.place.iter_mut().for_each(|place| history.clone_into(&mut place.history));
+            upstream.copy = CopyState::Sound;
+            if let Some((place, history)) = upstream.place.as_mut().zip(history) {
+                history.clone_into(&mut place.history);
+            }
             Ok(())
         })
     }
