@@ -152,3 +152,25 @@ fn a_key_that_takes_another_type_does_not_wake_a_reader_of_several_streams() {
     writer.send("SET other text\r\nDEL other\r\nXADD s 2-0 new 2\r\n");
     assert_eq!(reply(&mut reader), r#"[["s", [["2-0", ["new", "2"]]]]]"#);
 }
+
+#[test]
+fn a_stop_drops_no_element_that_a_waiter_has_taken() {
+    let mut server = Server::running("");
+    let poppers = [(); 16].map(|()| blocked(&server, "BLPOP q 0"));
+    let pushers = [(); 4].map(|()| server.connect());
+    let repeat = |mut client: Client, request: &'static str, is_sent: bool| {
+        std::thread::spawn(move || {
+            let words = Vec::from_iter(request.split(' '));
+            let first = usize::from(is_sent && client.receive().is_ok());
+            first + std::iter::from_fn(|| client.call(&words).ok()).count()
+        })
+    };
+    let poppers = poppers.map(|client| repeat(client, "BLPOP q 0", true));
+    let pushers = pushers.map(|client| repeat(client, "RPUSH q x", false));
+    wait_until("it is busy", || server.number("stats", "total_commands_processed") > 1000);
+    server.stop();
+    let popped: usize = poppers.into_iter().map(|thread| thread.join().unwrap()).sum();
+    let pushed: usize = pushers.into_iter().map(|thread| thread.join().unwrap()).sum();
+    server.start();
+    assert_eq!(server.ask("LLEN q"), (pushed - popped).to_string());
+}

@@ -115,3 +115,33 @@ fn what_scripts_call_and_return_is_counted() {
     }
     assert_eq!(server.info("errorstats", "errorstat_MINE"), "count=1");
 }
+
+/// A request for a script that takes `seconds`, and then does `last`.
+fn lasting(seconds: f64, last: &str) -> String {
+    format!("EVAL \"local t = os.clock() while os.clock() < t + {seconds} do end {last}\" 0\r\n")
+}
+
+#[test]
+fn a_pipeline_of_short_scripts_lets_other_commands_in() {
+    let server = Server::running("");
+    let mut client = server.connect();
+    client.send(lasting(0.01, "redis.call('INCR','n')").repeat(50));
+    let mut seen = String::new();
+    wait_until("a script has run", || {
+        seen = server.ask("GET n");
+        seen != "nil"
+    });
+    assert!(seen.parse::<u32>().unwrap() < 50);
+}
+
+#[test]
+fn a_waiter_that_leaves_during_a_script_takes_nothing_of_it() {
+    let server = Server::running("--busy-reply-threshold 10");
+    let (mut waiter, mut caller) = (server.connect(), server.connect());
+    waiter.send("BLPOP q 0\r\n");
+    wait_until("it is blocked", || server.number("clients", "blocked_clients") == 1);
+    caller.send(lasting(0.5, "return redis.call('RPUSH','q','x')"));
+    wait_until("it is busy", || server.ask("PING").contains("BUSY"));
+    drop(waiter);
+    assert_eq!([caller.next(), caller.ask("LLEN q")], ["1", "1"]);
+}

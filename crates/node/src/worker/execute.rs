@@ -59,10 +59,8 @@ impl Execution<'_> {
                 }
                 1
             }
-            Purpose::Withdraw => {
-                executor.node.waiters.lock().remove(self.origin, self.order.id);
-                0
-            }
+            // Its waiter is gone already, and it has no receipt: it was never served.
+            Purpose::Withdraw => 0,
         };
         let overflowed = bytes.len() > executor.conditions.reply_limit_bytes();
         Outcome::Done(Replies {
@@ -122,6 +120,10 @@ impl Execution<'_> {
         while requests < self.plans.len() && bytes.len() < BACKLOG_BYTES {
             self.run_request(requests, db, executor, bytes);
             requests += 1;
+            // Short scripts must not add up to one that locks others out, or has them told BUSY.
+            if self.order.has_scripts && executor.node.scripts.is_slow(executor.node) {
+                break;
+            }
         }
         requests
     }
@@ -184,10 +186,7 @@ impl Execution<'_> {
     ) -> Option<Outcome> {
         let (waiters, now, id) = (&executor.node.waiters, executor.conditions.now, self.order.id);
         let known = match waiters.lock().get_mut(self.origin, id) {
-            Some(waiter) if waiter.order.id == id => {
-                waiter.renewed = if self.woken_by.is_none() { now } else { waiter.renewed };
-                Some(waiter.clone())
-            }
+            Some(waiter) if waiter.order.id == id => Some(waiter.clone()),
             Some(newer) if newer.order.id.serial > id.serial => return Some(Outcome::Superseded),
             _ if self.woken_by.is_some() || self.plans.len() != 1 => {
                 return Some(Outcome::Superseded);

@@ -271,7 +271,7 @@ impl Worker {
                 if let Some(id) = connection {
                     // Their cause came before this order, which may never end.
                     self.release_notices(id);
-                    self.abort_if_forsaken(id);
+                    self.withdraw_if_forsaken(id);
                 }
             }
             Verdict::Done(replies) => {
@@ -370,6 +370,10 @@ impl Worker {
                 self.runner.stats.output_limit_closures += 1;
                 return self.abort(id);
             }
+            // It has not timed out, so it gets no reply.
+            (Ok(Replies { requests: 0, .. }), _) if session.state.is_closing => {
+                return self.abort(id);
+            }
             (Ok(Replies { requests: 0, .. }), _) if outstanding.is_interrupted => {
                 session.reply().error(UNBLOCKED)
             }
@@ -384,7 +388,7 @@ impl Worker {
             (Ok(replies), None) => session.output.bytes.extend_from_slice(&replies.bytes),
         }
         if !session.state.end_command() {
-            session.output.bytes.truncate(start);
+            session.output.rewind(start);
         }
         session.consume(ends[requests - 1]);
         session.activity.commands += requests as u64;

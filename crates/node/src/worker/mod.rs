@@ -193,7 +193,7 @@ impl Worker {
     /// The client will send no more. What it has sent is still run and answered.
     pub fn handle_end_of_input(&mut self, id: ConnectionId) {
         self.sessions[id.0].is_input_ended = true;
-        self.abort_if_forsaken(id);
+        self.withdraw_if_forsaken(id);
         self.make_runnable(id);
     }
 
@@ -397,10 +397,15 @@ impl Worker {
     }
 
     /// A blocked command must not take an element for a client that may be gone, nor outlast a stop.
-    fn abort_if_forsaken(&mut self, id: ConnectionId) {
-        let session = &self.sessions[id.0];
-        if session.is_blocked && (session.is_input_ended || session.state.is_closing) {
-            self.abort(id);
+    /// It may just have taken one, so the connection lasts until the leader has answered.
+    fn withdraw_if_forsaken(&mut self, id: ConnectionId) {
+        let session = &mut self.sessions[id.0];
+        if session.is_blocked
+            && (session.is_input_ended || session.state.is_closing)
+            && let Some(Wait::Leader(slot)) = session.wait
+        {
+            session.state.is_closing = true;
+            self.end_wait(slot, false);
         }
     }
 
@@ -408,7 +413,7 @@ impl Worker {
         let session = &mut self.sessions[id.0];
         session.state.is_closing = true;
         session.wait.take_if(|wait| !matches!(wait, Wait::Leader(_)));
-        self.abort_if_forsaken(id);
+        self.withdraw_if_forsaken(id);
         self.mark_changed(id);
     }
 

@@ -51,6 +51,13 @@ impl Output {
         !self.holds.front().is_some_and(|hold| passage.is_lost(hold.seq))
     }
 
+    /// Takes back the bytes from `offset` on. What they waited for, the next will wait for.
+    pub fn rewind(&mut self, offset: usize) {
+        self.bytes.truncate(offset);
+        let beyond = self.holds.iter_mut().rev().take_while(|hold| hold.offset > offset);
+        beyond.for_each(|hold| hold.offset = offset);
+    }
+
     /// Drops what is held.
     pub fn abandon(&mut self) {
         self.bytes.truncate(self.ready_bytes());
@@ -73,5 +80,21 @@ impl Output {
         self.bytes.extend_from_slice(&into[ready..]);
         into.truncate(ready);
         self.holds.iter_mut().for_each(|hold| hold.offset -= ready);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hold_within_a_reply_that_is_taken_back_moves_to_its_start() {
+        let (mut output, mut sent) = (Output::default(), Vec::new());
+        output.bytes.extend(b"+kept\r\n*1\r\n:1\r\n");
+        output.hold(11, Seq(1));
+        output.rewind(7);
+        output.bytes.extend(b"+later\r\n");
+        output.take(&mut sent);
+        assert_eq!(sent, b"+kept\r\n");
     }
 }

@@ -41,6 +41,12 @@ pub(super) struct Desk {
 
 impl Runner {
     pub fn handle_order(&mut self, origin: NodeId, order: &Order) {
+        // This much needs no stripe, and so holds even if a script or a pause has the order refused.
+        match order.purpose {
+            Purpose::Block => self.node.waiters.lock().renew(origin, order.id, self.conditions.now),
+            Purpose::Withdraw => self.node.waiters.lock().remove(origin, order.id),
+            _ => {}
+        }
         let busy_with = self.node.scripts.busy_with(&self.node);
         let verdict = match busy_with {
             _ if order.purpose == Purpose::Kill => Some(self.kill_script(order)),

@@ -96,8 +96,10 @@ impl Worker {
                 if is_dry || session.wait.is_some() || session.state.is_closing => {}
             Flow::Done | Flow::Last => self.make_runnable(id),
         }
-        if !self.sessions[id.0].state.login.is_in() {
-            self.sessions[id.0].limit_stranger(is_dry);
+        // A login can lapse while an order is out, which must find its session as it left it.
+        let session = &mut self.sessions[id.0];
+        if !session.state.login.is_in() && !matches!(session.wait, Some(Wait::Leader(_))) {
+            session.limit_stranger(is_dry);
         }
     }
 }
@@ -135,14 +137,14 @@ impl<'a> Steps<'a> {
         let pushes =
             |&number: &usize| node.commands.command(number).spec.name.ends_with("subscribe");
         if !session.state.end_command() && !self.plans[done].command.as_ref().is_ok_and(pushes) {
-            session.output.bytes.truncate(start);
+            session.output.rewind(start);
         } else if session.output.bytes.len() > runner.conditions.reply_limit_bytes() {
             warn!(
                 "closing client {}: its replies exceed client-reply-buffer-limit",
                 session.state.client.id
             );
             runner.stats.output_limit_closures += 1;
-            session.output.bytes.truncate(start);
+            session.output.rewind(start);
             session.state.is_closing = true;
         }
         if session.state.is_closing { Flow::Last } else { flow }

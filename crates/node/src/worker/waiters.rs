@@ -50,6 +50,12 @@ impl Waiters {
         self.by_slot.get_mut(&slot(origin, id)).map(|(waiter, ..)| waiter)
     }
 
+    pub(super) fn renew(&mut self, origin: NodeId, id: OrderId, now: Moment) {
+        if let Some(waiter) = self.get_mut(origin, id).filter(|waiter| waiter.order.id == id) {
+            waiter.renewed = now;
+        }
+    }
+
     /// Puts it last in the queue of each of its keys.
     pub(super) fn push(&mut self, waiter: Waiter, keys: Vec<KeyHash>) {
         let slot = slot(waiter.origin, waiter.order.id);

@@ -47,7 +47,7 @@ impl Worker {
                         &mut Reply::new(&mut session.output.bytes, session.state.protocol),
                     );
                     if is_over && !session.state.end_command() {
-                        session.output.bytes.truncate(start);
+                        session.output.rewind(start);
                     }
                     // Its client may be gone, and nothing else would ever close the connection.
                     let is_forsaken =
