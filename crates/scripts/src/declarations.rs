@@ -68,9 +68,14 @@ static COMMANDS: &[Entry] = &[
     declare("function|restore", -3, portable::restore, "Stores what FUNCTION DUMP gave.")
         .flags(&[Flags::WRITE, Flags::DENYOOM]),
     declare("function|list", -2, function::list, "Describes libraries and their functions."),
-    declare("function|stats", 2, stats::stats, "Counts libraries and functions, and shows a running one.")
-        .flags(&[Flags::ALLOW_BUSY])
-        .difference("Only the leader shows a running function, with up to 32 words of 128 bytes."),
+    declare(
+        "function|stats",
+        2,
+        stats::stats,
+        "Counts libraries and functions, and shows a running one.",
+    )
+    .flags(&[Flags::ALLOW_BUSY])
+    .difference("Only the leader shows a running function, with up to 32 words of 128 bytes."),
 ];
 
 pub fn commands() -> impl Iterator<Item = Command<Handler>> {
