@@ -31,22 +31,11 @@ pub(crate) fn find_key(
     request: Request<'_>,
     permitted: impl Fn(&[u8], Rights) -> bool,
 ) -> Option<usize> {
-    let is_forbidden = |&(at, rights): &(usize, Rights)| {
-        request.get(at).is_some_and(|key| !permitted(key, rights))
-    };
-    let found = if spec.name == "sort" {
-        // Its declaration finds the first STORE, even as a pattern; the last real one counts.
-        let destination = sort_options(request).filter(|&(_, name)| is(name, "store")).last();
-        let destination = destination.map(|(at, _)| (at + 1, Rights::WRITE));
-        [(1, Rights::READ)].into_iter().chain(destination).find(is_forbidden)
-    } else {
-        let mut keys = spec.keys.iter().flat_map(|keys| {
-            let rights = rights(spec, keys.usage, request);
-            keys.positions(request).map(move |at| (at, rights))
-        });
-        keys.find(is_forbidden)
-    };
-    found.map(|(at, _)| at)
+    spec.keys.iter().find_map(|keys| {
+        let rights = rights(spec, keys.usage, request);
+        keys.positions(request)
+            .find(|&at| request.get(at).is_some_and(|key| !permitted(key, rights)))
+    })
 }
 
 fn rights(spec: &Spec, usage: KeyUse, request: Request<'_>) -> Rights {
