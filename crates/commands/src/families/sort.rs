@@ -160,7 +160,7 @@ impl<'a> Options<'a> {
         all.iter().for_each(|element| self.by.touch(db, element));
         let weigh = |element: &'v [u8]| match self.by.peek(db, element) {
             text if self.is_alphabetic => Ok((0.0, text, element)),
-            text => Ok((number(text.unwrap_or_default())?, Some(element), element)),
+            text => Ok((text.map_or(Ok(0.0), number)?, Some(element), element)),
         };
         let mut weighed = all.into_iter().map(weigh).collect::<Result<Vec<_>>>()?;
         weighed.sort_by(|a, b| {
@@ -172,9 +172,8 @@ impl<'a> Options<'a> {
 }
 
 fn number(text: &[u8]) -> Result<f64> {
-    let number = if text.is_empty() { Some(0.0) } else { score::parse(text.trim_ascii_start()) };
     // Adding zero makes the two zeros one.
-    number
+    score::parse(text.trim_ascii_start())
         .map(|number| number + 0.0)
         .ok_or(Error::new("ERR One or more scores can't be converted into double"))
 }

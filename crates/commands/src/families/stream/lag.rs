@@ -28,7 +28,8 @@ impl Counts {
         if self.history.entries_added == 0 {
             return Some(0);
         }
-        let read = self.trusted(progress).or_else(|| self.added_up_to(progress.last_id))?;
+        let has_begun = self.first_id.is_none_or(|first| first <= progress.last_id);
+        let read = self.trusted(progress).filter(|_| has_begun).or_else(|| self.added_up_to(progress.last_id))?;
         Some(self.history.entries_added.wrapping_sub(read).cast_signed())
     }
 
