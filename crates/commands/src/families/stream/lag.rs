@@ -28,16 +28,14 @@ impl Counts {
         if self.history.entries_added == 0 {
             return Some(0);
         }
-        let has_begun = self.first_id.is_none_or(|first| first <= progress.last_id);
-        let read = self.trusted(progress).filter(|_| has_begun).or_else(|| self.added_up_to(progress.last_id))?;
+        let read = self.trusted(progress).or_else(|| self.added_up_to(progress.last_id))?;
         Some(self.history.entries_added.wrapping_sub(read).cast_signed())
     }
 
     /// A group's own count, unless entries may have gone that it has not read.
     fn trusted(&self, progress: Progress) -> Option<u64> {
         let deleted = self.history.max_deleted_id;
-        let has_gap_ahead =
-            self.first_id.is_some_and(|first| first.max(progress.last_id) <= deleted);
+        let has_gap_ahead = self.len > 0 && deleted != StreamId::MIN && progress.last_id <= deleted;
         progress.entries_read.filter(|_| !has_gap_ahead)
     }
 

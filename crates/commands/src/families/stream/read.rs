@@ -121,8 +121,10 @@ impl<'a> StreamRead<'a> {
             ))),
             (b"$", None) => Ok(stream.map_or(StreamId::MIN, |stream| stream.history().last_id)),
             (b"+", None) => {
-                let last = stream.and_then(|stream| stream.iter().next_back());
-                Ok(last.and_then(|entry| entry.id.previous()).unwrap_or_default())
+                // As in Valkey, this finds nothing if the entry with the last ID was deleted.
+                let last =
+                    stream.filter(|it| it.iter().next().is_some()).map(|it| it.history().last_id);
+                Ok(last.and_then(StreamId::previous).unwrap_or_default())
             }
             _ => id::parse(id),
         }
