@@ -69,9 +69,7 @@ pub(crate) fn delete(engine: &mut Engine, db: &mut Db, args: &mut Args, out: &mu
 /// FUNCTION FLUSH [ASYNC | SYNC]
 pub(crate) fn flush(engine: &mut Engine, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     if args.len() > 1 {
-        return Err(Error::new(
-            "ERR unknown subcommand or wrong number of arguments for 'flush'. Try FUNCTION HELP.",
-        ));
+        return Err(args.bad_subcommand());
     }
     args.choice(&[("sync", ()), ("async", ())]);
     args.end().or(Err(Error::new("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")))?;

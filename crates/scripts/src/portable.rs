@@ -75,9 +75,7 @@ pub(crate) fn restore(
 ) -> Result {
     use RestorePolicy::*;
     if args.len() > 2 {
-        return Err(Error::new(
-            "ERR unknown subcommand or wrong number of arguments for 'restore'. Try FUNCTION HELP.",
-        ));
+        return Err(args.bad_subcommand());
     }
     let payload = args.bytes()?;
     let policy = args.choice(&[("append", Append), ("replace", Replace), ("flush", Flush)]);

@@ -73,3 +73,11 @@ fn a_transaction_or_script_is_answered_before_its_own_messages() {
         assert_eq!([client.ask(script), client.next()], ["1", "[message news b]"]);
     });
 }
+
+#[test]
+fn the_channel_without_a_name_is_listed() {
+    let server = Server::running("");
+    let mut client = server.connect();
+    client.ask("SUBSCRIBE \"\" a");
+    assert_eq!(server.ask("PUBSUB CHANNELS"), "[ a]");
+}

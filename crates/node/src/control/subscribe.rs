@@ -112,9 +112,11 @@ fn confirm(command: &str, topic: Topic, name: Option<&[u8]>, context: &Context, 
 
 /// PUBSUB CHANNELS | SHARDCHANNELS [pattern]
 fn names(topic: Topic, context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
-    let pattern = args.next().unwrap_or(b"*");
+    let pattern = args.next();
     args.end().map_err(|_| args.bad_subcommand())?;
-    out.bulks(context.node.channels.names(topic, |name| glob::matches(pattern, name)));
+    out.bulks(
+        context.node.channels.names(topic, |name| pattern.is_none_or(|it| glob::matches(it, name))),
+    );
     Ok(())
 }
 

@@ -117,7 +117,12 @@ fn pfmerge(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         sketch.raise(index, value)?;
     }
     sketch.mark_stale();
-    Patch::between(old, &sketch).apply(db, destination);
+    let mut patch = Patch::between(old, &sketch);
+    // Even a merge that changes nothing counts as a write, for WATCH and for notifications.
+    if patch.0.is_empty() {
+        patch.0.push((0..0, Vec::new()));
+    }
+    patch.apply(db, destination);
     out.ok();
     Ok(())
 }

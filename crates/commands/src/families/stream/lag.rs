@@ -44,6 +44,7 @@ impl Counts {
         match self.first_id {
             _ if entries_added == 0 || id == last_id => Some(entries_added),
             None => (id < last_id).then_some(entries_added),
+            Some(_) if StreamId::MIN < id && id < max_deleted_id => None,
             Some(first) if id <= first && max_deleted_id < first => {
                 Some(entries_added.saturating_sub(self.len) + u64::from(id == first))
             }
