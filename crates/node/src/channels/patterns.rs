@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use aho_corasick::AhoCorasick;
 use commands::glob;
 
-/// This many new patterns are tried one by one before the automaton is built again.
-const MAX_UNINDEXED: usize = 32;
+/// New patterns are tried one by one until that has cost as much as building the automaton again,
+/// which for each literal is about this many tries.
+const TRIES_PER_LITERAL: usize = 32;
 /// A longer literal filters no better.
 const MAX_LITERAL_BYTES: usize = 64;
 
@@ -19,6 +20,8 @@ pub(super) struct Patterns {
     /// With the literal that each of its matches stands for. Some may have no patterns left.
     automaton: Option<(AhoCorasick, Vec<Vec<u8>>)>,
     unindexed: BTreeSet<Vec<u8>>,
+    /// Of those, since the last build.
+    tries: usize,
 }
 
 /// The longest run of plain bytes before any class or escape.
@@ -50,7 +53,9 @@ impl Patterns {
     }
 
     pub fn matching(&mut self, channel: &[u8]) -> Vec<&[u8]> {
-        if self.unindexed.len() > MAX_UNINDEXED {
+        self.tries += self.unindexed.len();
+        if self.tries > TRIES_PER_LITERAL * self.by_literal.len() {
+            self.tries = 0;
             let literals = Vec::from_iter(self.by_literal.keys().cloned());
             // If it would be too big, the patterns go on being tried one by one.
             if let Ok(automaton) = AhoCorasick::new(&literals) {
