@@ -89,6 +89,10 @@ impl Nemesis {
         // Most bugs need a leader that is replaced while it still runs.
         let deposing = [Fault::Isolation, Fault::OneWayPartition, Fault::Pause, Fault::Transfer];
         kinds.extend((0..count.div_ceil(3)).filter_map(|_| world.rng.choice(deposing)));
+        // A bit flips only in a settled group, which few moments of a seed have.
+        if world.rng.u8(..4) == 0 {
+            kinds.extend(vec![Fault::BitFlip; count]);
+        }
         Nemesis { kinds, removal: None, full_disks: Vec::new() }
     }
 
@@ -179,7 +183,7 @@ impl Nemesis {
             }
             (BitFlip, _) if self.can_lose(target, world) => {
                 let is_flipped = world.flip_bit(target);
-                if is_flipped && rng.bool() {
+                if is_flipped && rng.u8(..4) > 0 {
                     world.crash(target, crash, span);
                 }
                 return is_flipped;
