@@ -67,7 +67,7 @@ fn the_slow_log_keeps_the_latest_entries_shortened_and_without_secrets() {
 fn a_long_script_is_slow_and_a_spike_on_the_node_that_ran_it() {
     on_each_kind_of_node(|near, leader| {
         leader.ask("CONFIG SET latency-monitor-threshold 1 slowlog-log-slower-than 1000");
-        near.ask("EVAL string.rep('x',3e7):upper() 0");
+        assert_eq!(near.ask(r#"EVAL "string.rep('x',3e7):upper()" 0"#), "nil");
         assert_has(leader.ask("SLOWLOG GET -1"), "[EVAL string.rep");
         assert_has(leader.ask("LATENCY LATEST"), "[command ");
         assert_has(leader.ask("LATENCY HISTOGRAM eval"), "[eval [calls 1 histogram_usec [");
