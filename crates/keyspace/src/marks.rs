@@ -47,6 +47,14 @@ impl Marks {
         self.marks.remove(&(db, hash)).is_some_and(|mark| mark.is_awaited)
     }
 
+    /// Likewise, but a watch on a key that was there goes on.
+    pub fn fire_sparing_watch(&mut self, db: DbIndex, hash: KeyHash) -> bool {
+        match self.marks.get_mut(&(db, hash)) {
+            Some(Mark { watch: Some((_, true)), is_awaited, .. }) => std::mem::take(is_awaited),
+            _ => self.fire(db, hash),
+        }
+    }
+
     /// For a change to a whole database. `may_create` says whether absent keys are concerned.
     pub fn fire_all(&mut self, db: DbIndex, may_create: bool, mut wake: impl FnMut(KeyHash)) {
         self.marks.retain(|&(marked_db, hash), mark| {

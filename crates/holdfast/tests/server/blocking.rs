@@ -174,3 +174,20 @@ fn a_stop_drops_no_element_that_a_waiter_has_taken() {
     server.start();
     assert_eq!(server.ask("LLEN q"), (pushed - popped).to_string());
 }
+
+#[test]
+fn a_lost_stream_ends_a_group_s_wait_behind_a_waiter_that_stays() {
+    let server = Server::running("");
+    server.ask("XGROUP CREATE s g $ MKSTREAM");
+    let mut waiters = [server.connect(), server.connect()];
+    let requests =
+        ["XREAD BLOCK 0 STREAMS s $\r\n", "XREADGROUP GROUP g c BLOCK 0 STREAMS s >\r\n"];
+    for (count, (waiter, request)) in (1..).zip(waiters.iter_mut().zip(requests)) {
+        waiter.send(request);
+        wait_until("it waits", || server.number("clients", "blocked_clients") == count);
+    }
+    // The stream is back before any waiter's periodic retry.
+    let mut client = server.connect();
+    client.send("DEL s\r\nXGROUP CREATE s g $ MKSTREAM\r\n");
+    assert!(waiters[1].next().starts_with("-NOGROUP"));
+}

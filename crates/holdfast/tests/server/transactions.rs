@@ -103,3 +103,20 @@ fn a_change_of_leader_aborts_a_watched_exec() {
     client.ask("MULTI");
     assert!(client.call(&["EXEC"]).unwrap().is_null());
 }
+
+#[test]
+fn a_watch_on_a_stream_ends_with_its_entries_and_not_with_its_groups() {
+    let server = Server::running("");
+    let mut client = server.connect();
+    for (change, outcome) in [
+        ("XGROUP CREATE s g 0 MKSTREAM", "nil"),
+        ("XADD s 1 f v", "nil"),
+        ("XREADGROUP GROUP g c STREAMS s >", "[]"),
+        ("XACK s g 1", "[]"),
+    ] {
+        client.ask("WATCH s");
+        server.ask(change);
+        client.ask("MULTI");
+        assert_eq!(client.ask("EXEC"), outcome, "{change}");
+    }
+}

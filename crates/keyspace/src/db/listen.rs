@@ -1,7 +1,8 @@
 //! Who hears of a change: watchers, blocked clients and subscribers.
 
 use super::{Db, Scratch};
-use crate::{DbIndex, Effect, Key, KeyHash, Listening, Message, Touch};
+use crate::marks::{Mark, Marks};
+use crate::{Change, DbIndex, Edit, Effect, Key, KeyHash, Listening, Message, Touch};
 
 /// A message that a piece of work published, for its caller to deliver.
 #[derive(Debug, PartialEq, Eq)]
@@ -77,7 +78,7 @@ impl Db<'_> {
         std::mem::take(&mut self.scratch.published)
     }
 
-    fn mark(&mut self, key: Key<'_>) -> &mut crate::marks::Mark {
+    fn mark(&mut self, key: Key<'_>) -> &mut Mark {
         // Whoever writes the key takes this stripe's lock first, and so sees the flag.
         self.keyspace.listeners.set(Listening::MARKS, true);
         self.locked.stripe_mut(key.hash.stripe()).marks.place(self.access.db, key.hash)
@@ -107,8 +108,15 @@ impl Db<'_> {
             Effect::Publish(_) => return,
         };
         let woken = &mut self.scratch.woken;
+        // As in Valkey, the work of consumers does not abort a producer that watches the stream.
+        let fire = match effect {
+            Effect::Key(_, Change::Edit(Edit::Stream(edit))) if !edit.changes_entries() => {
+                Marks::fire_sparing_watch
+            }
+            _ => Marks::fire,
+        };
         for (db, key) in dbs.into_iter().zip(written) {
-            if self.locked.stripe_mut(key.hash.stripe()).marks.fire(db, key.hash) {
+            if fire(&mut self.locked.stripe_mut(key.hash.stripe()).marks, db, key.hash) {
                 woken.push_back((db, key.hash));
             }
         }

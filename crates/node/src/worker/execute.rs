@@ -16,7 +16,7 @@ use crate::peer::{Blocked, KeysRead, Order, Purpose, Replies, Watch};
 pub(super) enum Outcome {
     Done(Replies),
     Blocked(Blocked),
-    /// It goes on waiting, and the key that woke it is gone, so no one behind it need be tried.
+    /// It goes on waiting, and the key that woke it is gone, so no one behind it can be served.
     Exhausted,
     /// Its origin has moved on, and wants no answer.
     Superseded,

@@ -14,6 +14,7 @@ use wire::{Batch, Reply, RequestParser};
 
 use super::execute::{Execution, Outcome};
 use super::runner::{Plan, Runner};
+use super::waiters::Among;
 use crate::access::{Permit, Users};
 use crate::control::Action;
 use crate::diagnosis::Caller;
@@ -83,14 +84,21 @@ impl Runner {
     /// they write wakes others in turn.
     pub fn serve_woken(&mut self) {
         while let Some((db, key)) = self.scratch.poll_woken() {
-            let mut place = 0;
-            while let Some((next, waiter)) = { self.node.waiters.lock().next(db, key, place) } {
+            let (mut among, mut place) = (Among::All, 0);
+            while let Some((next, waiter)) =
+                { self.node.waiters.lock().next(among, db, key, place) }
+            {
                 place = next;
                 // No element is taken for a client whose node has gone.
                 let is_gone =
                     waiter.is_stale(self.conditions.now) || !self.node.can_reach(waiter.origin);
-                if !is_gone && self.attempt(waiter.origin, &waiter.order, Some(key)) != Some(true) {
-                    break;
+                if is_gone {
+                    continue;
+                }
+                match self.attempt(waiter.origin, &waiter.order, Some(key)) {
+                    Some(true) => {}
+                    Some(false) => among = Among::WokenByLoss,
+                    None => break,
                 }
             }
         }

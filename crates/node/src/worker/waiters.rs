@@ -32,11 +32,20 @@ impl Waiter {
     }
 }
 
+/// Which of a key's waiters are meant.
+#[derive(Clone, Copy)]
+pub(super) enum Among {
+    All,
+    /// Those whose wait ends if the key is gone.
+    WokenByLoss,
+}
+
 #[derive(Default)]
 pub(crate) struct Waiters {
     /// With its place in the order, and its keys.
     by_slot: BTreeMap<Slot, (Waiter, u64, Vec<KeyHash>)>,
-    queues: BTreeMap<(DbIndex, KeyHash, u64), Slot>,
+    /// By [`Among`].
+    queues: [BTreeMap<(DbIndex, KeyHash, u64), Slot>; 2],
     arrivals: u64,
 }
 
@@ -61,7 +70,9 @@ impl Waiters {
         let slot = slot(waiter.origin, waiter.order.id);
         self.remove_slot(slot);
         self.arrivals += 1;
-        self.queues.extend(keys.iter().map(|&key| ((waiter.order.db, key, self.arrivals), slot)));
+        for queues in &mut self.queues[..=usize::from(waiter.wakes_on_loss)] {
+            queues.extend(keys.iter().map(|&key| ((waiter.order.db, key, self.arrivals), slot)));
+        }
         self.by_slot.insert(slot, (waiter, self.arrivals, keys));
     }
 
@@ -73,21 +84,24 @@ impl Waiters {
     }
 
     /// The first waiter for a key whose place is after `place`, and its own place.
-    pub(super) fn next(&self, db: DbIndex, key: KeyHash, place: u64) -> Option<(u64, Waiter)> {
+    pub(super) fn next(
+        &self,
+        among: Among,
+        db: DbIndex,
+        key: KeyHash,
+        place: u64,
+    ) -> Option<(u64, Waiter)> {
         let (&(.., place), slot) =
-            self.queues.range((db, key, place + 1)..=(db, key, u64::MAX)).next()?;
+            self.queues[among as usize].range((db, key, place + 1)..=(db, key, u64::MAX)).next()?;
         Some((place, self.by_slot[slot].0.clone()))
     }
 
     /// How many keys are waited for, and how many of those by a command that their loss would wake.
     pub fn key_counts(&self) -> [usize; 2] {
-        [false, true].map(|on_loss| {
-            let queued = self
-                .queues
-                .iter()
-                .filter(|(_, slot)| !on_loss || self.by_slot[*slot].0.wakes_on_loss);
-            BTreeSet::from_iter(queued.map(|(&(db, key, _), _)| (db, key))).len()
-        })
+        let count = |queues: &BTreeMap<_, _>| {
+            BTreeSet::from_iter(queues.keys().map(|&(db, key, _)| (db, key))).len()
+        };
+        self.queues.each_ref().map(count)
     }
 
     pub(super) fn remove_stale(&mut self, now: Moment) {
@@ -99,7 +113,9 @@ impl Waiters {
 
     fn remove_slot(&mut self, slot: Slot) {
         if let Some((waiter, place, keys)) = self.by_slot.remove(&slot) {
-            keys.into_iter().for_each(|key| _ = self.queues.remove(&(waiter.order.db, key, place)));
+            for queues in &mut self.queues {
+                keys.iter().for_each(|&key| _ = queues.remove(&(waiter.order.db, key, place)));
+            }
         }
     }
 }

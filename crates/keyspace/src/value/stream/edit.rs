@@ -60,6 +60,10 @@ const DELIVER: u8 = 8;
 const ACKNOWLEDGE: u8 = 9;
 
 impl<'a> StreamEdit<'a> {
+    pub(crate) fn changes_entries(&self) -> bool {
+        matches!(self, StreamEdit::Append(_) | StreamEdit::Trim(_) | StreamEdit::Delete(_))
+    }
+
     #[inline]
     pub(in crate::value) fn apply(self, draft: &mut Draft) {
         if let Draft::Packed(..) = draft {
