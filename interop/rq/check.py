@@ -49,7 +49,7 @@ def run_jobs(queue: Queue) -> None:
 
     # This blocks on the job's stream of results.
     result = delayed.latest_result(timeout=PATIENCE_SECONDS)
-    assert result is not None, "the delayed job gave no result"
+    assert result and result.return_value, "the delayed job gave no result"
     # RQ schedules in whole seconds.
     expect("the delay", result.return_value >= int(start) + DELAY_SECONDS, True)
 

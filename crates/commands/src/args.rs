@@ -15,6 +15,7 @@ pub struct Args<'a> {
     /// The position and hash of a key that was hashed already, to lock and prefetch it.
     pub(crate) hashed: Option<(usize, KeyHash)>,
     pub(crate) block: Option<Box<Block>>,
+    pub(crate) is_in_script: bool,
 }
 
 impl<'a> Args<'a> {
@@ -27,6 +28,7 @@ impl<'a> Args<'a> {
             seed,
             hashed: None,
             block: None,
+            is_in_script: false,
         }
     }
 

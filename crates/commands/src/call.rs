@@ -32,6 +32,7 @@ impl Ran {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Call {
     pub stripes: StripeSet,
+    pub is_in_script: bool,
     first_key: Option<(usize, KeyHash)>,
 }
 
@@ -45,7 +46,7 @@ impl Call {
         mut each_key: impl FnMut(KeyHash),
     ) -> Call {
         let stripes = if command.spec.whole_keyspace { StripeSet::ALL } else { StripeSet::NONE };
-        let mut call = Call { stripes, first_key: None };
+        let mut call = Call { stripes, ..Call::default() };
         for spec in command.spec.keys {
             for position in spec.positions(request) {
                 let hash = seed.hash(request.get(position).unwrap_or_default());
@@ -68,7 +69,7 @@ impl Call {
         out: &mut Reply<'_>,
     ) -> Ran {
         let mut args = Args::new(command, request, db.seed());
-        args.hashed = self.first_key;
+        (args.hashed, args.is_in_script) = (self.first_key, self.is_in_script);
         let (start, before) = (out.position(), *db.counters());
         let result = match db.is_observed() {
             false => handler(db, &mut args, out),

@@ -55,11 +55,16 @@ impl Marks {
         }
     }
 
-    /// For a change to a whole database. `may_create` says whether absent keys are concerned.
-    pub fn fire_all(&mut self, db: DbIndex, may_create: bool, mut wake: impl FnMut(KeyHash)) {
+    /// For a change to a whole database. `arrives` says whether it makes a key that was absent.
+    pub fn fire_all(
+        &mut self,
+        db: DbIndex,
+        arrives: impl Fn(KeyHash) -> bool,
+        mut wake: impl FnMut(KeyHash),
+    ) {
         self.marks.retain(|&(marked_db, hash), mark| {
             if marked_db == db {
-                mark.watch.take_if(|(_, was_there)| *was_there || may_create);
+                mark.watch.take_if(|(_, was_there)| *was_there || arrives(hash));
                 if std::mem::take(&mut mark.is_awaited) {
                     wake(hash);
                 }

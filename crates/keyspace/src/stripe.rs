@@ -34,6 +34,24 @@ impl Stripe {
         self.tables[db.slot()].as_deref()
     }
 
+    /// Fires the marks of `db`, whose keys are about to go, and those of `successor` to replace them.
+    pub fn fire_marks(
+        &mut self,
+        db: DbIndex,
+        successor: Option<DbIndex>,
+        wake: impl FnMut(KeyHash),
+    ) {
+        let table = successor.and_then(|db| self.tables[db.slot()].as_deref());
+        let arrives = |hash: KeyHash| {
+            let mut is_found = false;
+            if let Some(table) = table.filter(|table| table.census().keys > 0) {
+                table.scan(hash.position(), |entry| is_found |= self.seed.hash(entry.key) == hash);
+            }
+            is_found
+        };
+        self.marks.fire_all(db, arrives, wake);
+    }
+
     /// Makes the table if it is not there yet.
     #[inline]
     pub fn table_mut(&mut self, db: DbIndex) -> &mut Table {

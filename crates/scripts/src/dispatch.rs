@@ -200,7 +200,8 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     host.db.note_call(request.iter());
     reply.clear();
     let mut out = Reply::new(reply, host.protocol).limited(stack.limit_bytes());
-    let call = Call::plan(command, request, host.db.seed(), |_| {});
+    let mut call = Call::plan(command, request, host.db.seed(), |_| {});
+    call.is_in_script = true;
     // A script never waits, so a command that would block keeps the reply of its timeout.
     let has_failed = call.run(command, handler, request, host.db, &mut out) == Ran::Failed;
     let counts = calls.of(command.spec.name);

@@ -34,8 +34,7 @@ pub(super) const COMMANDS: &[Command] = &[
 
 const TEXTS: &[(&str, usize)] = &[("BY", 1), ("GET", 1), ("STORE", 1)];
 const DIFFERENCE: &str = "ALPHA compares bytes, whatever the locale, so that all nodes agree. A \
-    result over 1 GiB is refused. COMMAND lists no key specification for the keys of BY and GET. \
-    A set that is not sorted keeps its own order even in a script, since effects are replicated.";
+    result over 1 GiB is refused. COMMAND lists no key specification for the keys of BY and GET.";
 
 /// What BY or GET makes of an element.
 #[derive(Clone, Copy)]
@@ -198,8 +197,9 @@ fn sort(may_store: bool, db: &mut Db, args: &mut Args, out: &mut Reply) -> Resul
     if !matches!(value.kind(), Kind::List | Kind::Set | Kind::SortedSet) {
         return Err(Error::WRONG_TYPE);
     }
-    // A set has no order of its own to store.
-    if let (Kind::Set, Pattern::Nothing, Some(_)) = (value.kind(), options.by, options.destination)
+    // A set has no order of its own to store, or for a script to depend on.
+    if let (Kind::Set, Pattern::Nothing) = (value.kind(), options.by)
+        && (options.destination.is_some() || args.is_in_script)
     {
         (options.by, options.is_alphabetic) = (Pattern::Element, true);
     }

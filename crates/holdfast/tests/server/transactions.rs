@@ -120,3 +120,18 @@ fn a_watch_on_a_stream_ends_with_its_entries_and_not_with_its_groups() {
         assert_eq!(client.ask("EXEC"), outcome, "{change}");
     }
 }
+
+#[test]
+fn a_swap_ends_the_watch_on_a_key_that_either_database_has() {
+    let server = Server::running("");
+    let mut client = server.connect();
+    server.ask("MSET travels 1 other 1");
+    for (key, outcome) in
+        [("travels", "nil"), ("travels", "nil"), ("absent", "[]"), ("absent", "[]")]
+    {
+        client.ask(&format!("WATCH {key}"));
+        server.ask("SWAPDB 0 1");
+        client.ask("MULTI");
+        assert_eq!(client.ask("EXEC"), outcome, "{key}");
+    }
+}

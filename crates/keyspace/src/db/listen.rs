@@ -120,9 +120,10 @@ impl Db<'_> {
                 woken.push_back((db, key.hash));
             }
         }
-        for db in dbs.into_iter().filter(|_| is_sweeping) {
+        for (db, other) in dbs.into_iter().zip([dbs[1], dbs[0]]).filter(|_| is_sweeping) {
+            let successor = (other != db).then_some(other);
             for stripe in self.locked.all_mut() {
-                stripe.marks.fire_all(db, dbs[0] != dbs[1], |hash| woken.push_back((db, hash)));
+                stripe.fire_marks(db, successor, |hash| woken.push_back((db, hash)));
             }
         }
     }

@@ -18,7 +18,7 @@ const COMMANDS: &[Command<Action>] = &[
         .flags(FLAGS)
         .flags(&[F::NO_MULTI])
         .keys(&[KeySpec::every(1, 1, &[KeyUse::RO])])
-        .difference("EXEC also aborts after a change of leader or a SWAPDB, and may once 250,000 other keys were watched since."),
+        .difference("EXEC also aborts after a change of leader, and may once 250,000 other keys were watched since."),
 ];
 
 pub(super) fn commands() -> impl Iterator<Item = Command<Action>> {
