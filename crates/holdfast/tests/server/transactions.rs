@@ -134,4 +134,8 @@ fn a_swap_ends_the_watch_on_a_key_that_either_database_has() {
         client.ask("MULTI");
         assert_eq!(client.ask("EXEC"), outcome, "{key}");
     }
+    for request in ["WATCH travels", "SWAPDB 0 0", "MULTI"] {
+        client.ask(request);
+    }
+    assert_eq!(client.ask("EXEC"), "[]");
 }

@@ -68,8 +68,10 @@ impl Db<'_> {
 
     /// Exchanges the contents of two databases. Needs all stripes.
     pub fn swap(&mut self, first: DbIndex, second: DbIndex) {
-        self.swept = true;
-        self.apply(Effect::Swap(first, second), &[]);
+        if first != second {
+            self.swept = true;
+            self.apply(Effect::Swap(first, second), &[]);
+        }
     }
 
     /// Makes a change that was worked out elsewhere. An edit must suit what is at `key`.
