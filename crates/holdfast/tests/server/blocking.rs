@@ -191,3 +191,14 @@ fn a_lost_stream_ends_a_group_s_wait_behind_a_waiter_that_stays() {
     client.send("DEL s\r\nXGROUP CREATE s g $ MKSTREAM\r\n");
     assert!(waiters[1].next().starts_with("-NOGROUP"));
 }
+
+#[test]
+fn a_waiter_is_served_before_the_rest_of_the_pipeline_that_woke_it() {
+    on_each_kind_of_node(|near, far| {
+        let (mut waiter, mut client) = (far.connect(), near.connect());
+        waiter.send("BLPOP l 0\r\n");
+        wait_until("it waits", || far.number("clients", "blocked_clients") == 1);
+        client.send("RPUSH l a\r\nLPOP l\r\n");
+        assert_eq!([client.next(), client.next(), waiter.next()], ["1", "nil", "[l a]"]);
+    });
+}

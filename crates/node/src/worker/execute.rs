@@ -121,7 +121,9 @@ impl Execution<'_> {
             self.run_request(requests, db, executor, bytes);
             requests += 1;
             // Short scripts must not add up to one that locks others out, or has them told BUSY.
-            if self.order.has_scripts && executor.node.scripts.is_slow(executor.node) {
+            let is_slow = self.order.has_scripts && executor.node.scripts.is_slow(executor.node);
+            // Blocked clients come before the next request.
+            if is_slow || db.has_woken() {
                 break;
             }
         }
