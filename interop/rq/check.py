@@ -76,9 +76,10 @@ def main() -> None:
     )
     try:
         run_jobs(Queue(connection=connection))
+        expect("workers", Worker.count(connection), 1)
         send_shutdown_command(connection, "check")
-        expect("the worker's exit", worker.wait(PATIENCE_SECONDS), 0)
-        expect("workers left", Worker.count(connection), 0)
+        # Its exit can take a minute, if UNSUBSCRIBE is answered before RQ stops its listener.
+        wait_for("the worker to sign off", lambda: Worker.count(connection) == 0)
     finally:
         if worker.poll() is None:
             os.killpg(worker.pid, signal.SIGKILL)
