@@ -139,3 +139,13 @@ fn a_swap_ends_the_watch_on_a_key_that_either_database_has() {
     }
     assert_eq!(client.ask("EXEC"), "[]");
 }
+
+#[test]
+fn a_refused_exec_ends_the_watches_even_without_multi() {
+    let server = Server::running("");
+    let mut client = server.connect();
+    for request in ["WATCH k", "EXEC now", "SET k v", "MULTI"] {
+        client.ask(request);
+    }
+    assert_eq!(client.ask("EXEC"), "[]");
+}

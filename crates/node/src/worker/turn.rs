@@ -428,7 +428,7 @@ fn refuse(request: Request<'_>, error: &Error, runner: &mut Runner, session: &mu
     let subcommand = request.get(1).and_then(|word| table.subcommand(table.named(name)?, word));
     runner.count_rejection(subcommand.or_else(|| table.named(name)), error.text());
     if name.eq_ignore_ascii_case(b"exec") {
-        session.state.end_transaction_if(true);
+        (session.state.transaction, session.state.watches) = Default::default();
         let cause = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
         session.reply().error([b"EXECABORT Transaction discarded because of: ", cause].concat());
         return Flow::Done;

@@ -24,7 +24,8 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
         .flags(&[F::READONLY])
         .keys(&[KeySpec::at(2, &[K::RO, K::ACCESS])])
         .difference(
-            "There is no radix tree, so its two sizes are given as 0. A reply over 1 GiB is refused.",
+            "There is no radix tree, so both its sizes are the number of 2 KiB chunks. A reply \
+            over 1 GiB is refused.",
         ),
 ];
 
@@ -91,8 +92,8 @@ fn stream(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         (stream.history(), stream.iter().next(), stream.iter().next_back());
     out.map(if is_full { 9 } else { 10 });
     field("length", out).count(stream.len());
-    field("radix-tree-keys", out).count(0);
-    field("radix-tree-nodes", out).count(0);
+    field("radix-tree-keys", out).count(stream.chunks());
+    field("radix-tree-nodes", out).count(stream.chunks());
     id::write(history.last_id, field("last-generated-id", out));
     id::write(history.max_deleted_id, field("max-deleted-entry-id", out));
     field("entries-added", out).integer(history.entries_added.cast_signed());

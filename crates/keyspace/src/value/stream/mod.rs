@@ -103,6 +103,11 @@ impl Stream {
         self.groups.iter().map(|(name, group)| (&**name, &**group))
     }
 
+    /// About how many chunks hold its entries, known without a walk.
+    pub fn chunks(&self) -> usize {
+        self.entries.bytes().div_ceil(2048)
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.entries.bytes() + self.group_bytes
     }
