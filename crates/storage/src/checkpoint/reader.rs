@@ -71,9 +71,11 @@ impl CheckpointReader {
         Ok(count)
     }
 
-    /// Verifies every block, in the file's order and in bounded memory.
+    /// Verifies the whole file as it is now, in its order and in bounded memory.
     pub fn verify(&self) -> Result<()> {
         const PIECE_BYTES: u64 = 1 << 20;
+        format::verify_header(&self.file, self.id)?;
+        format::read_trailer(&self.file, self.file_bytes)?;
         let mut blocks = self.blocks.clone();
         blocks.sort_by_key(|block| block.offset);
         let mut piece = Vec::new();

@@ -88,3 +88,18 @@ fn the_current_checkpoint_cannot_be_overwritten_or_discarded() {
     CheckpointWriter::create(disk.shared(), id(2)).unwrap().abandon().unwrap();
     assert_eq!((check(disk.shared()).unwrap().checkpoint, disk.files().len()), (Some(id(1)), 3));
 }
+
+#[test]
+fn verifying_finds_damage_to_any_byte_since_the_file_was_opened() {
+    let disk = SimDisk::new(1);
+    let mut writer = CheckpointWriter::create(disk.shared(), id(1)).unwrap();
+    writer.block(0, &noise(1, 40)).unwrap();
+    let reader = CheckpointReader::open(disk.shared(), writer.finish(b"summary").unwrap()).unwrap();
+    let (name, bytes) = disk.files().pop().unwrap();
+    for offset in 0..bytes {
+        disk.flip_bit(&name, offset, 0);
+        assert!(reader.verify().is_err(), "at {offset}");
+        disk.flip_bit(&name, offset, 0);
+    }
+    reader.verify().unwrap();
+}
