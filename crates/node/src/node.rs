@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use consensus::{Courier, Identity, LogWriter, Member, Moment, NodeId, Result, Started, Stored};
+use consensus::{Identity, LogWriter, Member, Moment, NodeId, Result, Started, Stored};
 use keyspace::UnixMillis;
 use keyspace::codec::Malformed;
 use parking_lot::Mutex;
@@ -20,7 +20,9 @@ use crate::peer::Content;
 use crate::shipping::Shipping;
 use crate::tracking::Tracking;
 use crate::worker::{Mail, Post, ScriptWatch, Waiters};
-use crate::{Applier, Checkpointer, Durability, Host, PeerMessage, Sequencer, Settings, View};
+use crate::{
+    Applier, Checkpointer, Courier, Durability, Host, PeerMessage, Sequencer, Settings, View,
+};
 
 /// Who and where a node is.
 pub struct Placement {
@@ -127,6 +129,7 @@ impl Node {
             move |event| inputs.send(Input::Disk(event)),
         )?;
         let sequencer = Sequencer::new(self.clone(), replica);
+        let courier = Courier::new(self.clone(), courier);
         Ok(Crew { sequencer, applier, checkpointer, writer, courier })
     }
 

@@ -159,7 +159,7 @@ impl Process {
             },
             (Part::Applier, Some(crew)) => again_if(crew.applier.step()?),
             (Part::Checkpointer, Some(crew)) => crew.checkpointer.step()?,
-            (Part::Courier, Some(crew)) => crew.courier.step().map(|()| Duration::MAX)?,
+            (Part::Courier, Some(crew)) => crew.courier.step()?,
         })
     }
 

@@ -57,13 +57,7 @@ pub(super) fn start(crew: Crew, events: &Sender<Event>) -> io::Result<()> {
         events,
         |checkpointer| checkpointer.step(),
     )?;
-    run(
-        named("courier"),
-        courier,
-        |part| part.bell(),
-        events,
-        |courier| courier.step().map(|()| Duration::MAX),
-    )
+    run(named("courier"), courier, |part| part.bell(), events, |courier| courier.step())
 }
 
 pub(super) fn start_shipper(shipper: node::Shipper, events: &Sender<Event>) -> io::Result<()> {

@@ -13,6 +13,7 @@ use tracing::{debug, warn};
 
 use super::Input;
 use crate::Node;
+use crate::pacing::Pacer;
 
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
 const WAITING_PERIOD: Duration = Duration::from_millis(2);
@@ -96,6 +97,7 @@ pub struct Checkpointer {
     random: fastrand::Rng,
     scratch: Scratch,
     stage: Stage,
+    pacer: Pacer,
     /// Of the checkpoint under way, as they were when it began.
     ticket: u64,
     time: UnixMillis,
@@ -117,6 +119,7 @@ impl Checkpointer {
             entries,
             scratch: Scratch::new(0),
             stage: Stage::Idle,
+            pacer: Pacer::default(),
             ticket: 0,
             time: UnixMillis(0),
             written_bytes_at_start: 0,
@@ -139,6 +142,9 @@ impl Checkpointer {
             self.next_look = now + IDLE_PERIOD;
             self.look_at_disk(now);
         }
+        if let Some(rest) = self.pacer.poll_rest(now) {
+            return Ok(rest);
+        }
         let stage = std::mem::replace(&mut self.stage, Stage::Idle);
         match self.advance(stage) {
             Ok(stage) => self.stage = stage,
@@ -153,7 +159,9 @@ impl Checkpointer {
             Err(error) => return Err(error),
         }
         Ok(match self.stage {
-            Stage::Writing { .. } => BURST_PAUSE,
+            // Then writes are refused until it is done.
+            Stage::Writing { .. } if self.node.group.is_disk_full() => BURST_PAUSE,
+            Stage::Writing { .. } => self.pacer.handle_burst(&self.node, now).max(BURST_PAUSE),
             Stage::Adopting(_) => WAITING_PERIOD,
             Stage::Idle | Stage::Positioning(_) => self.next_look.since(now),
         })

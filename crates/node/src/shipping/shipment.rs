@@ -13,6 +13,7 @@ use super::blocks::Blocks;
 use super::{Cargo, PIPE_BYTES, Pipe};
 use crate::dataset::{RdbEncoder, has_field_deadlines};
 use crate::group::records::Assembler;
+use crate::pacing::Pacer;
 use crate::{Durability, Node};
 
 const WAITING_PERIOD: Duration = Duration::from_millis(10);
@@ -56,6 +57,7 @@ pub(super) struct Shipment {
     cargo: Cargo,
     pipe: Weak<Pipe>,
     stage: Stage,
+    pacer: Pacer,
     ordered: Moment,
     last_sent: Moment,
     /// The index of the last entry that was sent, or that a base stands for.
@@ -74,6 +76,7 @@ impl Shipment {
             cargo,
             pipe,
             stage: Stage::Ordered,
+            pacer: Pacer::default(),
             ordered: now,
             last_sent: now,
             index: node.group.applied.load(SeqCst),
@@ -109,7 +112,11 @@ impl Shipment {
     }
 
     fn fill(&mut self, node: &Node, pipe: &Pipe, is_snapshot_taken: bool) -> Option<Duration> {
-        let (quiet, mut out) = (node.host.now().since(self.last_sent), Vec::new());
+        let began = node.host.now();
+        if let Some(rest) = self.pacer.poll_rest(began) {
+            return Some(rest);
+        }
+        let (quiet, mut out) = (began.since(self.last_sent), Vec::new());
         if pipe.bytes.lock().len() >= PIPE_BYTES {
             return (quiet < READER_PATIENCE).then_some(HEARTBEAT_PERIOD);
         }
@@ -131,7 +138,12 @@ impl Shipment {
             self.last_sent = node.host.now();
             node.notify();
         }
-        (!matches!(self.stage, Stage::Done)).then_some(wait)
+        match self.stage {
+            Stage::Done => None,
+            // It has to keep up with the clients' writes.
+            Stage::Log { .. } => Some(wait),
+            _ => Some(self.pacer.handle_burst(node, began).max(wait)),
+        }
     }
 
     /// Gives the time to wait. After a failure the stage is [`Stage::Done`].

@@ -47,6 +47,7 @@ pub(crate) use self::stats::Stats;
 pub(crate) use self::waiters::Waiters;
 use crate::channels::Delivery;
 use crate::clients::Client;
+use crate::pacing::QueueingDelay;
 use crate::peer::{Answer, Order};
 use crate::{Endpoints, Node, View, group};
 
@@ -97,6 +98,7 @@ pub(crate) struct Post {
     /// Whether it has anything that [`Node::notify`] could move on.
     pub is_waiting: AtomicBool,
     pub stats: Mutex<Stats>,
+    pub delay: QueueingDelay,
 }
 
 /// Feed it with `handle_*`, call [`Worker::step`], then serve each connection that
@@ -265,6 +267,8 @@ impl Worker {
             self.look_at_watched();
         }
         self.run_sessions();
+        let served = self.node.host.now();
+        self.post().delay.add_sample(served, served.since(now));
         self.check_orders(is_new_leader);
         let is_tidying = self.runner.tidy();
         self.runner.end_step();
