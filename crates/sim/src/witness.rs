@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -24,10 +25,10 @@ impl Witness {
         Arc::new(Watched { inner: disk.clone(), witness: self.clone() })
     }
 
-    fn wrap(&self, inner: Box<dyn File>, access: Access) -> Box<dyn File> {
-        match access {
-            Access::WriteBlocks => Box::new(Watched { inner, witness: self.clone() }),
-            Access::Read | Access::Write => inner,
+    fn wrap(&self, inner: Box<dyn File>, name: &str) -> Box<dyn File> {
+        match name.starts_with("log-") {
+            true => Box::new(Watched { inner, witness: self.clone() }),
+            false => inner,
         }
     }
 }
@@ -51,11 +52,11 @@ impl Disk for Watched<SimDisk> {
     }
 
     fn create(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
-        Ok(self.witness.wrap(self.inner.create(name, access)?, access))
+        Ok(self.witness.wrap(self.inner.create(name, access)?, name))
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
-        Ok(self.witness.wrap(self.inner.open(name, access)?, access))
+        Ok(self.witness.wrap(self.inner.open(name, access)?, name))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -100,6 +101,14 @@ impl File for Watched<Box<dyn File>> {
 
     fn grow_to(&self, size_bytes: u64) -> io::Result<()> {
         self.inner.grow_to(size_bytes)
+    }
+
+    fn read_alignment(&self) -> usize {
+        self.inner.read_alignment()
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
     }
 
     fn drop_cache(&self) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! The disk interface with typed names, and errors that say which file failed.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -64,7 +65,8 @@ impl Directory {
     }
 }
 
-pub(crate) struct Handle {
+/// An open file, whose errors name it.
+pub struct Handle {
     file: Box<dyn File>,
     pub path: PathBuf,
 }
@@ -97,6 +99,15 @@ impl Handle {
 
     pub fn drop_cache(&self) -> Result<()> {
         self.named("drop the cached pages of", self.file.drop_cache())
+    }
+
+    /// See [`File::read_alignment`].
+    pub fn read_alignment(&self) -> usize {
+        self.file.read_alignment()
+    }
+
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.file.descriptor()
     }
 
     pub fn damaged(&self, offset: u64, problem: &'static str) -> Error {

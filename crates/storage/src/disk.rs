@@ -1,6 +1,7 @@
 //! What storage needs from a file system.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 /// The unit of log writes. No device's sector is larger, so two writes never share one.
@@ -9,6 +10,8 @@ pub const BLOCK_BYTES: usize = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
+    /// As `Read`, past the page cache where the system allows it.
+    ReadDirect,
     /// Reading and writing.
     Write,
     /// As `Write`, with a promise that lets the page cache be bypassed: each write's offset,
@@ -47,6 +50,11 @@ pub trait File: Send + Sync {
     /// Forgets cached pages that are not waiting to be written. After a failed sync Linux keeps
     /// such pages readable although they will never reach the device.
     fn drop_cache(&self) -> io::Result<()>;
+    /// A read whose offset, length and address in memory are multiples of this needs no copy.
+    /// It divides [`BLOCK_BYTES`].
+    fn read_alignment(&self) -> usize;
+    /// For aligned reads that the caller hands to the system itself.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 }
 
 /// Reusable memory that starts at a block boundary, as [`Access::WriteBlocks`] asks.

@@ -8,10 +8,12 @@
 //! - [`LogReader`] reads entries beside the writer.
 //! - [`CheckpointWriter`] and [`IncomingCheckpoint`] make a checkpoint, [`Log::adopt`] and
 //!   [`Log::reset_to`] make it current, and [`CheckpointReader`] loads or ships it.
+//! - [`Attachments`] are files that a checkpoint refers to and does not copy: flash segments.
 //! - [`check`] verifies a directory, and [`set_aside`] makes a damaged one fresh.
 //!
 //! docs/formats.md has the byte layouts.
 
+mod attachment;
 mod checkpoint;
 mod directory;
 mod disk;
@@ -23,8 +25,9 @@ mod name;
 mod os;
 pub mod simulated;
 
+pub use attachment::{Attachment, Attachments};
 pub use checkpoint::{CheckpointId, CheckpointReader, CheckpointWriter, IncomingCheckpoint, Lane};
-pub use directory::Garbage;
+pub use directory::{Garbage, Handle};
 pub use disk::{Access, BLOCK_BYTES, Disk, File};
 pub use error::{Error, Result, Warning};
 pub use inspect::{Report, check, read_identity, set_aside};

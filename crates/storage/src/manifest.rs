@@ -45,7 +45,9 @@ impl Manifest {
     /// Gives `None` for a directory with none of our data.
     pub fn load(directory: &Directory) -> Result<Option<Manifest>> {
         // Creation commits a manifest before it makes any other file.
-        if directory.our_names()?.iter().all(|&name| name == Name::NextManifest) {
+        let is_scrap =
+            |name: &Name| matches!(name, Name::NextManifest | Name::IncomingAttachment(_));
+        if directory.our_names()?.iter().all(is_scrap) {
             return Ok(None);
         }
         let file = directory.open(Name::Manifest, Access::Read)?;
@@ -84,7 +86,9 @@ impl Manifest {
     pub fn refers_to(&self, name: Name) -> bool {
         match name {
             Name::Manifest => true,
-            Name::NextManifest => false,
+            Name::NextManifest | Name::IncomingAttachment(_) => false,
+            // The checkpoint says which of these are live.
+            Name::Attachment(_) => true,
             Name::Log(file) => self.segments.iter().any(|segment| segment.file == file),
             Name::Checkpoint(id) => self.checkpoint == Some(id),
         }

@@ -14,6 +14,8 @@ pub(crate) enum Name {
     NextManifest,
     Log(FileNumber),
     Checkpoint(CheckpointId),
+    Attachment(u64),
+    IncomingAttachment(u64),
 }
 
 impl Name {
@@ -27,6 +29,8 @@ impl Name {
                 term: term.parse().ok()?,
                 nonce: u64::from_str_radix(nonce, 16).ok()?,
             }),
+            ["flash", id] => Name::Attachment(u64::from_str_radix(id, 16).ok()?),
+            ["flash", id, "part"] => Name::IncomingAttachment(u64::from_str_radix(id, 16).ok()?),
             _ => return None,
         };
         (name.to_string() == text).then_some(name)
@@ -42,6 +46,8 @@ impl fmt::Display for Name {
             Name::Checkpoint(CheckpointId { index, term, nonce }) => {
                 write!(f, "checkpoint-{index}-{term}-{nonce:016x}")
             }
+            Name::Attachment(id) => write!(f, "flash-{id:016x}"),
+            Name::IncomingAttachment(id) => write!(f, "flash-{id:016x}-part"),
         }
     }
 }

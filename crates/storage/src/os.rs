@@ -2,11 +2,12 @@
 
 use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::disk::AlignedBuffer;
-use crate::{Access, BLOCK_BYTES, Disk, Error, File, Result};
+use crate::{Access, Disk, Error, File, Result};
 
 /// A directory, locked against other processes for as long as this value lives.
 #[derive(Debug)]
@@ -49,15 +50,16 @@ impl OsDisk {
     }
 
     fn file(&self, name: &str, access: Access, create: bool) -> io::Result<Box<dyn File>> {
-        let write = access != Access::Read;
+        let write = matches!(access, Access::Write | Access::WriteBlocks);
         if write || create {
             self.allow_change()?;
         }
         let mut options = OpenOptions::new();
         options.read(true).write(write).create_new(create).mode(0o600);
         let file = options.open(self.path.join(name))?;
-        let direct = access == Access::WriteBlocks && cache::bypass(&file);
-        Ok(Box::new(OsFile { file, direct }))
+        let direct = matches!(access, Access::ReadDirect | Access::WriteBlocks);
+        let alignment = direct.then(|| cache::bypass(&file)).flatten().unwrap_or(1);
+        Ok(Box::new(OsFile { file, alignment }))
     }
 }
 
@@ -130,18 +132,19 @@ impl Disk for OsDisk {
 
 struct OsFile {
     file: fs::File,
-    /// Whether the page cache is bypassed, so that reads too must be of whole blocks.
-    direct: bool,
+    /// Above 1 if the page cache is bypassed, so that reads must be of whole sectors.
+    alignment: usize,
 }
 
 impl File for OsFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        if !self.direct {
+        if (offset as usize | buffer.len() | buffer.as_ptr().addr()).is_multiple_of(self.alignment)
+        {
             return self.file.read_exact_at(buffer, offset);
         }
-        let skipped = (offset % BLOCK_BYTES as u64) as usize;
+        let skipped = (offset % self.alignment as u64) as usize;
         let mut blocks = AlignedBuffer::default();
-        let blocks = blocks.take((skipped + buffer.len()).next_multiple_of(BLOCK_BYTES));
+        let blocks = blocks.take((skipped + buffer.len()).next_multiple_of(self.alignment));
         self.file.read_exact_at(blocks, offset - skipped as u64)?;
         buffer.copy_from_slice(&blocks[skipped..][..buffer.len()]);
         Ok(())
@@ -167,6 +170,14 @@ impl File for OsFile {
     fn drop_cache(&self) -> io::Result<()> {
         cache::drop_clean_pages(&self.file)
     }
+
+    fn read_alignment(&self) -> usize {
+        self.alignment
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.file.as_fd())
+    }
 }
 
 #[cfg(target_os = "linux")]
@@ -177,13 +188,17 @@ mod cache {
 
     use crate::BLOCK_BYTES;
 
-    /// Turns on direct I/O if the file system has it for our block size, and says whether it did.
+    /// Turns on direct I/O if the file system has it for our block size, and gives its alignment.
     /// On ext4 it saves about a quarter of the CPU time of a 50 KB append.
-    pub fn bypass(file: &fs::File) -> bool {
+    pub fn bypass(file: &fs::File) -> Option<usize> {
         // Kernels before 6.1 report no alignment, and none of them needs more than a page.
-        let coarser = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
-            .is_ok_and(|it| it.stx_dio_offset_align.max(it.stx_dio_mem_align) > BLOCK_BYTES as u32);
-        !coarser && rustix::fs::fcntl_setfl(file, OFlags::DIRECT).is_ok()
+        let alignment = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
+            .map(|it| it.stx_dio_offset_align.max(it.stx_dio_mem_align) as usize)
+            .ok()
+            .filter(|&bytes| bytes > 0)
+            .unwrap_or(BLOCK_BYTES);
+        (alignment <= BLOCK_BYTES && rustix::fs::fcntl_setfl(file, OFlags::DIRECT).is_ok())
+            .then_some(alignment)
     }
 
     pub fn drop_clean_pages(file: &fs::File) -> io::Result<()> {
@@ -196,8 +211,8 @@ mod cache {
 mod cache {
     use std::{fs, io};
 
-    pub fn bypass(_: &fs::File) -> bool {
-        false
+    pub fn bypass(_: &fs::File) -> Option<usize> {
+        None
     }
 
     pub fn drop_clean_pages(_: &fs::File) -> io::Result<()> {

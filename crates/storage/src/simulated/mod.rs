@@ -4,6 +4,7 @@ mod device;
 mod inode;
 
 use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use crate::{Access, BLOCK_BYTES, Disk, File};
 pub enum SyncKind {
     Log,
     Checkpoint,
+    Attachment,
     Manifest,
     Directory,
 }
@@ -148,6 +150,7 @@ impl Disk for SimDisk {
             Name::Manifest | Name::NextManifest => SyncKind::Manifest,
             Name::Log(_) => SyncKind::Log,
             Name::Checkpoint(_) => SyncKind::Checkpoint,
+            Name::Attachment(_) | Name::IncomingAttachment(_) => SyncKind::Attachment,
         });
         device.inodes_made += 1;
         let inode = InodeId(device.inodes_made);
@@ -222,7 +225,7 @@ impl File for SimFile {
         let aligned =
             (offset as usize | bytes.len() | bytes.as_ptr().addr()).is_multiple_of(BLOCK_BYTES);
         match self.access {
-            Access::Read => Err(ErrorKind::PermissionDenied.into()),
+            Access::Read | Access::ReadDirect => Err(ErrorKind::PermissionDenied.into()),
             Access::WriteBlocks if !aligned => Err(ErrorKind::InvalidInput.into()),
             _ => self.device()?.write(self.inode, offset as usize, bytes),
         }
@@ -242,6 +245,14 @@ impl File for SimFile {
 
     fn drop_cache(&self) -> io::Result<()> {
         self.step(Inode::drop_cache)
+    }
+
+    fn read_alignment(&self) -> usize {
+        512
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
     }
 }
 

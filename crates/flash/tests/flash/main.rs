@@ -1,0 +1,5 @@
+mod crashes;
+mod damage;
+mod model;
+mod space;
+mod values;
