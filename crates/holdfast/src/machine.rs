@@ -77,6 +77,10 @@ impl Host for Machine {
         self.certificates.load(settings).map_err(|error| format!("{error:#}"))
     }
 
+    fn resident_bytes(&self) -> u64 {
+        crate::resident::bytes()
+    }
+
     fn process_stats(&self) -> ProcessStats {
         // Without /proc these stay zero. Fields are counted from after the command's name.
         let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
@@ -90,7 +94,7 @@ impl Host for Machine {
         ProcessStats {
             process_id: std::process::id(),
             io_backend: self.io_backend,
-            resident_bytes: field(24) * rustix::param::page_size() as u64,
+            resident_bytes: self.resident_bytes(),
             user_cpu: time(field(14)),
             system_cpu: time(field(15)),
         }

@@ -22,6 +22,7 @@ mod operator;
 mod payload;
 mod peers;
 mod purger;
+mod resident;
 mod serve;
 mod small_file;
 mod sockets;

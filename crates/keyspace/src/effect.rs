@@ -65,6 +65,8 @@ pub enum Change<'a> {
 pub enum Cause {
     Command,
     Expiry,
+    /// Only of whole keys.
+    Eviction,
 }
 
 // Stored tags: never change or reuse one.
@@ -80,6 +82,7 @@ const SWAP: u8 = 9;
 const PUBLISH: u8 = 10;
 const PUT_LABELLED: u8 = 11;
 const SET_LABEL: u8 = 12;
+const EVICT: u8 = 13;
 
 impl<'a> Effect<'a> {
     #[inline]
@@ -112,6 +115,7 @@ impl<'a> Effect<'a> {
                 out.push(match cause {
                     Cause::Command => DELETE,
                     Cause::Expiry => EXPIRE,
+                    Cause::Eviction => EVICT,
                 });
                 place.encode(out);
             }
@@ -163,6 +167,7 @@ impl<'a> Effect<'a> {
             }
             DELETE => Effect::Key(Place::decode(r)?, Change::Delete(Cause::Command)),
             EXPIRE => Effect::Key(Place::decode(r)?, Change::Delete(Cause::Expiry)),
+            EVICT => Effect::Key(Place::decode(r)?, Change::Delete(Cause::Eviction)),
             EDIT => Effect::Key(Place::decode(r)?, Change::Edit(Edit::decode(r)?)),
             MOVE => Effect::Move { from: Place::decode(r)?, to: Place::decode(r)? },
             COPY => Effect::Copy { from: Place::decode(r)?, to: Place::decode(r)? },

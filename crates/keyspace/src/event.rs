@@ -102,6 +102,9 @@ impl Event {
             Change::SetDeadline(None) => Event::generic("persist"),
             Change::Delete(Cause::Command) => Event::DELETED,
             Change::Delete(Cause::Expiry) => expired("expired"),
+            Change::Delete(Cause::Eviction) => {
+                Event { class: EventClasses::EVICTED, name: "evicted" }
+            }
             Change::Edit(Edit::RemoveFields { cause: Cause::Expiry, .. }) => expired("hexpired"),
             Change::Edit(edit) => Event { class: EventClasses::of(edit.kind()), name: name(edit) },
         }

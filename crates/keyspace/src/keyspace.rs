@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::codec::Malformed;
+use crate::eviction::{Balance, Policy, Search};
 use crate::meter::Meter;
 use crate::stripe::Stripe;
 use crate::{
@@ -29,6 +30,7 @@ pub struct Keyspace {
     pub(crate) mirroring: AtomicU8,
     held_bytes: Meter,
     pub(crate) used_bytes: Meter,
+    balance: Mutex<Balance>,
     pub listeners: Listeners,
     pub(crate) audience: OnceLock<Arc<dyn Audience>>,
 }
@@ -88,6 +90,7 @@ impl Keyspace {
             mirroring: AtomicU8::new(0),
             held_bytes: Meter::new(),
             used_bytes: Meter::new(),
+            balance: Mutex::new(Balance::new(STRIPES, seed.hash(b"eviction").0)),
             listeners: Listeners::default(),
             audience: OnceLock::new(),
         }
@@ -184,6 +187,28 @@ impl Keyspace {
     /// Likewise, the part of it that only a deletion would free.
     pub fn used_bytes(&self) -> usize {
         self.measure(&self.used_bytes, Stripe::used_bytes)
+    }
+
+    /// Likewise, with every stripe as it was last measured.
+    #[inline]
+    pub fn last_used_bytes(&self) -> usize {
+        self.used_bytes.total()
+    }
+
+    /// Starts or stops remembering how keys are used, in the stripes that are not in use.
+    pub fn set_ranked(&self, is_ranked: bool) {
+        let free = self.stripes.iter().filter_map(|stripe| stripe.0.try_lock());
+        free.for_each(|mut stripe| stripe.set_ranked(is_ranked));
+    }
+
+    /// Where to look for victims next. None if `policy` lets no key go.
+    pub fn plan_search(&self, policy: Policy) -> Option<Search> {
+        let survey = |stripe: usize| Some(self.stripes[stripe].0.try_lock()?.field(policy));
+        self.balance.lock().plan(policy, survey)
+    }
+
+    pub fn end_search(&self, search: Search) {
+        self.balance.lock().learn(search);
     }
 
     fn measure(&self, meter: &Meter, figure: fn(&Stripe) -> usize) -> usize {

@@ -8,6 +8,7 @@
 //! - [`Db::replay`] applies recorded effects, for recovery and on followers.
 //! - [`Db::begin_snapshot`] and [`Keyspace::snapshot_step`] give the data as of one instant, as
 //!   effects too, while writes go on.
+//! - [`Keyspace::plan_search`] and [`Db::evict`] make room, by a [`Policy`].
 //!
 //! Nothing here reads a clock, does I/O or draws its own randomness.
 
@@ -15,6 +16,7 @@ pub mod codec;
 mod db;
 mod effect;
 mod event;
+mod eviction;
 mod key;
 mod keyspace;
 mod label;
@@ -37,6 +39,7 @@ pub use db::{
 };
 pub use effect::{Cause, Change, Effect, Effects, Message, Place};
 pub use event::{Event, EventClasses};
+pub use eviction::{Order, Policy, Search};
 pub use key::{DATABASES, DbIndex, HashSeed, Key, KeyHash, STRIPES, StripeSet};
 use keyspace::Prefetch;
 pub use keyspace::{Census, Keyspace};

@@ -1,5 +1,6 @@
 //! Everything under one lock: a share of each database's keys.
 
+use crate::eviction::{Field, Policy, Search};
 use crate::marks::Marks;
 use crate::recent_writes::RecentWrites;
 use crate::table::Table;
@@ -14,6 +15,8 @@ pub(crate) struct Stripe {
     pub marks: Marks,
     /// The last CAS token that this node gave one of its keys.
     pub last_cas: u64,
+    /// Whether its tables remember how keys are used.
+    is_ranked: bool,
 }
 
 impl Stripe {
@@ -26,6 +29,7 @@ impl Stripe {
             recent: RecentWrites::default(),
             marks: Marks::default(),
             last_cas: 0,
+            is_ranked: false,
         }
     }
 
@@ -55,7 +59,39 @@ impl Stripe {
     /// Makes the table if it is not there yet.
     #[inline]
     pub fn table_mut(&mut self, db: DbIndex) -> &mut Table {
-        self.tables[db.slot()].get_or_insert_with(|| Box::new(Table::new(self.seed)))
+        self.tables[db.slot()].get_or_insert_with(|| {
+            let mut table = Box::new(Table::new(self.seed));
+            table.set_ranked(self.is_ranked && db != DbIndex::SYSTEM);
+            table
+        })
+    }
+
+    #[inline]
+    pub fn existing_table_mut(&mut self, db: DbIndex) -> Option<&mut Table> {
+        self.tables[db.slot()].as_deref_mut()
+    }
+
+    pub fn set_ranked(&mut self, is_ranked: bool) {
+        self.is_ranked = is_ranked;
+        self.tables_mut()
+            .for_each(|(db, table)| table.set_ranked(is_ranked && db != DbIndex::SYSTEM));
+    }
+
+    /// The server's own keys never give way.
+    pub fn field(&self, policy: Policy) -> Field {
+        let tables = DbIndex::selectable().filter_map(|db| self.table(db));
+        tables.fold(Field::default(), |sum, table| sum + table.field(policy))
+    }
+
+    /// Gives the databases whose tables take part. They come first by turns, since a search may end early.
+    pub fn join_search(&mut self, search: &mut Search) -> impl Iterator<Item = DbIndex> + use<> {
+        let mut joined = [None; DATABASES + 1];
+        for (db, table) in self.tables_mut().filter(|(db, _)| *db != DbIndex::SYSTEM) {
+            table.join_search(search);
+            joined[db.slot()] = Some(db);
+        }
+        joined.rotate_left(search.random.usize(..=DATABASES));
+        joined.into_iter().flatten()
     }
 
     pub fn tables_mut(&mut self) -> impl Iterator<Item = (DbIndex, &mut Table)> {

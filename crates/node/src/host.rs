@@ -38,6 +38,11 @@ pub trait Host: Send + Sync {
 
     fn process_stats(&self) -> ProcessStats;
 
+    /// The size of the process in memory, cheaply. Where it is unknown, `maxmemory` bounds only data.
+    fn resident_bytes(&self) -> u64 {
+        0
+    }
+
     /// With chance that is fit for secrets.
     fn fill_unguessably(&self, bytes: &mut [u8]);
 

@@ -16,6 +16,7 @@ use crate::clients::Clients;
 use crate::control::{self, CommandTable};
 use crate::diagnosis::Diagnosis;
 use crate::group::{Group, Input};
+use crate::memory::Memory;
 use crate::peer::Content;
 use crate::shipping::Shipping;
 use crate::tracking::Tracking;
@@ -49,6 +50,7 @@ pub struct Node {
     pub(crate) commands: CommandTable,
     pub(crate) access: Access,
     pub(crate) group: Group,
+    pub(crate) memory: Memory,
     pub(crate) clients: Clients,
     pub(crate) channels: Arc<Channels>,
     pub(crate) tracking: Tracking,
@@ -86,8 +88,9 @@ impl Node {
         group.keyspace.set_audience(channels.clone());
         group.keyspace.listeners.set_classes(settings.notify_keyspace_events.effective());
         let commands = control::command_table();
-        Arc::new(Node {
+        let node = Arc::new(Node {
             group,
+            memory: Memory::default(),
             channels,
             waiters: Mutex::default(),
             host,
@@ -107,7 +110,9 @@ impl Node {
             started,
             is_closing: AtomicBool::new(false),
             events: AtomicU64::new(0),
-        })
+        });
+        node.rank_keys(&node.settings());
+        node
     }
 
     /// Loads the checkpoint, and only if that is sound opens the log for writing.

@@ -6,6 +6,7 @@ mod compatibility;
 mod connections;
 mod diagnosis;
 mod durability;
+mod eviction;
 mod failover;
 mod fixture;
 mod forbidden_keys;

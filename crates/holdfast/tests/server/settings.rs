@@ -31,7 +31,7 @@ fn a_bad_setting_is_refused_by_name() {
         ("--port 70000", "port \"70000\": expected a number"),
         ("--durability maybe", "expected one of sync, async, off"),
         ("--checkpoint-log-size 1xb", "expected a size"),
-        ("--maxmemory-policy allkeys-lru", "this version has no eviction"),
+        ("--maxmemory-policy lru", "expected one of volatile-lru, "),
         ("--flash-size 1gb", "this version has no flash tier"),
         ("--cluster-enabled yes", "this version has no cluster mode"),
         ("--durability async --join 127.0.0.1:1", "is for a single node"),

@@ -1,6 +1,7 @@
 //! The one way to read and change data.
 
 mod collections;
+mod evict;
 mod labels;
 mod listen;
 mod mirror;
@@ -63,6 +64,7 @@ pub struct Counters {
     pub changes: u64,
     pub expired_keys: u64,
     pub expired_fields: u64,
+    pub evicted_keys: u64,
 }
 
 /// What one thread's successive [`Db`]s reuse.

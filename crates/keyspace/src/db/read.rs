@@ -27,8 +27,8 @@ impl Db<'_> {
     #[inline]
     pub fn get(&mut self, key: Key<'_>) -> Option<Entry<'_>> {
         self.touch(key);
-        let table = self.locked.stripe(key.hash.stripe()).table(self.access.db);
-        let entry = table.and_then(|table| table.get(key));
+        let table = self.locked.stripe_mut(key.hash.stripe()).existing_table_mut(self.access.db);
+        let entry = table.and_then(|table| table.get_for_use(key));
         let counters = &mut self.scratch.counters;
         *(if entry.is_some() { &mut counters.hits } else { &mut counters.misses }) += 1;
         entry

@@ -35,7 +35,7 @@ impl Touch {
             Effect::Key(place, _) if place.db == DbIndex::SYSTEM => return,
             Effect::Key(
                 place,
-                Change::Delete(Cause::Expiry)
+                Change::Delete(Cause::Expiry | Cause::Eviction)
                 | Change::Edit(Edit::RemoveFields { cause: Cause::Expiry, .. }),
             ) => Touch::Expired(place.key.to_vec()),
             Effect::Key(place, _) | Effect::Copy { to: place, .. } => {

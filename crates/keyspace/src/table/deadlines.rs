@@ -33,6 +33,11 @@ impl Deadlines {
         }
     }
 
+    /// False if nothing in `page` has a deadline.
+    pub fn has(&self, page: usize) -> bool {
+        self.bucket_of_page.get(page).is_some_and(|&bucket| bucket != NEVER)
+    }
+
     /// Takes out a page whose bucket is wholly in the past.
     pub fn pop_due(&mut self, now: UnixMillis) -> Option<usize> {
         self.pages_by_bucket.first().filter(|(bucket, _)| *bucket < now.0 / BUCKET_MILLIS)?;

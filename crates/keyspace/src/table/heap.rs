@@ -134,6 +134,18 @@ impl Heap {
         self.pages.len()
     }
 
+    /// How many cells `page` has; none once it has been freed.
+    #[inline]
+    pub fn capacity(&self, page: usize) -> usize {
+        self.pages[page].capacity.into()
+    }
+
+    /// The first entry of `page` from the cell `first` on.
+    pub fn next_live(&self, page: usize, first: usize) -> Option<Handle> {
+        let cell = (first..self.capacity(page)).find(|&cell| self.pages[page].live.contains(cell));
+        cell.map(|cell| Handle::new(page, cell))
+    }
+
     /// The entries of `page` as of now.
     pub fn handles(&self, page: usize) -> impl Iterator<Item = Handle> + use<> {
         let Page { live, capacity, .. } = self.pages[page];

@@ -237,6 +237,15 @@ impl Index {
         last.checked_add(1)
     }
 
+    /// A random entry, unless a few tries met only empty buckets.
+    pub fn sample(&self, random: &mut fastrand::Rng) -> Option<Handle> {
+        (0..BUCKETS).find_map(|_| {
+            let bucket = &self.segment_at(random.u64(..)).buckets[random.usize(..BUCKETS)];
+            let count = bucket.occupants().count();
+            bucket.occupants().nth(random.usize(..count.max(1)))
+        })
+    }
+
     /// Frees a segment of a table that is being thrown away, and says whether there was one.
     pub fn drop_last_segment(&mut self) -> bool {
         self.segments.pop().is_some()

@@ -4,6 +4,8 @@ mod cell;
 mod deadlines;
 mod heap;
 mod index;
+mod ranking;
+mod victims;
 mod walk;
 
 use triomphe::Arc;
@@ -12,6 +14,8 @@ use self::cell::Cell;
 use self::deadlines::Deadlines;
 use self::heap::{Handle, Heap};
 use self::index::Index;
+use self::ranking::Ranking;
+use self::victims::Hand;
 use self::walk::Walk;
 use crate::label::PackedLabel;
 use crate::value::{Draft, MAX_PACKED_BYTES};
@@ -70,6 +74,8 @@ pub(crate) struct Table {
     deadline_sum: u128,
     deadlines: Deadlines,
     walk: Option<Box<Walk>>,
+    ranking: Option<Box<Ranking>>,
+    hand: Hand,
     /// Lent to the packed value that is being edited.
     spare: Vec<u8>,
 }
@@ -84,18 +90,26 @@ impl Table {
             deadline_sum: 0,
             deadlines: Deadlines::default(),
             walk: None,
+            ranking: None,
+            hand: Hand::default(),
             spare: Vec::new(),
         }
     }
 
     pub fn census(&self) -> Census {
         let Table { len: keys, with_deadline, deadline_sum, .. } = *self;
-        Census { keys, with_deadline, deadline_sum, bytes: self.heap.bytes() + self.index.bytes() }
+        Census {
+            keys,
+            with_deadline,
+            deadline_sum,
+            bytes: self.used_bytes() + self.heap.spare_bytes(),
+        }
     }
 
     /// Its memory, but for the cells that new entries could take.
     pub fn used_bytes(&self) -> usize {
-        self.heap.bytes() - self.heap.spare_bytes() + self.index.bytes()
+        let ranking_bytes = self.ranking.as_ref().map_or(0, |ranking| ranking.bytes());
+        self.heap.bytes() - self.heap.spare_bytes() + self.index.bytes() + ranking_bytes
     }
 
     #[inline(always)]
@@ -237,7 +251,12 @@ impl Table {
     /// Finds an entry in order to change it.
     #[inline]
     fn open(&mut self, key: Key<'_>) -> Option<Handle> {
-        self.index.find(key, &self.heap).inspect(|&handle| self.before_change(handle))
+        let handle = self.index.find(key, &self.heap)?;
+        self.before_change(handle);
+        if let Some(ranking) = &mut self.ranking {
+            ranking.note_change(handle, &self.heap);
+        }
+        Some(handle)
     }
 
     #[inline]
@@ -363,6 +382,7 @@ impl Table {
             self.index.insert(hash, new, &self.heap);
             self.len += 1;
         }
+        self.note_placed(hash, old, new);
         new
     }
 
@@ -389,6 +409,7 @@ impl Table {
         self.count_deadline(self.heap.cell(handle).deadline, None);
         self.index.remove(hash, handle, &self.heap);
         self.heap.free(handle);
+        self.note_departure(handle);
         self.len -= 1;
     }
 

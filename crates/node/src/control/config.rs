@@ -101,6 +101,7 @@ fn set(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     drop(current);
     // Commands keep this figure current only while there is a limit.
     context.node.group.keyspace.used_bytes();
+    context.node.rank_keys(&context.node.settings());
     if has_new_classes {
         context.node.channels.handle_new_classes(context.node);
     }

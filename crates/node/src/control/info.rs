@@ -120,7 +120,7 @@ fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
             format_args!("{scaled:.*}{}", 2.min(2 * power), &"BKMGT"[power..=power]),
         );
     }
-    lines.add("maxmemory_policy", &settings.maxmemory_policy);
+    lines.add("maxmemory_policy", settings.maxmemory_policy.name());
     lines.add(
         "mem_fragmentation_ratio",
         format_args!("{:.2}", resident as f64 / data.max(1) as f64),
@@ -165,7 +165,7 @@ fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     }
     lines.add("expired_keys", total.keyspace.expired_keys);
     lines.add("expired_fields", total.keyspace.expired_fields);
-    lines.add("evicted_keys", 0);
+    lines.add("evicted_keys", total.keyspace.evicted_keys);
     lines.add("keyspace_hits", total.keyspace.hits);
     lines.add("keyspace_misses", total.keyspace.misses);
     lines.add("total_changes", total.keyspace.changes);

@@ -58,7 +58,7 @@ fn stats(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
             ("tcpport", settings.memcached_port.to_string()),
             ("num_threads", context.node.workers().to_string()),
             ("item_size_max", wire::MAX_BULK_BYTES.to_string()),
-            ("evictions", "off".to_owned()),
+            ("evictions", settings.maxmemory_policy.eviction().map_or("off", |_| "on").to_owned()),
             ("cas_enabled", "yes".to_owned()),
         ],
         // There are no slab classes to list.
@@ -101,7 +101,7 @@ fn general(context: &mut Context) -> Vec<(&'static str, String)> {
         ("threads", node.workers() as u64),
         ("bytes", node.group.keyspace.used_bytes() as u64),
         ("curr_items", items.map_or(0, |db| db.census.keys as u64)),
-        ("evictions", 0),
+        ("evictions", total.keyspace.evicted_keys),
         ("reclaimed", total.keyspace.expired_keys),
     ];
     let texts = [

@@ -126,6 +126,7 @@ impl Applier {
         let group = &self.node.group;
         let mut db = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
         work(&mut db)?;
+        db.used_bytes(StripeSet::ALL);
         crate::Upstream::enforce(&mut db);
         // What is replayed at a start or a reload was published long ago.
         let is_live = self.node.is_loaded() && !group.is_reloading.load(SeqCst);

@@ -158,7 +158,7 @@ ignored! {
         "rdma-port" "0",
         "rdma-rx-size" "1048576",
     }
-    "This version evicts nothing." {
+    "Eviction tunes and paces itself." {
         "lfu-decay-time" "1",
         "lfu-log-factor" "10",
         "maxmemory-eviction-tenacity" "10",

@@ -4,7 +4,7 @@ pub mod file;
 mod fixed;
 mod ignored;
 mod users;
-mod value;
+pub(crate) mod value;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,6 +16,7 @@ pub use self::ignored::IGNORED;
 pub use self::users::UserDirectives;
 pub use self::value::{Permissions, Secret, Size};
 use self::value::{Value, choice};
+use crate::MemoryPolicy;
 
 choice! {
     Durability {
@@ -403,12 +404,11 @@ settings! {
     /// After a script has run for this many milliseconds, other commands get BUSY and stop waiting
     /// for it. 0 lets them wait. Its older name is `lua-time-limit`.
     busy_reply_millis: u32 = "busy-reply-threshold" "MILLIS", "5000", Live;
-    /// While the leader's data takes more than this, commands that may need more room are refused.
-    /// 0 is no limit.
+    /// The most [memory](memory.md) that the process may take. 0 is no limit.
     maxmemory: Size = "maxmemory" "SIZE", "0", Live;
-    /// Not available in this version; only `noeviction` is accepted.
-    maxmemory_policy: String = "maxmemory-policy" "POLICY", "noeviction", Live,
-        only("noeviction".to_owned(), "eviction");
+    /// Which keys are deleted to make room: `noeviction` for none, `allkeys-` or `volatile-` with
+    /// `lru`, `lfu` or `random`, or `volatile-ttl`.
+    maxmemory_policy: MemoryPolicy = "maxmemory-policy" "POLICY", "noeviction", Live;
     /// Not available in this version; only 0 is accepted.
     flash_size: Size = "flash-size" "SIZE", "0", AtStart, only(Size(0), "flash tier");
     /// Not available in this version; only `no` is accepted.

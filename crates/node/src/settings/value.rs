@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use keyspace::EventClasses;
 
-pub(super) trait Value: Sized {
+pub(crate) trait Value: Sized {
     /// The error says what was expected.
     fn parse(text: &str) -> Result<Self, String>;
     fn show(&self) -> String;
@@ -178,4 +178,4 @@ macro_rules! choice {
         }
     };
 }
-pub(super) use choice;
+pub(crate) use choice;

@@ -29,7 +29,8 @@ pub(super) struct Conditions {
     /// A reply of this size is logged.
     pub large_reply_bytes: usize,
     is_disk_full: bool,
-    has_memory_limit: bool,
+    /// What the keyspace may use, if memory has a limit.
+    pub budget_bytes: Option<usize>,
     /// Whether replies wait for commits. With asynchronous durability they seldom do.
     is_gated: bool,
     are_writes_paused: bool,
@@ -42,7 +43,7 @@ impl Conditions {
         Conditions {
             now,
             passage: group.gate.passage(),
-            has_memory_limit: settings.maxmemory.0 != 0,
+            budget_bytes: node.memory.budget_bytes(&settings),
             large_reply_bytes: settings.large_reply_bytes.try_into().unwrap_or(usize::MAX),
             settings,
             busy_with: node.scripts.busy_with(node),
@@ -73,39 +74,60 @@ impl Conditions {
 
     /// Checked before a command runs, so that a refusal means that nothing happened.
     #[inline]
-    pub fn admit(&self, spec: &Spec, db: &Db<'_>) -> Result<(), Error> {
+    pub fn admit(&self, spec: &Spec, node: &Node, db: &Db<'_>) -> Result<(), Error> {
         if db.mirroring() != Mirroring::Off {
             crate::upstream::admit(spec, db.mirroring())?;
         }
         match spec.flags.contains(Flags::DENYOOM) {
-            true => self.shortage(db).map_or(Ok(()), Err),
+            true => self.shortage(node).map_or(Ok(()), Err),
             false => Ok(()),
         }
     }
 
     /// Likewise when a transaction queues it, as far as this node can tell. EXEC checks again.
     pub fn admit_to_queue(&self, spec: &Spec, node: &Node) -> Result<(), Error> {
-        let is_over = self.has_memory_limit
-            && spec.flags.contains(Flags::DENYOOM)
+        let is_over = spec.flags.contains(Flags::DENYOOM)
             && node.group.is_serving()
-            && node.group.keyspace.used_bytes() as u64 > self.settings.maxmemory.0;
+            && self.is_out_of_memory(node);
         if is_over { Err(OUT_OF_MEMORY) } else { Ok(()) }
     }
 
     /// Why there is no room for more data, if there is none.
     #[inline]
-    pub fn shortage(&self, db: &Db<'_>) -> Option<Error> {
-        let is_over = || db.used_bytes(StripeSet::NONE) as u64 > self.settings.maxmemory.0;
+    pub fn shortage(&self, node: &Node) -> Option<Error> {
         match self.is_disk_full {
             true => Some(DISK_FULL),
-            false => (self.has_memory_limit && is_over()).then_some(OUT_OF_MEMORY),
+            false => self.is_out_of_memory(node).then_some(OUT_OF_MEMORY),
         }
+    }
+
+    /// Whether a run of commands should end before `spec`, so that room can be made for it.
+    #[inline]
+    pub fn wants_room(&self, spec: &Spec, node: &Node) -> bool {
+        self.is_over_budget(node) && spec.may_write() && self.can_make_room(node)
+    }
+
+    /// While room can be made, work that has begun may go over the budget by its own size.
+    #[inline]
+    fn is_out_of_memory(&self, node: &Node) -> bool {
+        self.is_over_budget(node)
+            && (!self.can_make_room(node) || node.memory.is_exhausted.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn is_over_budget(&self, node: &Node) -> bool {
+        self.budget_bytes.is_some_and(|budget| node.group.keyspace.last_used_bytes() > budget)
+    }
+
+    fn can_make_room(&self, node: &Node) -> bool {
+        self.settings.maxmemory_policy.eviction().is_some()
+            && node.group.keyspace.mirroring() == Mirroring::Off
     }
 
     /// Counts what a command did to `stripes`, for the admission of the next.
     #[inline]
     pub fn account(&self, spec: &Spec, stripes: StripeSet, db: &Db<'_>) {
-        if self.has_memory_limit && spec.may_write() {
+        if self.budget_bytes.is_some() && spec.may_write() {
             db.used_bytes(stripes);
         }
     }

@@ -123,7 +123,13 @@ impl Execution<'_> {
             // Short scripts must not add up to one that locks others out, or has them told BUSY.
             let is_slow = self.order.has_scripts && executor.node.scripts.is_slow(executor.node);
             // Blocked clients come before the next request.
-            if is_slow || db.has_woken() {
+            let next = self.plans.get(requests).and_then(|plan| plan.command.as_ref().ok());
+            let wants_room = next.is_some_and(|&number| {
+                executor
+                    .conditions
+                    .wants_room(&executor.node.commands.command(number).spec, executor.node)
+            });
+            if is_slow || db.has_woken() || wants_room {
                 break;
             }
         }
@@ -145,7 +151,7 @@ impl Execution<'_> {
         };
         if let Some(refusal) = commands()
             .flatten()
-            .find_map(|command| executor.conditions.admit(&command.spec, db).err())
+            .find_map(|command| executor.conditions.admit(&command.spec, executor.node, db).err())
         {
             let text = [b"EXECABORT Transaction discarded because of: ", refusal.text()].concat();
             bytes.push(false.into());

@@ -33,7 +33,7 @@ impl Executor<'_> {
     ) -> Ran {
         let command = self.node.commands.command(number);
         let (spec, tally, start) = (&command.spec, &self.tallies[number], out.position());
-        if let Err(refusal) = self.conditions.admit(spec, db) {
+        if let Err(refusal) = self.conditions.admit(spec, self.node, db) {
             return self.reject(number, &refusal, request, out);
         }
         let is_timed = self.measures_all || tally.wants_time(request.len());
@@ -92,7 +92,7 @@ impl Executor<'_> {
     ) -> Result<(), Error> {
         match (command.handler, &mut self.engine) {
             (Some(Action::Script(handler)), Some(engine)) => {
-                engine.set_refusal(self.conditions.shortage(db));
+                engine.set_refusal(self.conditions.shortage(self.node));
                 let result = handler(engine, db, &mut Args::new(command, request, db.seed()), out);
                 for (name, calls) in engine.take_calls() {
                     let number = self.node.commands.named(name.as_bytes());

@@ -104,7 +104,7 @@ impl Intake {
     pub fn add_block(&mut self, block: &[u8]) -> Result {
         self.record(|_, db, executor| {
             // Another try would only fill up again, at the cost of a snapshot to the source.
-            executor.conditions.shortage(db).map_or(Ok(()), Err).map_err(halted)?;
+            executor.conditions.shortage(executor.node).map_or(Ok(()), Err).map_err(halted)?;
             for effect in Effects::new(block) {
                 let Ok(Effect::Key(place, change)) = effect else { unreachable!("it has keys") };
                 db.within(place.db, |db| db.change(db.key(place.key), change));
@@ -145,7 +145,7 @@ impl Intake {
             let parsed = RequestParser::default().parse(piece, usize::MAX, &mut batch);
             parsed.expect("the stream has parsed it");
             self.record(|upstream, db, executor| {
-                if let Some(shortage) = executor.conditions.shortage(db) {
+                if let Some(shortage) = executor.conditions.shortage(executor.node) {
                     return Err(Interruption::Refused(text_of(shortage.text())));
                 }
                 let place = upstream.place.as_mut().expect("the stream follows a full copy");

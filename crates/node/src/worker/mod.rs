@@ -10,6 +10,7 @@ mod idle;
 mod intake;
 mod notice;
 mod output;
+mod room;
 mod runner;
 mod script_runner;
 mod serve;
@@ -225,6 +226,7 @@ impl Worker {
         self.runner.conditions = Conditions::of(&self.node);
         self.node.group.keyspace.advance_clock(self.node.wall_clock());
         let now = self.runner.conditions.now;
+        self.node.watch_memory(&self.runner.conditions.settings, now);
         let is_tick = now >= self.next_tick;
         let is_news = std::mem::replace(&mut self.seen_events, events) != events;
         let is_look = is_news || now >= self.next_look;
@@ -235,6 +237,7 @@ impl Worker {
             if self.runner.worker == 0 {
                 self.node.channels.handle_tick(&self.node, now);
                 self.node.waiters.lock().remove_stale(now);
+                self.node.rank_keys(&self.runner.conditions.settings);
                 // Expiry and applied entries change it too.
                 let (used_bytes, totals) =
                     (self.node.group.keyspace.used_bytes(), self.node.stats());

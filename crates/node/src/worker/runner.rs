@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use commands::{Call, Error, Flags};
+use commands::{Call, Error};
 use keyspace::{Access, Db, DbIndex, KeyHash, Mode, STRIPES, Scratch, Seq, StripeSet, Touch};
 use scripts::Engine;
 use wire::Batch;
@@ -33,8 +33,10 @@ pub(super) struct Runner {
     /// Only the runner of scripts has one.
     pub engine: Option<Box<Engine>>,
     /// The keys of the last plan, until they have been prefetched, and whether any is to be logged.
-    hashes: Vec<KeyHash>,
+    pub hashes: Vec<KeyHash>,
     has_logged_writes: bool,
+    /// Whether any command of the last plan may write.
+    pub has_writes: bool,
     /// Whether each command of the last plan is timed.
     measures_all: bool,
     /// The next of this worker's stripes to tidy, while a round is under way.
@@ -54,6 +56,7 @@ impl Runner {
             engine: None,
             hashes: Vec::new(),
             has_logged_writes: false,
+            has_writes: false,
             measures_all: false,
             tidying: None,
         }
@@ -70,7 +73,7 @@ impl Runner {
         for request in (0..batch.len()).map(|index| batch.request(index, input)) {
             let command = table.resolve_like(request, &mut previous);
             let plan_call = |&number: &usize| {
-                has_writes |= table.command(number).spec.flags.contains(Flags::WRITE);
+                has_writes |= table.command(number).spec.may_write();
                 Call::plan(table.command(number), request, keyspace.seed(), |hash| {
                     if self.hashes.len() < MOST_PREFETCHED {
                         self.hashes.push(hash);
@@ -80,6 +83,7 @@ impl Runner {
             plans.push(Plan { call: command.as_ref().map(plan_call).unwrap_or_default(), command });
         }
         self.measures_all = self.conditions.measures_all(batch);
+        self.has_writes = has_writes;
         self.has_logged_writes = has_writes && self.node.durability != Durability::Off;
         if self.hashes.len() == 1 {
             self.hashes.clear();
@@ -196,8 +200,8 @@ impl Runner {
         self.tidying.get_or_insert(self.worker);
     }
 
-    /// Expires keys and frees memory in this worker's share of the stripes, for a moment. Says
-    /// whether there is more to do.
+    /// Expires keys and frees memory in this worker's share of the stripes, and makes room, for a
+    /// moment. Says whether there is more to do.
     pub fn tidy(&mut self) -> bool {
         const PAGES: usize = 8;
         let mut pages = 0;
@@ -210,8 +214,9 @@ impl Runner {
                 self.tidying = Some(stripe + self.node.workers());
             }
         }
+        let is_making_room = self.make_room_ahead();
         self.serve_woken();
-        self.tidying.is_some()
+        self.tidying.is_some() || is_making_room
     }
 
     fn expire_page(&mut self, stripe: usize) -> bool {

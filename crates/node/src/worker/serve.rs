@@ -174,7 +174,7 @@ impl Runner {
             may_write |= spec.may_write();
             stripes = stripes.union(plan.call.stripes);
         }
-        if may_write && woken_by.is_none() && self.is_backlogged() {
+        if may_write && woken_by.is_none() && (self.lacks_room() || self.is_backlogged()) {
             return None;
         }
         if let Purpose::Exec(watches) = &order.purpose {

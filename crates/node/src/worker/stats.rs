@@ -41,5 +41,6 @@ impl Stats {
         self.keyspace.changes += more.keyspace.changes;
         self.keyspace.expired_keys += more.keyspace.expired_keys;
         self.keyspace.expired_fields += more.keyspace.expired_fields;
+        self.keyspace.evicted_keys += more.keyspace.evicted_keys;
     }
 }

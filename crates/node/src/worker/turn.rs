@@ -287,7 +287,7 @@ impl<'a> Steps<'a> {
     #[inline(always)]
     fn lead(&mut self, node: &Node, runner: &mut Runner, session: &mut Session) -> Flow {
         let (state, output, first) = (&mut session.state, &mut session.output, self.done);
-        let is_backlogged = runner.is_backlogged();
+        let is_backlogged = runner.lacks_room() || runner.is_backlogged();
         let may_run = |plan: &Plan, conditions: &Conditions| {
             let number = *plan.command.as_ref().ok()?;
             let command = node.commands.command(number);
@@ -310,6 +310,8 @@ impl<'a> Steps<'a> {
                 while let Some(plan) =
                     plans.get(self.done).filter(|plan| stripes.includes(plan.call.stripes))
                     && let Some(number) = may_run(plan, executor.conditions)
+                    && !(executor.conditions.wants_room(&node.commands.command(number).spec, node)
+                        && self.done > first)
                     && (state.login.is_free
                         || self.done == first
                         || state.login.permits(

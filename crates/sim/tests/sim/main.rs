@@ -2,6 +2,7 @@
 
 mod crashes;
 mod durability;
+mod eviction;
 mod failover;
 mod members;
 mod script;

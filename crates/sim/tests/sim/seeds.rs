@@ -26,7 +26,10 @@ fn a_fixed_set_of_seeds_passes_and_reaches_every_fault_and_effect() {
     let forms = [Form::Plain, Form::Transaction, Form::Script, Form::Watched].map(Event::Answered);
     let load = forms.into_iter().chain([Event::WatchBroken, Event::ElementTaken]);
     // Only memcached's clients make labels, and the simulator has none of those.
-    let is_made = |kind: &&_| !matches!(kind, EffectKind::PutLabelled | EffectKind::SetLabel);
+    // The checker's keys must not be evicted, so eviction has scenarios of its own.
+    let is_made = |kind: &&_| {
+        !matches!(kind, EffectKind::PutLabelled | EffectKind::SetLabel | EffectKind::Evict)
+    };
     let load = load.chain(EffectKind::ALL.iter().filter(is_made).copied().map(Event::Replayed));
     let faults = Fault::ALL.map(Event::Fault).into_iter().chain(paths.map(Event::Path));
     for event in faults.chain(events).chain(load) {

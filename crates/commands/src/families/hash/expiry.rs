@@ -173,7 +173,9 @@ impl Fate {
         }
         match self {
             _ if chosen.is_empty() => {}
-            Fate::Removal(Cause::Command) => _ = remove(db, key, chosen.into_iter())?,
+            Fate::Removal(Cause::Command | Cause::Eviction) => {
+                _ = remove(db, key, chosen.into_iter())?
+            }
             Fate::Removal(Cause::Expiry) => remove_expired(db, key, chosen.into_iter())?,
             Fate::Deadline(deadline) => {
                 let names = ItemBuffer::from_iter(chosen);

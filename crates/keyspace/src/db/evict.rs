@@ -1,0 +1,37 @@
+//! Eviction: deleting the victims of a search, as effects.
+
+use super::{Db, Mirroring};
+use crate::eviction::Search;
+use crate::{Cause, Change, DbIndex, Key, StripeSet};
+
+impl Db<'_> {
+    /// Deletes the victims of `search`, whose stripe is locked, until they come to `wanted_bytes`.
+    pub fn evict(&mut self, search: &mut Search, wanted_bytes: usize) {
+        let (mut freed_bytes, mut name) = (0, Vec::new());
+        // A copy loses a key only when its source says so.
+        let is_own = self.mirroring() == Mirroring::Off;
+        for db in self.locked.stripe_mut(search.stripe).join_search(search).filter(|_| is_own) {
+            while freed_bytes < wanted_bytes
+                && let Some((victim, entry)) =
+                    self.locked.stripe_mut(search.stripe).table_mut(db).next_to_evict(search)
+            {
+                freed_bytes += entry.bytes();
+                entry.key.clone_into(&mut name);
+                self.delete_victim(db, Key { bytes: &name, hash: victim.hash });
+            }
+        }
+        search.findings.field = Some(self.locked.stripe(search.stripe).field(search.policy));
+        self.used_bytes(StripeSet::single(search.stripe));
+    }
+
+    /// How often `key` was used lately, as far as eviction tells uses apart. Asking is not a use.
+    pub fn uses(&mut self, key: Key<'_>) -> Option<u8> {
+        self.touch(key);
+        self.locked.stripe(key.hash.stripe()).table(self.access.db)?.uses(key)
+    }
+
+    fn delete_victim(&mut self, db: DbIndex, key: Key<'_>) {
+        self.scratch.counters.evicted_keys += 1;
+        self.within(db, |db| db.change(key, Change::Delete(Cause::Eviction)));
+    }
+}

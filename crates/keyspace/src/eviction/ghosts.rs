@@ -1,0 +1,43 @@
+//! The latest victims of a table, in a byte each.
+
+use super::Tenure;
+use crate::KeyHash;
+
+const WAYS: usize = 4;
+const WAS_SETTLED: u8 = 1 << 7;
+
+/// Each bucket is a queue of 7-bit tags, so about 3% of other keys are mistaken for a victim.
+#[derive(Default)]
+pub(crate) struct Ghosts(Box<[[u8; WAYS]]>);
+
+impl Ghosts {
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+
+    /// It keeps about `capacity` victims, and starts afresh if that has changed by much.
+    pub fn add(&mut self, hash: KeyHash, tenure: Tenure, capacity: usize) {
+        let buckets = capacity / WAYS + 1;
+        if !(buckets * 2 / 3..=buckets * 3 / 2 + 1).contains(&self.0.len()) || self.0.is_empty() {
+            self.0 = vec![[0; WAYS]; buckets].into();
+        }
+        let (at, tag) = self.place(hash);
+        self.0[at].rotate_right(1);
+        self.0[at][0] = tag | if tenure == Tenure::Settled { WAS_SETTLED } else { 0 };
+    }
+
+    /// Forgets a victim, and says what it was when it went.
+    pub fn take(&mut self, hash: KeyHash) -> Option<Tenure> {
+        let (at, tag) = self.place(hash);
+        let bucket = self.0.get_mut(at)?;
+        let way = bucket.iter().position(|ghost| ghost & !WAS_SETTLED == tag)?;
+        let ghost = std::mem::take(&mut bucket[way]);
+        bucket[way..].rotate_left(1);
+        Some(if ghost & WAS_SETTLED == 0 { Tenure::Newcomer } else { Tenure::Settled })
+    }
+
+    fn place(&self, hash: KeyHash) -> (usize, u8) {
+        let at = (u128::from(hash.position()) * self.0.len() as u128) >> 64;
+        (at as usize, (hash.0 as u8 & !WAS_SETTLED).max(1))
+    }
+}

@@ -1,0 +1,63 @@
+//! How much of `maxmemory` the keyspace may use.
+
+mod policy;
+mod reserve;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use consensus::Moment;
+use parking_lot::Mutex;
+
+pub use self::policy::MemoryPolicy;
+use self::reserve::Reserve;
+use crate::{Node, Settings};
+
+/// Data may use this much of a limit whatever else the process needs, so that a limit below the
+/// size of an empty process is still of use.
+const ASSURED_BYTES: u64 = 32 << 20;
+const SAMPLE_PERIOD: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    reserve: Mutex<Reserve>,
+    /// What the process needs besides its data.
+    reserved_bytes: AtomicU64,
+    /// The [`Moment`] of the last sample.
+    sampled: AtomicU64,
+    /// Whether the last attempt to make room found nothing that could give way.
+    pub is_exhausted: AtomicBool,
+}
+
+impl Memory {
+    /// The bytes that the keyspace may use now, as [`keyspace::Keyspace::used_bytes`] counts them.
+    /// None without a limit.
+    pub fn budget_bytes(&self, settings: &Settings) -> Option<usize> {
+        let limit = Some(settings.maxmemory.0).filter(|&limit| limit != 0)?;
+        let least = limit.min(ASSURED_BYTES).max(limit / 2);
+        Some(limit.saturating_sub(self.reserved_bytes.load(Relaxed)).max(least) as usize)
+    }
+}
+
+impl Node {
+    /// Keeps the budget current. Whoever adds data calls it often, without holding a stripe.
+    pub(crate) fn watch_memory(&self, settings: &Settings, now: Moment) {
+        let memory = &self.memory;
+        let elapsed = now.since(Moment(memory.sampled.load(Relaxed)));
+        if settings.maxmemory.0 == 0 || elapsed < SAMPLE_PERIOD {
+            return;
+        }
+        let Some(mut reserve) = memory.reserve.try_lock() else { return };
+        memory.sampled.store(now.0, Relaxed);
+        let (resident, used) = (self.host.resident_bytes(), self.group.keyspace.used_bytes());
+        let reserved = reserve.revise(settings.maxmemory.0, resident, used as u64, elapsed);
+        memory.reserved_bytes.store(reserved, Relaxed);
+    }
+
+    /// Has the keyspace remember how keys are used, if the settings give that a purpose. A stripe
+    /// that is in use is left for the next call.
+    pub(crate) fn rank_keys(&self, settings: &Settings) {
+        let is_wanted = settings.maxmemory.0 != 0 && settings.maxmemory_policy.goes_by_usage();
+        self.group.keyspace.set_ranked(is_wanted);
+    }
+}
