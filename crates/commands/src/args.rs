@@ -3,7 +3,7 @@
 use keyspace::{DbIndex, HashSeed, Key, KeyHash};
 use wire::{Request, parse_i64};
 
-use crate::{Block, Command, Error, Result};
+use crate::{Block, Command, Error, Result, Slicer};
 
 /// The arguments that a handler has yet to take. Asking for one too many is a syntax error.
 #[derive(Clone)]
@@ -16,6 +16,7 @@ pub struct Args<'a> {
     pub(crate) hashed: Option<(usize, KeyHash)>,
     pub(crate) block: Option<Box<Block>>,
     pub(crate) is_in_script: bool,
+    pub(crate) slicer: Option<&'a Slicer>,
 }
 
 impl<'a> Args<'a> {
@@ -29,6 +30,7 @@ impl<'a> Args<'a> {
             hashed: None,
             block: None,
             is_in_script: false,
+            slicer: None,
         }
     }
 

@@ -3,19 +3,23 @@
 use keyspace::{Db, Event, EventClasses, HashSeed, KeyHash, StripeSet};
 use wire::{Reply, Request};
 
-use crate::{Args, Block, Categories, Command, Error, Flags, KeyUse, Result, Spec};
+use crate::{Args, Block, Categories, Command, Error, Flags, KeyUse, Result, Slicer, Spec};
 
 /// Runs a command on data. It checks everything before it changes anything; if it fails, what it
 /// wrote of a reply is replaced by the error.
 pub type Handler = fn(&mut Db<'_>, &mut Args<'_>, &mut Reply<'_>) -> Result;
 
-/// How a command ended. It has written one reply in every case.
+/// How a command ended. Unless it left a job, it has written one reply.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ran {
     Done,
     Failed,
     /// It took nothing, and can be run again. A caller that can wait takes the reply back.
     Blocked(Box<Block>),
+    /// It has taken effect, and the rest of its reply is the job that it left with its [`Slicer`].
+    Replying,
+    /// It has done nothing but leave a job, after which it is to be run again.
+    Preparing,
 }
 
 impl Ran {
@@ -68,7 +72,22 @@ impl Call {
         db: &mut Db<'_>,
         out: &mut Reply<'_>,
     ) -> Ran {
+        self.run_sliced(command, handler, request, None, db, out)
+    }
+
+    /// Likewise, but with a `slicer` it does about one slice of work, and may leave a job there.
+    #[inline]
+    pub fn run_sliced<H>(
+        &self,
+        command: &Command<H>,
+        handler: Handler,
+        request: Request<'_>,
+        slicer: Option<&Slicer>,
+        db: &mut Db<'_>,
+        out: &mut Reply<'_>,
+    ) -> Ran {
         let mut args = Args::new(command, request, db.seed());
+        args.slicer = slicer;
         (args.hashed, args.is_in_script) = (self.first_key, self.is_in_script);
         let (start, before) = (out.position(), *db.counters());
         let result = match db.is_observed() {
@@ -78,6 +97,9 @@ impl Call {
         if !command.spec.flags.contains(Flags::READONLY) {
             // The hit rate is that of reads; what a write looks up on its way does not count.
             (db.counters().hits, db.counters().misses) = (before.hits, before.misses);
+        }
+        if let Some(ran) = slicer.and_then(|slicer| slicer.outcome(&result)) {
+            return ran;
         }
         if let Err(error) = result {
             return Ran::fail(&error, request, start, out);

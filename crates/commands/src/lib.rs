@@ -7,6 +7,7 @@
 //! - [`Table`] finds a request's command. The node fills it with these and with its own, which
 //!   concern connections and the server.
 //! - [`Call`] is a request bound to its handler: it says which stripes to lock, and runs.
+//! - With a [`Slicer`], a long command leaves the rest of its work as a [`Job`].
 //! - [`rdb`] reads and writes values in the format of `DUMP` and of RDB files.
 
 mod args;
@@ -26,6 +27,7 @@ mod reply_limit;
 mod sample;
 mod scan;
 mod score;
+mod slicing;
 mod spec;
 mod table;
 
@@ -36,5 +38,6 @@ pub use error::{Error, Result};
 pub use families::{MEMCACHED_GROUP, data_commands, memcached_commands};
 pub use help::help;
 pub use key_spec::{Begin, Extent, KeySpec, KeyUse};
+pub use slicing::{Job, Prepared, Progress, Slicer};
 pub use spec::{Categories, Command, Flags, Spec};
 pub use table::Table;

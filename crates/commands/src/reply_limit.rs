@@ -22,8 +22,14 @@ impl ReplyLimit {
 
     #[inline]
     pub fn check(self, out: &Reply<'_>) -> Result {
+        self.check_with(0, out)
+    }
+
+    /// For a reply of which `later_bytes` have yet to be written.
+    #[inline]
+    pub fn check_with(self, later_bytes: usize, out: &Reply<'_>) -> Result {
         let too_long = || Error::new("ERR the reply would exceed 1 GiB; ask for less at a time");
-        if out.position() > self.end { Err(too_long()) } else { Ok(()) }
+        if out.position() + later_bytes > self.end { Err(too_long()) } else { Ok(()) }
     }
 }
 

@@ -11,20 +11,23 @@ use crate::eviction::{Balance, Policy, Search};
 use crate::meter::Meter;
 use crate::stripe::Stripe;
 use crate::{
-    Access, Audience, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, Listeners, STRIPES, Scratch,
-    SnapshotSlice, StripeSet, UnixMillis,
+    Access, Audience, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, Listeners, Litter, STRIPES,
+    Scratch, SnapshotSlice, StripeSet, UnixMillis,
 };
 
 /// How long work that can be put off waits for a lock, which a script may hold for any time.
-const LOCK_PATIENCE: Duration = Duration::from_millis(5);
+pub(crate) const LOCK_PATIENCE: Duration = Duration::from_millis(5);
 
 /// Keeps neighbouring locks off each other's cache lines.
 #[repr(align(128))]
-struct Padded(Mutex<Stripe>);
+pub(crate) struct Padded(pub Mutex<Stripe>);
+
+pub(crate) type Stripes = Arc<[Padded]>;
 
 pub struct Keyspace {
     seed: HashSeed,
-    stripes: Box<[Padded]>,
+    pub(crate) stripes: Stripes,
+    pub litter: Litter,
     /// The group's time. It never goes back, whatever the machines' clocks do.
     clock: AtomicU64,
     pub(crate) mirroring: AtomicU8,
@@ -82,10 +85,13 @@ impl std::iter::Sum for Census {
 
 impl Keyspace {
     pub fn new(seed: HashSeed) -> Keyspace {
-        let stripes = (0..STRIPES).map(|_| Padded(Mutex::new(Stripe::new(seed)))).collect();
+        let litter = Litter::default();
+        let stripes =
+            (0..STRIPES).map(|_| Padded(Mutex::new(Stripe::new(seed, litter.clone())))).collect();
         Keyspace {
             seed,
             stripes,
+            litter,
             clock: AtomicU64::new(0),
             mirroring: AtomicU8::new(0),
             held_bytes: Meter::new(),
@@ -181,7 +187,7 @@ impl Keyspace {
     /// The memory of all data. Stripes are visited in turn, so this is not of one instant, and one
     /// that is in use counts as it did the last time.
     pub fn bytes(&self) -> usize {
-        self.measure(&self.held_bytes, Stripe::bytes)
+        self.measure(&self.held_bytes, Stripe::bytes) + self.litter.bytes()
     }
 
     /// Likewise, the part of it that only a deletion would free.
@@ -209,6 +215,12 @@ impl Keyspace {
 
     pub fn end_search(&self, search: Search) {
         self.balance.lock().learn(search);
+    }
+
+    /// How many big values and flushed keys wait to be freed, but for those of stripes in use.
+    pub fn unfreed_values(&self) -> usize {
+        let stripes = self.stripes.iter().filter_map(|stripe| stripe.0.try_lock());
+        self.litter.values() + stripes.map(|stripe| stripe.discarded_keys()).sum::<usize>()
     }
 
     fn measure(&self, meter: &Meter, figure: fn(&Stripe) -> usize) -> usize {

@@ -5,6 +5,8 @@
 //!   notes which uncommitted writes a read depended on.
 //! - A [`Collection`] is read through its view ([`List`], [`Set`], [`Hash`](struct@Hash),
 //!   [`SortedSet`]) and changed by an [`Edit`]. So is a [`Stream`], which may be empty.
+//! - A [`Frozen`] view, a [`KeyListing`] and a [`Replacement`] let long work go on without locks.
+//!   Big values that are let go of wait in the [`Litter`].
 //! - [`Db::replay`] applies recorded effects, for recovery and on followers.
 //! - [`Db::begin_snapshot`] and [`Keyspace::snapshot_step`] give the data as of one instant, as
 //!   effects too, while writes go on.
@@ -17,15 +19,19 @@ mod db;
 mod effect;
 mod event;
 mod eviction;
+mod frozen;
 mod key;
+mod key_listing;
 mod keyspace;
 mod label;
 mod listeners;
+mod litter;
 mod locked;
 mod marks;
 mod meter;
 mod prefetch;
 mod recent_writes;
+mod replacement;
 mod replay;
 mod snapshot;
 mod stripe;
@@ -40,17 +46,21 @@ pub use db::{
 pub use effect::{Cause, Change, Effect, Effects, Message, Place};
 pub use event::{Event, EventClasses};
 pub use eviction::{Order, Policy, Search};
+pub use frozen::{Builder, Frozen};
 pub use key::{DATABASES, DbIndex, HashSeed, Key, KeyHash, STRIPES, StripeSet};
+pub use key_listing::KeyListing;
 use keyspace::Prefetch;
 pub use keyspace::{Census, Keyspace};
 pub use label::Label;
 pub use listeners::{Listeners, Listening};
+pub use litter::Litter;
 pub use recent_writes::Seq;
+pub use replacement::Replacement;
 pub use snapshot::SnapshotSlice;
 pub use table::Entry;
 pub use time::UnixMillis;
 pub use value::{
-    Activity, Big, Collection, Consumer, Delivery, Edit, End, Field, Group, Hash, Item, ItemBuffer,
-    Items, Kind, List, Progress, Scored, Set, SortedSet, Stream, StreamEdit, StreamEntry,
-    StreamHistory, StreamId, Value,
+    Activity, Big, Collection, Consumer, Delivery, Edit, Element, End, Field, Group, Hash, Item,
+    ItemBuffer, Items, Kind, List, Progress, Scored, Set, SortedSet, Stream, StreamEdit,
+    StreamEntry, StreamHistory, StreamId, Value, Walk,
 };

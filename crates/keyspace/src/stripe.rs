@@ -4,12 +4,13 @@ use crate::eviction::{Field, Policy, Search};
 use crate::marks::Marks;
 use crate::recent_writes::RecentWrites;
 use crate::table::Table;
-use crate::{DATABASES, DbIndex, HashSeed, KeyHash, Prefetch, SnapshotSlice};
+use crate::{DATABASES, DbIndex, HashSeed, KeyHash, Litter, Prefetch, SnapshotSlice};
 
 pub(crate) struct Stripe {
     seed: HashSeed,
+    litter: Litter,
     tables: [Option<Box<Table>>; DATABASES + 1],
-    /// Flushed tables, which are freed a little at a time once no snapshot needs them.
+    /// Flushed tables, which are freed a little at a time once no snapshot or listing needs them.
     discarded: Vec<Table>,
     pub recent: RecentWrites,
     pub marks: Marks,
@@ -20,10 +21,11 @@ pub(crate) struct Stripe {
 }
 
 impl Stripe {
-    pub fn new(seed: HashSeed) -> Stripe {
+    pub fn new(seed: HashSeed, litter: Litter) -> Stripe {
         let tables = Default::default();
         Stripe {
             seed,
+            litter,
             tables,
             discarded: Vec::new(),
             recent: RecentWrites::default(),
@@ -60,7 +62,7 @@ impl Stripe {
     #[inline]
     pub fn table_mut(&mut self, db: DbIndex) -> &mut Table {
         self.tables[db.slot()].get_or_insert_with(|| {
-            let mut table = Box::new(Table::new(self.seed));
+            let mut table = Box::new(Table::new(self.seed).littering(&self.litter));
             table.set_ranked(self.is_ranked && db != DbIndex::SYSTEM);
             table
         })
@@ -122,10 +124,14 @@ impl Stripe {
             + self.tables.iter().flatten().map(|table| table.used_bytes()).sum::<usize>()
     }
 
+    pub fn discarded_keys(&self) -> usize {
+        self.discarded.iter().map(|table| table.census().keys).sum()
+    }
+
     pub fn flush(&mut self, db: DbIndex) {
         const FREED_AT_ONCE_BYTES: usize = 64 << 10;
         let Some(table) = self.tables[db.slot()].take() else { return };
-        if table.is_walking() || table.census().bytes > FREED_AT_ONCE_BYTES {
+        if table.is_needed() || table.census().bytes > FREED_AT_ONCE_BYTES {
             self.discarded.push(*table);
         }
     }
@@ -136,7 +142,8 @@ impl Stripe {
 
     /// Gives back about a page of memory. False if there is none to give.
     pub fn reclaim_step(&mut self) -> bool {
-        if let Some(at) = self.discarded.iter().position(|table| !table.is_walking()) {
+        self.walkable().for_each(Table::drop_abandoned_listings);
+        if let Some(at) = self.discarded.iter().position(|table| !table.is_needed()) {
             if !self.discarded[at].dismantle_step() {
                 self.discarded.swap_remove(at);
             }
@@ -155,7 +162,7 @@ impl Stripe {
         self.walkable().for_each(Table::cancel_walk);
     }
 
-    fn walkable(&mut self) -> impl Iterator<Item = &mut Table> {
+    pub fn walkable(&mut self) -> impl Iterator<Item = &mut Table> {
         self.tables.iter_mut().flatten().map(Box::as_mut).chain(&mut self.discarded)
     }
 }

@@ -20,7 +20,7 @@ use crate::memory::Memory;
 use crate::peer::Content;
 use crate::shipping::Shipping;
 use crate::tracking::Tracking;
-use crate::worker::{Mail, Post, ScriptWatch, Waiters};
+use crate::worker::{Claims, Mail, Post, ScriptWatch, Waiters};
 use crate::{
     Applier, Checkpointer, Courier, Durability, Host, PeerMessage, Sequencer, Settings, View,
 };
@@ -56,6 +56,7 @@ pub struct Node {
     pub(crate) tracking: Tracking,
     pub(crate) diagnosis: Diagnosis,
     pub(crate) waiters: Mutex<Waiters>,
+    pub(crate) claims: Claims,
     pub(crate) pause: Pause,
     pub(crate) shipping: Shipping,
     pub(crate) link: Mutex<crate::LinkStatus>,
@@ -102,6 +103,7 @@ impl Node {
             access: Access::new(&commands),
             commands,
             clients: Clients::default(),
+            claims: Claims::default(),
             pause: Pause::default(),
             shipping: Shipping::default(),
             link: Mutex::default(),

@@ -44,6 +44,15 @@ impl<'a> Reply<'a> {
         self.out.len() > self.limit_bytes
     }
 
+    pub fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
+    /// Lends its buffer to a writer that cannot hold a reference, or takes it back.
+    pub fn swap_buffer(&mut self, other: &mut Vec<u8>) {
+        std::mem::swap(self.out, other);
+    }
+
     pub fn protocol(&self) -> Protocol {
         self.protocol
     }
@@ -123,6 +132,15 @@ impl<'a> Reply<'a> {
         self.out.reserve(bytes.len() + 16);
         self.header(b'$', bytes.len());
         self.raw(bytes);
+        self.raw(b"\r\n");
+    }
+
+    /// Starts a string, whose bytes follow [raw](Reply::raw) before [`Reply::end_bulk`].
+    pub fn begin_bulk(&mut self, bytes: usize) {
+        self.header(b'$', bytes);
+    }
+
+    pub fn end_bulk(&mut self) {
         self.raw(b"\r\n");
     }
 

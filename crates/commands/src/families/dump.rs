@@ -1,6 +1,6 @@
 //! Carrying a value from one server to another.
 
-use keyspace::{Db, UnixMillis};
+use keyspace::{Db, Frozen, UnixMillis};
 use wire::Reply;
 
 use crate::deadline::Timescale;
@@ -38,8 +38,15 @@ impl From<Invalid> for Error {
 
 /// DUMP key
 fn dump(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    out.bulk_or_null(db.get(args.key()?).map(|entry| rdb::dump(entry.value)));
-    Ok(())
+    let litter = db.litter();
+    let Some(view) = db.get(args.key()?).map(|entry| Frozen::new(entry.value, litter)) else {
+        out.null();
+        return Ok(());
+    };
+    args.reply_from([view], out, |mut pace, views| async move {
+        rdb::reply_with_dump(&views[0], &mut pace).await;
+        Ok(())
+    })
 }
 
 /// RESTORE key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds | FREQ frequency]

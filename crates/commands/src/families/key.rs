@@ -1,8 +1,9 @@
 //! Keys, whatever they hold.
 
 use keyspace::Db;
-use wire::Reply;
+use wire::{Protocol, Reply};
 
+use crate::slicing::{Pieces, work};
 use crate::{
     Args, Categories, Command, Error, Flags as F, KeySpec, KeyUse as K, Result, glob, scan,
 };
@@ -136,15 +137,38 @@ fn copy(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 
 /// KEYS pattern
 fn keys(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let (pattern, header, mut found) = (args.bytes()?, out.defer(), 0);
-    db.for_each(|entry| {
-        if glob::selects(pattern, entry.key) {
-            out.bulk(entry.key);
-            found += 1;
+    let (pattern, mut found) = (args.bytes()?, 0);
+    let each_work = work::ELEMENT + pattern.len();
+    // A listing takes the stripes' locks itself, so it cannot run under them.
+    if db.census(db.selected()).keys.saturating_mul(each_work) <= args.slice_work() {
+        let header = out.defer();
+        db.for_each(|entry| found += usize::from(write_match(pattern, entry.key, out)));
+        out.resolve(header, |out| out.array(found));
+        return Ok(());
+    }
+    let (pattern, mut listing) = (pattern.to_vec(), db.begin_listing());
+    args.reply_later([], |mut pace, _| async move {
+        let mut keys = Pieces::default();
+        while !listing.is_done() {
+            pace.rest().await;
+            let had_lock = listing.step(|key| {
+                pace.spend(each_work + work::of_bytes(key.len()));
+                keys.add(&mut pace, |piece| {
+                    let out = &mut Reply::new(piece, Protocol::Resp2);
+                    found += usize::from(write_match(&pattern, key, out));
+                });
+            });
+            pace.spend(if had_lock { work::SEARCH } else { usize::MAX });
         }
+        pace.out().array(found);
+        keys.write(&mut pace, |_| {}).await;
     });
-    out.resolve(header, |out| out.array(found));
     Ok(())
+}
+
+#[inline]
+fn write_match(pattern: &[u8], key: &[u8], out: &mut Reply) -> bool {
+    glob::selects(pattern, key).then(|| out.bulk(key)).is_some()
 }
 
 /// SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]

@@ -1,6 +1,6 @@
 //! Lists.
 
-use keyspace::{Collection, Db, Edit, End, ItemBuffer, Key};
+use keyspace::{Collection, Db, Edit, End, ItemBuffer, Key, Kind, Walk};
 use wire::Reply;
 
 use crate::multi_pop::MultiPop;
@@ -237,9 +237,10 @@ fn lindex(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 /// LRANGE key first last
 fn lrange(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (key, range) = (args.key()?, RankRange::parse(args)?);
-    let list = db.list(key)?;
-    out.bulks(list.range(range.within(list.len())));
-    Ok(())
+    let list = db.collection(key, Kind::List)?;
+    let ranks = range.within(list.elements());
+    out.array(ranks.len());
+    args.reply_each((list, Walk::forward(ranks)), out, |element, out| out.bulk(element.name))
 }
 
 /// LPOS key element [RANK rank] [COUNT count] [MAXLEN compared]

@@ -1,12 +1,13 @@
 //! Strings.
 
-use keyspace::{Db, Edit, Event, Key, UnixMillis};
+use keyspace::{Db, Edit, Event, Frozen, Key, Kind, UnixMillis, Value};
 use wire::{MAX_BULK_BYTES, Reply, parse_i64};
 
 use super::expiry::expire_at;
 use crate::deadline::{DeadlineOption, Timescale};
 use crate::float::Extended;
 use crate::reply_limit::{self, ReplyLimit};
+use crate::slicing::work;
 use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(super) const COMMANDS: &[Command] = &[
@@ -97,25 +98,61 @@ pub(super) const COMMANDS: &[Command] = &[
 
 /// GET key
 fn get(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    out.bulk_or_null(db.string(args.key()?)?);
+    let key = args.key()?;
+    write_string(db.get(key).map(|entry| entry.value), args, out)
+}
+
+#[inline(always)]
+fn write_string(value: Option<Value>, args: &Args, out: &mut Reply) -> Result {
+    match value {
+        Some(Value::Packed(Kind::String, bytes)) => out.bulk(bytes),
+        Some(big) => {
+            args.reply_string(big, 0..big.as_string().ok_or(Error::WRONG_TYPE)?.len(), out)
+        }
+        None => out.null(),
+    }
     Ok(())
 }
 
 /// MGET key [key ...]
 fn mget(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let limit = ReplyLimit::new(out);
+    let (limit, litter, start) = (ReplyLimit::new(out), db.litter(), out.position());
+    let (mut later, mut later_bytes) = (Vec::new(), 0);
     out.array(args.len());
-    args.keys().try_for_each(|key| {
-        out.bulk_or_null(db.string(key).unwrap_or(None));
-        limit.check(out)
+    while let Ok(key) = args.key() {
+        let value = db.get(key).map(|entry| entry.value).filter(|it| it.kind() == Kind::String);
+        let string = value.and_then(Value::as_string);
+        let bytes = string.map_or(0, <[u8]>::len);
+        // Freezing a packed value would cost more than writing it.
+        let is_long = matches!(value, Some(Value::Big(_)))
+            && work::of_bytes(out.position() - start + bytes) > args.slice_work();
+        if is_long || !later.is_empty() {
+            later.push(Frozen::new(value.unwrap_or(Value::Packed(Kind::List, &[])), litter));
+            later_bytes += bytes;
+        } else {
+            out.bulk_or_null(string);
+        }
+        limit.check_with(later_bytes, out)?;
+    }
+    if later.is_empty() {
+        return Ok(());
+    }
+    args.reply_from(later, out, |mut pace, values| async move {
+        for value in values.iter() {
+            match value.value().as_string() {
+                Some(string) => pace.bulk(string).await,
+                None => pace.out().null(),
+            }
+        }
+        Ok(())
     })
 }
 
-/// The read of a command that also writes.
-fn give(db: &mut Db, key: Key, out: &mut Reply) -> Result {
-    let string = db.string(key)?;
-    out.bulk_or_null(string);
-    if string.is_none() {
+/// The read of a command that also writes, and has nothing more to say.
+fn give(db: &mut Db, key: Key, args: &Args, out: &mut Reply) -> Result {
+    let value = db.get(key).map(|entry| entry.value);
+    write_string(value, args, out)?;
+    if value.is_none() {
         db.notify(Event::MISS, key);
     }
     Ok(())
@@ -130,7 +167,7 @@ fn put_expiring(db: &mut Db, key: Key, value: &[u8], deadline: UnixMillis) {
 /// GETDEL key
 fn getdel(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let key = args.key()?;
-    give(db, key, out)?;
+    give(db, key, args, out)?;
     db.delete(key);
     Ok(())
 }
@@ -141,7 +178,7 @@ fn getex(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     while option.take(args, "PERSIST")? {}
     args.end()?;
     let deadline = option.deadline(1, db.now(), args)?;
-    give(db, key, out)?;
+    give(db, key, args, out)?;
     match (db.peek(key).map(|entry| entry.deadline), deadline) {
         (Some(_), Some(deadline)) => expire_at(db, key, deadline),
         (Some(Some(_)), None) if option.has_keyword() => db.set_deadline(key, None),
@@ -192,7 +229,7 @@ fn set_with_options(
     }
     let deadline = option.deadline(1, db.now(), args)?;
     if give_old {
-        give(db, key, out)?;
+        give(db, key, args, out)?;
     }
     let allowed = match only {
         None => true,
@@ -241,7 +278,7 @@ fn setex(scale: Timescale, db: &mut Db, args: &mut Args, out: &mut Reply) -> Res
 /// GETSET key value
 fn getset(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let key = args.key()?;
-    give(db, key, out)?;
+    give(db, key, args, out)?;
     db.put_string(key, args.bytes()?, None);
     Ok(())
 }
@@ -289,13 +326,13 @@ fn strlen(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 /// GETRANGE key first last
 fn getrange(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (key, first, last) = (args.key()?, args.integer()?, args.integer()?);
-    let string = db.string(key)?.unwrap_or_default();
-    let length = string.len() as i64;
+    let value = db.get(key).map_or(Value::Packed(Kind::String, &[]), |entry| entry.value);
+    let length = value.as_string().ok_or(Error::WRONG_TYPE)?.len() as i64;
     // Unlike a list's range, one that ends before the start still takes the first byte.
     let offset = |index: i64| if index < 0 { (length + index).max(0) } else { index.min(length) };
     let range = offset(first) as usize..(offset(last) + 1).min(length) as usize;
     let backwards = first < 0 && first > last;
-    out.bulk(string.get(range).filter(|_| !backwards).unwrap_or_default());
+    args.reply_string(value, if backwards || range.is_empty() { 0..0 } else { range }, out);
     Ok(())
 }
 

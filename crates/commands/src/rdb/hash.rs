@@ -1,7 +1,7 @@
 //! The forms of a hash that no other type shares: zipmaps, and those with deadlines.
 
 use keyspace::codec::Reader;
-use keyspace::{Collection, Field, Hash, ItemBuffer, UnixMillis};
+use keyspace::{Collection, Element, Field, Hash, ItemBuffer, UnixMillis, Value};
 
 use super::flat::Elements;
 use super::{Dialect, Input, Invalid, Output, Result, ensure, form};
@@ -75,22 +75,23 @@ fn read_zipmap(bytes: &[u8], fields: &mut ItemBuffer) -> Result {
     Ok(())
 }
 
-pub(super) fn write(form: u8, hash: Hash<'_>, out: &mut Vec<u8>) {
-    let in_redis = |field: Field<'_>| field.deadline.map(|at| at.min(LATEST_IN_REDIS).0);
-    let mut earliest = 0;
+fn in_redis(deadline: Option<UnixMillis>) -> Option<u64> {
+    deadline.map(|at| at.min(LATEST_IN_REDIS).0)
+}
+
+/// The deadline from which `form` counts the others, if it does.
+pub(super) fn earliest(form: u8, value: Value<'_>) -> u64 {
+    let hash = Hash::of(value).filter(|_| form == form::REDIS_HASH_WITH_DEADLINES);
+    hash.unwrap_or_default().iter().filter_map(|field| in_redis(field.deadline)).min().unwrap_or(0)
+}
+
+pub(super) fn write_field(form: u8, earliest: u64, field: Element<'_>, out: &mut Vec<u8>) {
     if form == form::REDIS_HASH_WITH_DEADLINES {
-        earliest = hash.iter().filter_map(in_redis).min().unwrap_or_default();
-        out.extend(earliest.to_le_bytes());
+        out.put_length(in_redis(field.deadline).map_or(0, |millis| millis - earliest + 1));
     }
-    out.put_length(hash.len() as u64);
-    for field in hash.iter() {
-        if form == form::REDIS_HASH_WITH_DEADLINES {
-            out.put_length(in_redis(field).map_or(0, |millis| millis - earliest + 1));
-        }
-        out.put_string(field.name);
-        out.put_string(field.value);
-        if form == form::HASH_WITH_DEADLINES {
-            out.extend(field.deadline.map_or(-1, |at| at.0.cast_signed()).to_le_bytes());
-        }
+    out.put_string(field.name);
+    out.put_string(field.value);
+    if form == form::HASH_WITH_DEADLINES {
+        out.extend(field.deadline.map_or(-1, |at| at.0.cast_signed()).to_le_bytes());
     }
 }

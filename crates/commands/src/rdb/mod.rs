@@ -22,6 +22,7 @@ use crc::{CRC_64_REDIS, Crc, Table};
 
 pub use self::file_reader::{FileError, Item, read_file};
 pub use self::file_writer::FileWriter;
+pub(crate) use self::payload::reply_with_dump;
 pub use self::payload::{dump, dump_libraries, undump, undump_libraries};
 pub use self::primitives::{Input, Output};
 pub use self::read::{Decoded, read_value};

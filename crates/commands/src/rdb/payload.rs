@@ -1,19 +1,53 @@
 //! What `DUMP` and `FUNCTION DUMP` give: `content | version (2 bytes) | CRC-64 of all before (8)`.
 
-use keyspace::Value;
+use keyspace::{Frozen, Value, Walk};
 
+use super::write::Writer;
 use super::{
     CHECKSUM, Decoded, Dialect, Input, Invalid, Output, REDIS_8_8_VERSION, Result, SHARED_VERSION,
     VALKEY_9_VERSION, ensure, form, opcode, read_value, type_of, write_value,
 };
+use crate::slicing::{Pace, Pieces};
+
+/// How much of a string is added to the checksum at a time.
+const PIECE_BYTES: usize = 64 << 10;
 
 /// It states the older version where it can, so that more servers take it.
+fn version_of(form: u8) -> u16 {
+    if form == form::HASH_WITH_DEADLINES { VALKEY_9_VERSION } else { SHARED_VERSION }
+}
+
 pub fn dump(value: Value<'_>) -> Vec<u8> {
     let form = type_of(value, Dialect::Valkey);
-    let version = if form == form::HASH_WITH_DEADLINES { VALKEY_9_VERSION } else { SHARED_VERSION };
     let mut content = vec![form];
     write_value(form, value, &mut content);
-    sealed(content, version)
+    sealed(content, version_of(form))
+}
+
+/// Replies with what [`dump`] gives, a piece at a time.
+pub(crate) async fn reply_with_dump(view: &Frozen, pace: &mut Pace) {
+    let (value, form) = (view.value(), type_of(view.value(), Dialect::Valkey));
+    let (mut writer, mut body) = (Writer::new(form, value), Pieces::default());
+    let string = value.as_string().unwrap_or_default();
+    pace.walk(view, Walk::over(value), |element, pace| {
+        body.add(pace, |piece| writer.element(element, piece))
+    })
+    .await;
+    body.add(pace, |piece| writer.end(value, piece));
+    let (mut head, version) = (vec![form], version_of(form).to_le_bytes());
+    writer.head(value, &mut head);
+
+    let mut digest = CHECKSUM.digest();
+    let bytes = head.len() + string.len() + body.bytes() + version.len() + size_of::<u64>();
+    pace.out().begin_bulk(bytes);
+    for piece in [&*head].into_iter().chain(string.chunks(PIECE_BYTES)) {
+        digest.update(piece);
+        pace.raw(piece).await;
+    }
+    body.write(pace, |piece| digest.update(piece)).await;
+    digest.update(&version);
+    pace.out().raw(&[&version[..], &digest.finalize().to_le_bytes()].concat());
+    pace.out().end_bulk();
 }
 
 /// See [`Input::new`] for `limit_bytes`.

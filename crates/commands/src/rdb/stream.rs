@@ -24,21 +24,36 @@ const NODE_BYTES: usize = 4096;
 /// The length that stands for an unknown count.
 const UNKNOWN: u64 = u64::MAX;
 
-pub(super) fn write(stream: &Stream, out: &mut Vec<u8>) {
-    let (mut nodes, mut node_bytes) = (Vec::<Vec<StreamEntry>>::new(), 0);
-    for entry in stream.iter() {
-        let bytes: usize = entry.fields.iter().map(<[u8]>::len).sum();
-        node_bytes += bytes;
-        match nodes.last_mut() {
-            Some(node) if node.len() < NODE_ENTRIES && node_bytes <= NODE_BYTES => node.push(entry),
-            _ => {
-                nodes.push(vec![entry]);
-                node_bytes = bytes;
-            }
+/// Gathers entries, and writes each node as it fills.
+#[derive(Default)]
+pub(super) struct Nodes {
+    pub count: usize,
+    entries: Vec<(StreamId, ItemBuffer)>,
+    bytes: usize,
+}
+
+impl Nodes {
+    pub fn add(&mut self, StreamEntry { id, fields }: StreamEntry<'_>, out: &mut Vec<u8>) {
+        let bytes: usize = fields.iter().map(<[u8]>::len).sum();
+        if self.entries.len() == NODE_ENTRIES || self.bytes + bytes > NODE_BYTES {
+            self.flush(out);
+        }
+        self.entries.push((id, fields.iter().collect()));
+        self.bytes += bytes;
+    }
+
+    pub fn flush(&mut self, out: &mut Vec<u8>) {
+        if !self.entries.is_empty() {
+            let entries =
+                self.entries.iter().map(|(id, it)| StreamEntry { id: *id, fields: it.items() });
+            write_node(&Vec::from_iter(entries), out);
+            self.entries.clear();
+            (self.count, self.bytes) = (self.count + 1, 0);
         }
     }
-    out.put_length(nodes.len() as u64);
-    nodes.iter().for_each(|node| write_node(node, out));
+}
+
+pub(super) fn write_history_and_groups(stream: &Stream, out: &mut Vec<u8>) {
     let (history, first_id) = (stream.history(), stream.iter().next().map(|entry| entry.id));
     out.put_length(stream.len() as u64);
     put_id(history.last_id, out);

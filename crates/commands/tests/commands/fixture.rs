@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_commands::{Call, Handler, Table, data_commands};
+use holdfast_commands::{Call, Handler, Progress, Ran, Slicer, Table, data_commands};
 use keyspace::*;
 use wire::{Batch, Frame, Protocol, Reply};
 
@@ -17,6 +17,8 @@ pub struct Fixture {
     pub keyspace: Keyspace,
     pub access: Access,
     pub protocol: Protocol,
+    /// None to run each command to its end in place.
+    pub slice_work: Option<usize>,
     pub log: Vec<Vec<u8>>,
     scratch: Scratch,
 }
@@ -30,6 +32,7 @@ impl Fixture {
             keyspace,
             access: Access { db: DbIndex::FIRST, mode: Mode::Logged, committed: Seq::NONE },
             protocol: Protocol::Resp2,
+            slice_work: None,
             log: Vec::new(),
             scratch: Scratch::new(1),
         }
@@ -51,6 +54,15 @@ impl Fixture {
 
     /// Runs a request with only its declared stripes locked. It must write exactly one reply.
     pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Frame {
+        self.call_beside(words, |_| {})
+    }
+
+    /// Likewise, and calls `meanwhile` before each slice but the first.
+    pub fn call_beside(
+        &mut self,
+        words: &[impl AsRef<[u8]>],
+        mut meanwhile: impl FnMut(&mut Fixture),
+    ) -> Frame {
         let (mut batch, mut bytes) = (Batch::default(), Vec::new());
         let (request, mut out) = (batch.push(words), Reply::new(&mut bytes, self.protocol));
         match self.table.resolve(request) {
@@ -59,7 +71,25 @@ impl Fixture {
                 let command = *self.table.command(number);
                 let handler = command.handler.expect("a container alone has the wrong arity");
                 let call = Call::plan(&command, request, self.keyspace.seed(), |_| {});
-                self.with(call.stripes, |db| call.run(&command, handler, request, db, &mut out));
+                let slicer = self.slice_work.map(|work| Slicer::new(work, &self.keyspace.litter));
+                while let Ran::Replying | Ran::Preparing = self.with(call.stripes, |db| {
+                    call.run_sliced(&command, handler, request, slicer.as_ref(), db, &mut out)
+                }) {
+                    let slicer = slicer.as_ref().unwrap();
+                    let (mut job, mut progress) = (slicer.take_job().unwrap(), Progress::Paused);
+                    while let Progress::Paused = progress {
+                        meanwhile(self);
+                        progress = job.step(slicer.work, &mut out);
+                    }
+                    match progress {
+                        Progress::Prepared(prepared) => slicer.offer(Some(prepared)),
+                        Progress::Failed(error) => {
+                            out.error(error.text());
+                            break;
+                        }
+                        _ => break,
+                    }
+                }
             }
         }
         let (frame, length) = Frame::parse(&bytes).expect("the reply is whole and well formed");

@@ -5,4 +5,5 @@ mod events;
 mod fixture;
 mod hostile;
 mod rdb_files;
+mod slices;
 mod transcripts;

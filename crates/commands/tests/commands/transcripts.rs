@@ -1,4 +1,4 @@
-//! Runs the files of `tests/transcripts`, whose lines are:
+//! Runs the files of `tests/transcripts`, in place and in the smallest slices. Their lines are:
 //!
 //! ```text
 //! > COMMAND args   a request, with its reply on the next line
@@ -18,7 +18,9 @@ macro_rules! transcripts {
     ($($family:ident),+) => {$(
         #[test]
         fn $family() {
-            run(include_str!(concat!("../transcripts/", stringify!($family), ".txt")));
+            let transcript = include_str!(concat!("../transcripts/", stringify!($family), ".txt"));
+            run(transcript, None);
+            run(transcript, Some(0));
         }
     )+};
 }
@@ -26,8 +28,9 @@ macro_rules! transcripts {
 transcripts!(strings, keys, expiry, hashes, field_expiry, lists, sets, sorted_sets);
 transcripts!(bitmaps, hyperloglogs, geo, sort, streams, stream_groups, dump);
 
-fn run(transcript: &str) {
+fn run(transcript: &str, slice_work: Option<usize>) {
     let (mut fixture, mut mismatches) = (Fixture::new(), Vec::new());
+    fixture.slice_work = slice_work;
     let mut lines = (1..).zip(transcript.lines());
     while let Some((number, line)) = lines.next() {
         match line.split_once(' ').unwrap_or((line, "")) {

@@ -159,7 +159,10 @@ fn the_reply_buffer_is_limited(server: Server) {
     let mut client = server.connect();
     client.send("GET k\r\n".repeat(5));
     (0..5).for_each(|_| assert_eq!(client.next().len(), 3_000_000));
-    client.send("PING\r\nMGET k k\r\nDEL k\r\n");
+    // A reply that is streamed is never in the buffer as a whole.
+    assert_eq!(client.ask("MGET k k").len(), 6_000_003);
+    assert_eq!(client.ask(&format!("HSET h f {}", "x".repeat(3_000_000))), "1");
+    client.send("PING\r\nHMGET h f f\r\nDEL k\r\n");
     assert_eq!(client.rest(), "+PONG\r\n");
     assert_eq!(server.ask("EXISTS k"), "1");
     assert_has(server.log(), "client-reply-buffer-limit");

@@ -9,6 +9,7 @@ mod notify;
 mod read;
 mod touch;
 mod upkeep;
+mod views;
 mod write;
 
 use std::collections::VecDeque;
@@ -122,6 +123,7 @@ pub struct Db<'a> {
     outcome: Outcome,
     /// Whether keys were changed without being named, as by a flush.
     swept: bool,
+    shows_time: bool,
     actor: Actor,
 }
 
@@ -139,6 +141,7 @@ impl<'a> Db<'a> {
             now,
             outcome,
             swept: false,
+            shows_time: false,
             actor: Actor::default(),
         }
     }
@@ -217,15 +220,16 @@ impl<'a> Db<'a> {
     /// its time and encoded effects, and gives the record its place in the order.
     #[inline(always)]
     pub fn finish(mut self, log: impl FnOnce(UnixMillis, &[u8]) -> Seq) -> Outcome {
-        self.seal(log)
+        self.seal(|time, effects| log(time, effects))
     }
 
-    /// As [`Db::finish`], but the locks last until it is dropped.
+    /// As [`Db::finish`], but the locks last until it is dropped, and `log` may keep the buffer.
     #[inline(always)]
-    pub fn seal(&mut self, log: impl FnOnce(UnixMillis, &[u8]) -> Seq) -> Outcome {
+    pub fn seal(&mut self, log: impl FnOnce(UnixMillis, &mut Vec<u8>) -> Seq) -> Outcome {
         const EFFECT_BYTES_KEPT: usize = 64 << 10;
         if self.has_effects() {
-            let seq = log(self.now, &self.scratch.effects);
+            let is_roomy = self.scratch.effects.capacity() > EFFECT_BYTES_KEPT;
+            let seq = log(self.now, &mut self.scratch.effects);
             for hash in self.scratch.written.drain(..) {
                 self.locked.stripe_mut(hash.stripe()).recent.note(hash, seq);
             }
@@ -233,7 +237,7 @@ impl<'a> Db<'a> {
                 self.locked.all_mut().for_each(|stripe| stripe.recent.note_sweeping(seq));
             }
             self.scratch.effects.clear();
-            if self.scratch.effects.capacity() > EFFECT_BYTES_KEPT {
+            if is_roomy {
                 (self.scratch.effects, self.scratch.written) = Default::default();
             }
             self.outcome.depends_on = seq;

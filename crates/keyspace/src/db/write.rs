@@ -110,7 +110,7 @@ impl Db<'_> {
     }
 
     #[inline]
-    fn place<'k>(&self, key: Key<'k>) -> Place<'k> {
+    pub(super) fn place<'k>(&self, key: Key<'k>) -> Place<'k> {
         Place { db: self.access.db, key: key.bytes }
     }
 }

@@ -6,7 +6,7 @@
 use super::Entry;
 use super::cell::Cell;
 use crate::prefetch::prefetch;
-use crate::{Big, Label, Value};
+use crate::{Big, Label, Litter, Value};
 
 const MAX_CELLS: usize = 512;
 const MIN_PAGE_BYTES: usize = 256;
@@ -97,6 +97,7 @@ pub(super) struct Heap {
     bytes: usize,
     spare_bytes: usize,
     expiring_hashes: usize,
+    pub litter: Litter,
 }
 
 /// The class of an entry and the size of its cell: steps of 4 bytes, then of a sixteenth.
@@ -213,8 +214,15 @@ impl Heap {
     }
 
     #[inline]
+    fn discard_big(&mut self, handle: Handle) {
+        if let Some(big) = self.take_big(handle) {
+            self.litter.discard(big);
+        }
+    }
+
+    #[inline]
     pub fn put_big(&mut self, handle: Handle, big: Big) {
-        self.take_big(handle);
+        self.discard_big(handle);
         self.bytes += big.bytes();
         self.expiring_hashes += usize::from(Value::Big(&big).expiring_hash().is_some());
         self.pages[handle.page()].bigs[handle.cell()] = Some(big);
@@ -242,7 +250,7 @@ impl Heap {
     }
 
     pub fn free(&mut self, handle: Handle) {
-        self.take_big(handle);
+        self.discard_big(handle);
         let page = &mut self.pages[handle.page()];
         let was_full = page.used == page.capacity;
         page.live.remove(handle.cell());
@@ -276,6 +284,7 @@ impl Heap {
         let big_bytes: usize = page.bigs.iter().flatten().map(Big::bytes).sum();
         // A page that was removed earlier left an empty place, which is no longer counted.
         self.bytes -= if page.capacity == 0 { 0 } else { page_bytes(&page, &block) + big_bytes };
+        page.bigs.into_iter().flatten().for_each(|big| self.litter.discard(big));
         true
     }
 

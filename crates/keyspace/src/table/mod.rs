@@ -4,6 +4,7 @@ mod cell;
 mod deadlines;
 mod heap;
 mod index;
+mod listing;
 mod ranking;
 mod victims;
 mod walk;
@@ -14,13 +15,15 @@ use self::cell::Cell;
 use self::deadlines::Deadlines;
 use self::heap::{Handle, Heap};
 use self::index::Index;
+use self::listing::Listing;
+pub(crate) use self::listing::ListingTerms;
 use self::ranking::Ranking;
 use self::victims::Hand;
 use self::walk::Walk;
 use crate::label::PackedLabel;
 use crate::value::{Draft, MAX_PACKED_BYTES};
 use crate::{
-    Big, Census, Change, DbIndex, Edit, HashSeed, Key, KeyHash, Kind, Label, Prefetch,
+    Big, Census, Change, DbIndex, Edit, HashSeed, Key, KeyHash, Kind, Label, Litter, Prefetch,
     SnapshotSlice, UnixMillis, Value,
 };
 
@@ -76,6 +79,7 @@ pub(crate) struct Table {
     walk: Option<Box<Walk>>,
     ranking: Option<Box<Ranking>>,
     hand: Hand,
+    listings: Vec<Listing>,
     /// Lent to the packed value that is being edited.
     spare: Vec<u8>,
 }
@@ -92,8 +96,14 @@ impl Table {
             walk: None,
             ranking: None,
             hand: Hand::default(),
+            listings: Vec::new(),
             spare: Vec::new(),
         }
+    }
+
+    pub fn littering(mut self, litter: &Litter) -> Table {
+        self.heap.litter = litter.clone();
+        self
     }
 
     pub fn census(&self) -> Census {
@@ -240,6 +250,11 @@ impl Table {
         self.walk.is_some()
     }
 
+    /// Whether a snapshot or a listing has yet to get some of its entries.
+    pub fn is_needed(&self) -> bool {
+        self.is_walking() || !self.listings.is_empty()
+    }
+
     pub fn walk_step(&mut self, slice: &mut SnapshotSlice) {
         self.walk.take_if(|walk| walk.step(&self.heap, slice));
     }
@@ -264,6 +279,7 @@ impl Table {
         if let Some(walk) = &mut self.walk {
             walk.before_change(handle, &self.heap);
         }
+        self.listings.iter_mut().for_each(|listing| listing.before_change(handle, &self.heap));
     }
 
     fn detach(&mut self, handle: Handle) -> Detached {
@@ -375,6 +391,7 @@ impl Table {
         if let Some(walk) = &mut self.walk {
             walk.settle(new);
         }
+        self.listings.iter_mut().for_each(|listing| _ = listing.settle(new));
         if let Some(old) = old {
             self.index.replace(hash, old, new);
             self.heap.free(old);

@@ -3,10 +3,12 @@
 //! Only the big form has room for deadlines. There a payload starts with its field's deadline, and
 //! a second tree has a record of `deadline | name` for each field that has one.
 
+use std::ops::Range;
+
 use triomphe::Arc;
 
 use super::names::{NameTree, Named, Names, put_packed, remove_from_packed};
-use super::records::{Records, Tree};
+use super::records::{Records, Rubble, Tree};
 use super::short_buffer::ShortBuffer;
 use super::{Big, Collection, Draft, Kind, Value};
 use crate::codec::{Number, Reader};
@@ -55,6 +57,14 @@ impl<'a> Hash<'a> {
         self.0.at(rank).map(|named| self.read(named))
     }
 
+    #[inline]
+    pub(super) fn range(
+        self,
+        ranks: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = Field<'a>> + ExactSizeIterator {
+        self.0.range(ranks).map(move |named| self.read(named))
+    }
+
     pub fn iter(self) -> impl ExactSizeIterator<Item = Field<'a>> {
         self.0.iter().map(move |named| self.read(named))
     }
@@ -89,6 +99,11 @@ pub struct BigHash {
 impl BigHash {
     pub(super) fn bytes(&self) -> usize {
         self.fields.bytes() + self.by_deadline.bytes()
+    }
+
+    pub(super) fn demolish(self, rubble: &mut Rubble) {
+        self.fields.demolish(rubble);
+        rubble.add(self.by_deadline);
     }
 
     /// The fields that have deadlines, the earliest first.

@@ -138,12 +138,12 @@ impl<'a, T: Item<'a>> Items<'a, T> {
 
     /// Takes back what [`Items::stored_bytes`] gave.
     #[inline]
-    pub(super) fn stored(encoded: &'a [u8]) -> Self {
+    pub(crate) fn stored(encoded: &'a [u8]) -> Self {
         Items { encoded: Reader(encoded), item: PhantomData }
     }
 
     #[inline]
-    pub(super) fn stored_bytes(self) -> &'a [u8] {
+    pub(crate) fn stored_bytes(self) -> &'a [u8] {
         self.encoded.0
     }
 

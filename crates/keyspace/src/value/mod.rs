@@ -16,6 +16,7 @@ mod short_buffer;
 mod sorted_set;
 mod stream;
 mod string;
+mod walk;
 
 use triomphe::Arc;
 
@@ -24,18 +25,20 @@ pub(crate) use self::hash::BigHash;
 pub use self::hash::{Field, Hash};
 pub use self::items::{Item, ItemBuffer, Items};
 pub use self::list::{End, List};
+pub(crate) use self::records::Rubble;
 pub use self::set::Set;
 pub use self::sorted_set::{Scored, SortedSet};
 pub use self::stream::{
     Activity, Consumer, Delivery, Group, Progress, Stream, StreamEdit, StreamEntry, StreamHistory,
     StreamId,
 };
+pub use self::walk::{Element, Walk};
 use crate::{Change, UnixMillis};
 
 /// The longest packed value. Beyond it, copying the value for each edit would cost too much.
 pub(crate) const MAX_PACKED_BYTES: usize = 1024;
 /// A change that rebuilds a collection ends with the element that brings it to this size.
-const REBUILD_BYTES: usize = 32 << 10;
+pub(crate) const REBUILD_BYTES: usize = 32 << 10;
 
 /// A value's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +106,35 @@ impl Big {
             Big::SortedSet(_) => Kind::SortedSet,
             Big::Stream(_) => Kind::Stream,
         }
+    }
+
+    /// Its address, and how many keys and views hold it.
+    pub(crate) fn identity(&self) -> (usize, usize) {
+        fn of<T>(shared: &Arc<T>) -> (usize, usize) {
+            (Arc::as_ptr(shared).addr(), Arc::count(shared))
+        }
+        match self {
+            Big::String(bytes) => of(bytes),
+            Big::List(list) => of(list),
+            Big::Set(set) => of(set),
+            Big::Hash(hash) => of(hash),
+            Big::SortedSet(set) => of(set),
+            Big::Stream(stream) => of(stream),
+        }
+    }
+
+    /// Its trees, unless it has none or something else still holds it.
+    pub(crate) fn into_rubble(self) -> Option<Rubble> {
+        let mut rubble = Rubble::default();
+        match self {
+            Big::String(_) => return None,
+            Big::List(list) => rubble.add(Arc::try_unwrap(list).ok()?),
+            Big::Set(set) => Arc::try_unwrap(set).ok()?.demolish(&mut rubble),
+            Big::Hash(hash) => Arc::try_unwrap(hash).ok()?.demolish(&mut rubble),
+            Big::SortedSet(set) => Arc::try_unwrap(set).ok()?.demolish(&mut rubble),
+            Big::Stream(stream) => Arc::try_unwrap(stream).ok()?.demolish(&mut rubble),
+        }
+        Some(rubble)
     }
 
     /// The memory that it holds, known without a walk.
@@ -236,7 +268,7 @@ impl Draft {
     }
 
     #[inline]
-    fn value(&self) -> Value<'_> {
+    pub fn value(&self) -> Value<'_> {
         match self {
             Draft::Packed(kind, bytes) => Value::Packed(*kind, bytes),
             Draft::Big(big) => Value::Big(big),

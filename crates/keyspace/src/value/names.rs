@@ -6,8 +6,10 @@
 //!
 //! A packed value is searched from end to end. A tree is in byte order, so in [`hash_order`].
 
+use std::ops::Range;
+
 use super::hash_order::{self, HASH_BYTES, hash_of};
-use super::records::{Chunk, Records, Tree, remove_packed, splice_packed};
+use super::records::{Chunk, Records, Rubble, Tree, remove_packed, splice_packed};
 use super::short_buffer::ShortBuffer;
 use crate::HashSeed;
 use crate::codec::{Number, Reader};
@@ -76,6 +78,10 @@ impl NameTree {
         self.tree.bytes()
     }
 
+    pub(super) fn demolish(self, rubble: &mut Rubble) {
+        rubble.add(self.tree);
+    }
+
     /// The slot of `name`, and its payload if it is there.
     #[inline]
     pub(super) fn find(&self, name: &[u8]) -> (Slot, Option<&[u8]>) {
@@ -134,8 +140,16 @@ impl<'a> Names<'a> {
         self.records().get(rank).map(|record| self.read(record))
     }
 
+    #[inline]
+    pub fn range(
+        self,
+        ranks: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = Named<'a>> + ExactSizeIterator {
+        self.records().range(ranks).map(move |record| self.read(record))
+    }
+
     pub fn iter(self) -> impl ExactSizeIterator<Item = Named<'a>> {
-        self.records().iter().map(move |record| self.read(record))
+        self.range(0..self.len())
     }
 
     /// Visits about `count` names from `cursor` on, and gives the next cursor, or 0 at the end.

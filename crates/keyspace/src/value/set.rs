@@ -1,5 +1,7 @@
 //! Sets: names without payloads.
 
+use std::ops::Range;
+
 use triomphe::Arc;
 use wire::parse_i64;
 
@@ -35,6 +37,14 @@ impl<'a> Set<'a> {
     /// The member that [`Set::iter`] gives after `rank` others.
     pub fn at(self, rank: usize) -> Option<&'a [u8]> {
         self.0.at(rank).map(|(member, _)| member)
+    }
+
+    #[inline]
+    pub(super) fn range(
+        self,
+        ranks: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = &'a [u8]> + ExactSizeIterator {
+        self.0.range(ranks).map(|(member, _)| member)
     }
 
     pub fn iter(self) -> impl ExactSizeIterator<Item = &'a [u8]> {

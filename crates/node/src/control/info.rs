@@ -121,6 +121,9 @@ fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
         );
     }
     lines.add("maxmemory_policy", settings.maxmemory_policy.name());
+    let reader_bytes = node.posts.iter().map(|post| post.reader_bytes.load(Relaxed));
+    lines.add("mem_clients_normal", reader_bytes.sum::<usize>());
+    lines.add("lazyfree_pending_objects", node.group.keyspace.unfreed_values());
     lines.add(
         "mem_fragmentation_ratio",
         format_args!("{:.2}", resident as f64 / data.max(1) as f64),

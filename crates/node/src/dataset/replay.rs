@@ -67,6 +67,7 @@ impl Replay {
         let mut db = self.lock();
         db.replay(due.into_iter(), 1)?;
         db.take_published();
+        while db.litter().sweep() {}
         Ok((reached, last > until))
     }
 

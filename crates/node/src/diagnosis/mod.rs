@@ -71,8 +71,20 @@ impl Diagnosis {
     /// Counts a command, and logs it if it went beyond a threshold.
     #[inline(never)]
     pub fn handle_finished(&self, node: &Node, settings: &Settings, command: &Finished<'_>) {
-        let &Finished { spec, tally, request, reply, .. } = command;
         let time = command.began.map(|began| node.host.now().since(began));
+        self.handle_measured(node, settings, command, time, command.reply.len());
+    }
+
+    /// Likewise for a command that ran in slices, which took `time` and wrote `reply_bytes` in all.
+    pub fn handle_measured(
+        &self,
+        node: &Node,
+        settings: &Settings,
+        command: &Finished<'_>,
+        time: Option<Duration>,
+        reply_bytes: usize,
+    ) {
+        let &Finished { spec, tally, request, reply, .. } = command;
         tally.add_call();
         time.into_iter().for_each(|time| tally.add_time(time));
         if command.has_failed {
@@ -87,7 +99,7 @@ impl Diagnosis {
         let amounts = [
             time.map(|time| time.as_micros() as u64),
             Some(request.iter().map(|word| word.len() as u64).sum()),
-            Some(reply.len() as u64),
+            Some(reply_bytes as u64),
         ];
         for (excess, amount) in Excess::ALL.into_iter().zip(amounts) {
             let (threshold, most) = excess.limits(settings);

@@ -14,6 +14,8 @@ use super::records::{self, ENTRY_BYTES, EntryBuilder};
 
 /// A worker whose buffer holds this much runs no more writes until it has been taken.
 const BUFFER_BYTES: usize = 4 << 20;
+/// A longer record keeps the buffer that it came in, since a copy would take a while.
+const MAX_COPIED_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 struct Mark {
@@ -27,12 +29,16 @@ struct Mark {
 struct Buffer {
     effects: Vec<u8>,
     marks: Vec<Mark>,
+    /// The records that were not copied, in order. Their marks take no bytes of `effects`.
+    long: Vec<(Seq, Vec<u8>)>,
+    long_bytes: usize,
 }
 
 impl Buffer {
     fn clear(&mut self) {
         self.effects.clear();
         self.effects.shrink_to(BUFFER_BYTES / 16);
+        (self.long, self.long_bytes) = Default::default();
         self.marks.clear();
         self.marks.shrink_to(BUFFER_BYTES / 1024);
     }
@@ -60,16 +66,21 @@ impl Journal {
     }
 
     /// Call it under the locks of the record's keys, which makes the order of records that of
-    /// their effects.
+    /// their effects. It may take the buffer.
     #[inline]
-    pub fn submit(&self, worker: usize, time: UnixMillis, effects: &[u8]) -> Seq {
+    pub fn submit(&self, worker: usize, time: UnixMillis, effects: &mut Vec<u8>) -> Seq {
         let lane = &self.lanes[worker];
         let mut buffer = lane.buffer.lock();
         let seq = Seq(self.last.fetch_add(1, Ordering::SeqCst) + 1);
-        buffer.effects.extend_from_slice(effects);
+        if effects.len() <= MAX_COPIED_BYTES {
+            buffer.effects.extend_from_slice(effects);
+        } else {
+            buffer.long_bytes += effects.len();
+            buffer.long.push((seq, std::mem::take(effects)));
+        }
         let end = buffer.effects.len();
         buffer.marks.push(Mark { seq, time, end });
-        if end + size_of_val(&*buffer.marks) >= BUFFER_BYTES {
+        if end + buffer.long_bytes + size_of_val(&*buffer.marks) >= BUFFER_BYTES {
             lane.is_full.store(true, Ordering::Relaxed);
         }
         seq
@@ -77,7 +88,7 @@ impl Journal {
 
     /// Submits an empty record that ends its entry, so that this point has a position in the log.
     pub fn cut(&self, time: UnixMillis) -> Seq {
-        self.submit(self.lanes.len() - 1, time, &[])
+        self.submit(self.lanes.len() - 1, time, &mut Vec::new())
     }
 
     #[inline]
@@ -157,8 +168,9 @@ impl Merger {
             }
             entry
         } else {
-            let held =
-                self.taken.iter().map(|(buffer, _)| buffer.effects.len() + 3 * buffer.marks.len());
+            let held = self.taken.iter().map(|(buffer, _)| {
+                buffer.effects.len() + buffer.long_bytes + 3 * buffer.marks.len()
+            });
             let mut entry = EntryBuilder::with_capacity(held.sum::<usize>().min(ENTRY_BYTES) + 16);
             while let Some((mark, effects)) = record(&self.taken[lane]) {
                 (self.time, self.through) = (self.time.max(mark.time), mark.seq);
@@ -204,6 +216,9 @@ impl Merger {
 #[inline]
 fn record((buffer, merged): &(Buffer, usize)) -> Option<(Mark, &[u8])> {
     let mark = *buffer.marks.get(*merged)?;
+    if let Ok(at) = buffer.long.binary_search_by_key(&mark.seq, |(seq, _)| *seq) {
+        return Some((mark, &buffer.long[at].1));
+    }
     let start = merged.checked_sub(1).map_or(0, |previous| buffer.marks[previous].end);
     Some((mark, &buffer.effects[start..mark.end]))
 }

@@ -367,6 +367,12 @@ settings! {
     /// A connection is closed if its unread replies take more than this.
     client_reply_buffer_limit: Size = "client-reply-buffer-limit" "SIZE", "1gb", Live,
         within(Size(4 << 20), Size(3 << 30));
+    /// The memory for unread replies and for the views of [big reads](latency.md), besides the client
+    /// that holds most. Beyond it, or beyond a quarter of `maxmemory`, the slowest readers are closed.
+    slow_reader_limit: Size = "slow-reader-limit" "SIZE", "512mb", Live;
+    /// About how many microseconds a big command runs before other clients have their turns. 0 is
+    /// for tests: it pauses after every element.
+    slice_micros: u32 = "slice-time" "MICROS", "100", Live, within(0, 1_000_000);
     /// How many milliseconds requests wait for a leader before they fail.
     leader_wait_millis: u32 = "leader-wait" "MILLIS", "5000", Live;
     /// A checkpoint is taken once the log has grown by this much, or by twice the last checkpoint's

@@ -146,6 +146,18 @@ impl Conditions {
             || batch.consumed_by(batch.len()) as u64 >= large_bytes
     }
 
+    /// In the units of [`commands::Slicer`].
+    #[inline]
+    pub fn slice_work(&self) -> usize {
+        self.settings.slice_micros as usize * 1000
+    }
+
+    pub fn reader_limit_bytes(&self) -> usize {
+        let share =
+            if self.budget_bytes.is_some() { self.settings.maxmemory.0 / 4 } else { u64::MAX };
+        self.settings.slow_reader_limit.0.min(share) as usize
+    }
+
     pub fn query_limit_bytes(&self) -> usize {
         self.settings.client_query_buffer_limit.0 as usize
     }

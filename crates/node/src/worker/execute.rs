@@ -232,7 +232,7 @@ impl Execution<'_> {
                     waiters.lock().push(waiter, keys.iter().map(|key| key.hash).collect());
                     blocked
                 }
-                (Ran::Done | Ran::Failed, _) => {
+                _ => {
                     waiters.lock().remove(self.origin, id);
                     return None;
                 }

@@ -1,6 +1,9 @@
 //! One command under its locks: it is admitted, run and counted.
 
-use commands::{Args, Call, Command, Error, Ran};
+use std::cell::Cell;
+use std::time::Duration;
+
+use commands::{Args, Call, Command, Error, Ran, Slicer};
 use keyspace::Db;
 use scripts::Engine;
 use wire::{Reply, Request};
@@ -18,6 +21,11 @@ pub(super) struct Executor<'a> {
     pub tallies: &'a [Tally],
     pub measures_all: bool,
     pub caller: Caller,
+    pub slicer: &'a Slicer,
+    /// Whether its caller can see to the job that a command leaves.
+    pub may_slice: bool,
+    /// How long jobs took to prepare for the next command.
+    pub prepared_in: &'a Cell<Duration>,
 }
 
 impl Executor<'_> {
@@ -39,7 +47,10 @@ impl Executor<'_> {
         let is_timed = self.measures_all || tally.wants_time(request.len());
         let began = is_timed.then(|| self.node.host.now());
         let ran = match command.handler {
-            Some(Action::Data(handler)) => call.run(command, handler, request, db, out),
+            Some(Action::Data(handler)) => {
+                let slicer = self.may_slice.then_some(self.slicer);
+                call.run_sliced(command, handler, request, slicer, db, out)
+            }
             _ => match self.run_other(command, request, db, out) {
                 Err(error) => Ran::fail(&error, request, start, out),
                 // A script can also return an error as its result.
@@ -54,17 +65,16 @@ impl Executor<'_> {
             {
                 tally.add_call()
             }
-            // It counts when its wait is over.
-            Ran::Blocked(_) => {}
+            // It counts when its wait or its job is over.
+            Ran::Blocked(_) | Ran::Replying | Ran::Preparing => {}
             Ran::Done | Ran::Failed => {
                 let (caller, reply, has_failed) =
                     (self.caller, out.since(start), ran == Ran::Failed);
                 let finished = Finished { spec, tally, request, caller, began, reply, has_failed };
-                self.node.diagnosis.handle_finished(
-                    self.node,
-                    &self.conditions.settings,
-                    &finished,
-                );
+                let (node, settings, before) =
+                    (self.node, &self.conditions.settings, self.prepared_in.take());
+                let time = began.map(|began| node.host.now().since(began) + before);
+                node.diagnosis.handle_measured(node, settings, &finished, time, reply.len());
             }
         }
         ran

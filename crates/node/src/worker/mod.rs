@@ -2,6 +2,7 @@
 
 mod admission;
 mod caching;
+mod claims;
 mod conditions;
 mod execute;
 mod executor;
@@ -10,11 +11,13 @@ mod idle;
 mod intake;
 mod notice;
 mod output;
+mod readers;
 mod room;
 mod runner;
 mod script_runner;
 mod serve;
 mod session;
+mod sliced;
 mod stats;
 mod subscriber;
 mod transaction;
@@ -23,7 +26,7 @@ mod waiters;
 mod watch;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use consensus::{Bell, Mailbox, Moment, NodeId};
@@ -34,10 +37,12 @@ use tracing::warn;
 use wire::Batch;
 
 pub(crate) use self::caching::Exception;
+pub(crate) use self::claims::Claims;
 use self::conditions::Conditions;
 use self::forward::Forwarder;
 pub use self::intake::{Intake, Interruption};
 pub(crate) use self::notice::Notice;
+use self::readers::Readers;
 use self::runner::{Plan, Runner};
 pub use self::script_runner::ScriptRunner;
 pub(crate) use self::script_runner::{ScriptKind, ScriptWatch};
@@ -100,6 +105,8 @@ pub(crate) struct Post {
     pub is_waiting: AtomicBool,
     pub stats: Mutex<Stats>,
     pub delay: QueueingDelay,
+    /// What its clients hold in replies and views.
+    pub reader_bytes: AtomicUsize,
 }
 
 /// Feed it with `handle_*`, call [`Worker::step`], then serve each connection that
@@ -118,6 +125,7 @@ pub struct Worker {
     watched: Vec<ConnectionId>,
     changed: Vec<ConnectionId>,
     forwarder: Forwarder,
+    readers: Readers,
     seen_events: u64,
     /// The edition of the users that the sessions go by.
     seen_users: u64,
@@ -143,6 +151,7 @@ impl Worker {
             changed: Vec::new(),
             seen_events: u64::MAX,
             seen_users: 0,
+            readers: Readers::default(),
             next_tick: Moment::PAST,
             next_look: Moment::PAST,
             batch: Batch::default(),
@@ -234,6 +243,7 @@ impl Worker {
             self.next_tick = now + TICK;
             self.runner.begin_tidying();
             self.close_idle();
+            self.limit_readers();
             if self.runner.worker == 0 {
                 self.node.channels.handle_tick(&self.node, now);
                 self.node.waiters.lock().remove_stale(now);
@@ -299,7 +309,7 @@ impl Worker {
     #[inline]
     pub fn poll_output(&mut self, id: ConnectionId, into: &mut Vec<u8>) {
         let session = &mut self.sessions[id.0];
-        session.output.take(into);
+        session.output.take(into, self.runner.conditions.now);
         session.activity.sent_bytes += into.len() as u64;
         self.runner.stats.sent_bytes += into.len() as u64;
         if !into.is_empty() && session.wait.take_if(|wait| matches!(wait, Wait::Reader)).is_some() {
@@ -315,6 +325,7 @@ impl Worker {
             || session.wait.as_ref().is_some_and(|w| !matches!(w, Wait::Reader));
         match session.state.is_closing {
             true if session.state.client.is_killed.load(SeqCst) => Interest::Kill,
+            true if session.job.is_some() => Interest::Pause,
             true if session.output.bytes.is_empty() && session.wait.is_none() => Interest::Finish,
             true => Interest::Pause,
             false if session.is_input_ended => Interest::Pause,
@@ -420,6 +431,11 @@ impl Worker {
         let session = &mut self.sessions[id.0];
         session.state.is_closing = true;
         session.wait.take_if(|wait| !matches!(wait, Wait::Leader(_)));
+        // A reply that has begun is finished.
+        session.job.take_if(|job| !job.is_replying());
+        if session.job.is_some() {
+            self.make_runnable(id);
+        }
         self.withdraw_if_forsaken(id);
         self.mark_changed(id);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use consensus::Moment;
 use keyspace::Seq;
 
 use crate::group::Passage;
@@ -15,13 +16,21 @@ struct Hold {
     seq: Seq,
 }
 
-#[derive(Default)]
 pub(super) struct Output {
     pub bytes: Vec<u8>,
     /// Ascending in both fields.
     holds: VecDeque<Hold>,
     /// Whether the last hold is from this turn. A turn's replies share one, and so one send.
     is_hold_open: bool,
+    /// How much its socket has yet to take, and since when.
+    sending: (usize, Moment),
+}
+
+impl Default for Output {
+    fn default() -> Output {
+        let (bytes, holds, is_hold_open) = Default::default();
+        Output { bytes, holds, is_hold_open, sending: (0, Moment::PAST) }
+    }
 }
 
 impl Output {
@@ -69,9 +78,18 @@ impl Output {
         self.holds.front().map_or(self.bytes.len(), |hold| hold.offset)
     }
 
-    /// Moves what may be sent into `into`, which is empty.
-    pub fn take(&mut self, into: &mut Vec<u8>) {
+    pub fn unread_bytes(&self) -> usize {
+        self.bytes.len() + self.sending.0
+    }
+
+    pub fn sending_since(&self) -> Option<Moment> {
+        (self.sending.0 > 0).then_some(self.sending.1)
+    }
+
+    /// Moves what may be sent into `into`, which is empty. What it gave before has been sent.
+    pub fn take(&mut self, into: &mut Vec<u8>, now: Moment) {
         let ready = self.ready_bytes();
+        self.sending = (ready, now);
         if ready == 0 {
             return;
         }
@@ -94,7 +112,7 @@ mod tests {
         output.hold(11, Seq(1));
         output.rewind(7);
         output.bytes.extend(b"+later\r\n");
-        output.take(&mut sent);
+        output.take(&mut sent, Moment::PAST);
         assert_eq!(sent, b"+kept\r\n");
     }
 }

@@ -1,9 +1,11 @@
 //! Runs commands against the keyspace, for a worker's own sessions and for other nodes'.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use commands::{Call, Error};
+use commands::{Call, Error, Slicer};
 use keyspace::{Access, Db, DbIndex, KeyHash, Mode, STRIPES, Scratch, Seq, StripeSet, Touch};
 use scripts::Engine;
 use wire::Batch;
@@ -30,6 +32,9 @@ pub(super) struct Runner {
     pub has_submitted: bool,
     pub scratch: Scratch,
     pub desk: Desk,
+    pub slicer: Slicer,
+    /// See [`Executor::prepared_in`].
+    pub prepared_in: Cell<Duration>,
     /// Only the runner of scripts has one.
     pub engine: Option<Box<Engine>>,
     /// The keys of the last plan, until they have been prefetched, and whether any is to be logged.
@@ -38,7 +43,7 @@ pub(super) struct Runner {
     /// Whether any command of the last plan may write.
     pub has_writes: bool,
     /// Whether each command of the last plan is timed.
-    measures_all: bool,
+    pub measures_all: bool,
     /// The next of this worker's stripes to tidy, while a round is under way.
     tidying: Option<usize>,
 }
@@ -48,6 +53,8 @@ impl Runner {
         Runner {
             conditions: Conditions::of(&node),
             scratch: Scratch::new(node.placement.run_seed.wrapping_add(worker as u64)),
+            slicer: Slicer::new(usize::MAX, &node.group.keyspace.litter),
+            prepared_in: Cell::default(),
             node,
             worker,
             stats: Stats::default(),
@@ -135,15 +142,18 @@ impl Runner {
                 tallies: self.node.diagnosis.counts.of(self.worker),
                 measures_all: self.measures_all,
                 caller,
+                slicer: &self.slicer,
+                may_slice: false,
+                prepared_in: &self.prepared_in,
             },
         );
-        let mut submit = |time, effects: &[u8]| {
+        let mut submit = |time, effects: &mut Vec<u8>| {
             self.has_submitted = true;
             group.journal.submit(self.worker, time, effects)
         };
         // Without a lease, an empty record proves by committing that this node still led.
-        let needs_proof = !self.conditions.has_lease && !db.has_effects();
-        let proof = if needs_proof { submit(db.now(), &[]) } else { Seq::NONE };
+        let needs_proof = (!self.conditions.has_lease || db.shows_time()) && !db.has_effects();
+        let proof = if needs_proof { submit(db.now(), &mut Vec::new()) } else { Seq::NONE };
         let depends_on = db.seal(submit).depends_on.max(proof);
         // Still under the locks, so that subscribers get messages in the order of the log.
         for message in db.take_published() {
@@ -180,6 +190,9 @@ impl Runner {
                 tallies: self.node.diagnosis.counts.of(self.worker),
                 measures_all: self.measures_all,
                 caller,
+                slicer: &self.slicer,
+                may_slice: false,
+                prepared_in: &self.prepared_in,
             },
         );
         let outcome = db.seal(|_, _| unreachable!("a read-only Db has no effects"));
@@ -203,12 +216,16 @@ impl Runner {
     /// Expires keys and frees memory in this worker's share of the stripes, and makes room, for a
     /// moment. Says whether there is more to do.
     pub fn tidy(&mut self) -> bool {
+        /// Expiring the keys of a page takes about a slice, and freeing one far less.
         const PAGES: usize = 8;
         let mut pages = 0;
+        let is_sweeping = self.node.group.keyspace.litter.sweep();
         while let Some(stripe) = self.tidying.filter(|_| pages < PAGES) {
             if stripe >= STRIPES {
                 self.tidying = None;
-            } else if self.expire_page(stripe) || self.node.group.keyspace.reclaim_step(stripe) {
+            } else if self.expire_page(stripe) {
+                pages += PAGES;
+            } else if self.node.group.keyspace.reclaim_step(stripe) {
                 pages += 1;
             } else {
                 self.tidying = Some(stripe + self.node.workers());
@@ -216,7 +233,7 @@ impl Runner {
         }
         let is_making_room = self.make_room_ahead();
         self.serve_woken();
-        self.tidying.is_some() || is_making_room
+        is_sweeping || self.tidying.is_some() || is_making_room
     }
 
     fn expire_page(&mut self, stripe: usize) -> bool {

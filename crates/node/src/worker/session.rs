@@ -8,6 +8,7 @@ use keyspace::{DbIndex, Seq};
 use wire::{Protocol, Reply, RequestParser};
 
 use super::output::{IDLE_BUFFER_BYTES, Output};
+use super::sliced::Sliced;
 use super::transaction::Transaction;
 use super::{Exception, Notice};
 use crate::Node;
@@ -147,6 +148,8 @@ pub(super) struct Session {
     pub parser: RequestParser,
     pub output: Output,
     pub wait: Option<Wait>,
+    /// While it has one, each of its turns is a slice of that.
+    pub job: Option<Box<Sliced>>,
     /// Since when a read has waited for a follower to be allowed to answer it.
     pub read_waiting_since: Option<Moment>,
     /// How much of the input arrived before a read index that has been reached.
@@ -194,6 +197,7 @@ impl Session {
             parser: RequestParser::new(protocol),
             output: Output::default(),
             wait: None,
+            job: None,
             read_waiting_since: None,
             readable_bytes: 0,
             shown_bytes: 0,
@@ -221,7 +225,7 @@ impl Session {
     pub fn abort(&mut self) {
         self.output.abandon();
         self.state.is_closing = true;
-        self.wait = None;
+        (self.wait, self.job) = (None, None);
         self.input = Input::default();
     }
 

@@ -85,10 +85,15 @@ impl Worker {
     ) {
         let session = &mut self.sessions[id.0];
         let start = session.output.bytes.len();
-        if start > MAX_UNREAD_BYTES {
+        let later = session.job.as_mut().map(|job| &mut job.later);
+        if start + later.as_ref().map_or(0, |(bytes, _)| bytes.len()) > MAX_UNREAD_BYTES {
             warn!("closing client {}: it does not read its messages", session.state.client.id);
             self.runner.stats.output_limit_closures += 1;
             return self.kill(id);
+        }
+        if let Some((bytes, last)) = later {
+            *last = depends_on.max(*last);
+            return write(&session.state, &mut Reply::new(bytes, session.state.protocol));
         }
         write(&session.state, &mut Reply::new(&mut session.output.bytes, session.state.protocol));
         if self.runner.conditions.must_hold(depends_on) {

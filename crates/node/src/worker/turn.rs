@@ -11,6 +11,7 @@ use super::admission::is_login;
 use super::conditions::Conditions;
 use super::runner::{Plan, Runner};
 use super::session::{Input, Session, Wait};
+use super::sliced::Attempt;
 use super::{ConnectionId, Worker};
 use crate::Node;
 use crate::access::Standing;
@@ -33,12 +34,19 @@ enum Flow {
     Last,
     /// It was not run, and the session waits.
     Wait(Wait),
+    /// It was not run, and the session has a job that prepares for it.
+    Prepare,
     /// It was not run, and has to go to the leader.
     Forward,
 }
 
 impl Worker {
     pub(super) fn take_turn(&mut self, id: ConnectionId) {
+        let mut attempt = None;
+        if self.sessions[id.0].job.is_some() {
+            let Some(again) = self.take_slice(id) else { return };
+            attempt = Some(again);
+        }
         let node = self.node.clone();
         if !self.sessions[id.0].state.login.is_as_of(node.access.edition()) {
             self.renew_login(id);
@@ -64,8 +72,13 @@ impl Worker {
             if node.workers() > 1 {
                 self.runner.prefetch(session.state.db);
             }
-            let mut steps =
-                Steps { batch: &self.batch, plans: &self.plans, input: &input, done: 0 };
+            let mut steps = Steps {
+                batch: &self.batch,
+                plans: &self.plans,
+                input: &input,
+                done: 0,
+                attempt: attempt.take(),
+            };
             while matches!(flow, Flow::Done) && steps.done < steps.plans.len() {
                 flow = steps.next(&node, &mut self.runner, session);
             }
@@ -92,9 +105,10 @@ impl Worker {
         match flow {
             Flow::Wait(wait) => session.wait = Some(wait),
             Flow::Forward => self.forward(id),
+            _ if session.job.is_some() => self.make_runnable(id),
             Flow::Done | Flow::Last
                 if is_dry || session.wait.is_some() || session.state.is_closing => {}
-            Flow::Done | Flow::Last => self.make_runnable(id),
+            Flow::Done | Flow::Last | Flow::Prepare => self.make_runnable(id),
         }
         // A login can lapse while an order is out, which must find its session as it left it.
         let session = &mut self.sessions[id.0];
@@ -110,6 +124,8 @@ struct Steps<'a> {
     plans: &'a [Plan],
     input: &'a Input,
     done: usize,
+    /// What has been prepared for the first request.
+    attempt: Option<Attempt>,
 }
 
 impl<'a> Steps<'a> {
@@ -138,6 +154,10 @@ impl<'a> Steps<'a> {
             |&number: &usize| node.commands.command(number).spec.name.ends_with("subscribe");
         if !session.state.end_command() && !self.plans[done].command.as_ref().is_ok_and(pushes) {
             session.output.rewind(start);
+            if let Some(unwanted) = session.job.take() {
+                let caller = Caller::Client(session.state.client.id);
+                runner.conclude_job(*unwanted, caller, &mut session.output.bytes);
+            }
         } else if session.output.bytes.len() > runner.conditions.reply_limit_bytes() {
             warn!(
                 "closing client {}: its replies exceed client-reply-buffer-limit",
@@ -145,9 +165,9 @@ impl<'a> Steps<'a> {
             );
             runner.stats.output_limit_closures += 1;
             session.output.rewind(start);
-            session.state.is_closing = true;
+            (session.state.is_closing, session.job) = (true, None);
         }
-        if session.state.is_closing { Flow::Last } else { flow }
+        if session.state.is_closing || session.job.is_some() { Flow::Last } else { flow }
     }
 
     #[inline(always)]
@@ -287,29 +307,44 @@ impl<'a> Steps<'a> {
     #[inline(always)]
     fn lead(&mut self, node: &Node, runner: &mut Runner, session: &mut Session) -> Flow {
         let (state, output, first) = (&mut session.state, &mut session.output, self.done);
-        let is_backlogged = runner.lacks_room() || runner.is_backlogged();
-        let may_run = |plan: &Plan, conditions: &Conditions| {
+        // A write that is prepared has waited enough.
+        let mut attempt = self.attempt.take().filter(|_| first == 0);
+        let is_backlogged = attempt.is_none() && (runner.lacks_room() || runner.is_backlogged());
+        let heeds_claims = attempt.is_none() && node.claims.is_any();
+        let (batch, input, selected) = (self.batch, self.input.unread(), state.db);
+        let may_run = |index: usize, plan: &Plan, conditions: &Conditions| {
             let number = *plan.command.as_ref().ok()?;
             let command = node.commands.command(number);
-            let must_wait =
-                conditions.is_paused(&command.spec) || (is_backlogged && command.spec.may_write());
+            let must_wait = conditions.is_paused(&command.spec)
+                || (is_backlogged && command.spec.may_write())
+                || (heeds_claims
+                    && node.claims.hold_off(
+                        node,
+                        &command.spec,
+                        batch.request(index, input),
+                        selected,
+                    ));
             (matches!(command.handler, Some(Action::Data(_))) && !must_wait).then_some(number)
         };
-        if may_run(&self.plans[first], &runner.conditions).is_none() {
+        if may_run(first, &self.plans[first], &runner.conditions).is_none() {
             return Flow::Wait(Wait::Node);
         }
-        let plans = &self.plans[..if state.runs_singly() { first + 1 } else { self.plans.len() }];
+        let runs_singly = state.runs_singly() || attempt.is_some();
+        let plans = &self.plans[..if runs_singly { first + 1 } else { self.plans.len() }];
         let locking = plans[first..].iter().take(if node.workers() == 1 { usize::MAX } else { 1 });
         let stripes = locking.fold(StripeSet::NONE, |all, plan| all.union(plan.call.stripes));
         let (start, most_bytes) = (output.bytes.len(), self.input.most_output_bytes());
         let mut out = Reply::new(&mut output.bytes, state.protocol)
             .limited(runner.conditions.reply_limit_bytes());
+        runner.begin_slicing(&mut attempt);
+        let mut unfinished = None;
         let ran =
             runner.lead(stripes, state.db, Caller::Client(state.client.id), |db, executor| {
                 db.act_for(state.actor());
+                executor.may_slice = true;
                 while let Some(plan) =
                     plans.get(self.done).filter(|plan| stripes.includes(plan.call.stripes))
-                    && let Some(number) = may_run(plan, executor.conditions)
+                    && let Some(number) = may_run(self.done, plan, executor.conditions)
                     && !(executor.conditions.wants_room(&node.commands.command(number).spec, node)
                         && self.done > first)
                     && (state.login.is_free
@@ -321,28 +356,54 @@ impl<'a> Steps<'a> {
                         ))
                 {
                     let reply_start = out.position();
-                    if let Ran::Blocked(_) =
-                        executor.run(number, &plan.call, self.request(), db, &mut out)
-                    {
-                        return out.rewind(reply_start);
+                    match executor.run(number, &plan.call, self.request(), db, &mut out) {
+                        Ran::Done | Ran::Failed => self.done += 1,
+                        Ran::Blocked(_) => return out.rewind(reply_start),
+                        ran => {
+                            return unfinished = Some((ran, number, out.position() - reply_start));
+                        }
                     }
-                    self.done += 1;
                     if db.has_woken() || out.position() > most_bytes {
                         break;
                     }
                 }
             });
+        if attempt.is_some() {
+            runner.end_attempt();
+        }
+        if let Some(unfinished) = unfinished {
+            self.take_job(unfinished, attempt, runner, session);
+        }
         runner.serve_woken();
         match ran {
+            Some(_) if self.done == first && session.job.is_some() => Flow::Prepare,
             Some(((), depends_on)) if self.done > first => gate(start, depends_on, runner, session),
             None if node.scripts.is_slow(node) => Flow::Wait(Wait::Node),
             _ => to_leader(session),
         }
     }
 
+    /// Gives the session the job that the next request has left, after writing some bytes.
+    #[cold]
+    fn take_job(
+        &mut self,
+        (ran, number, reply_bytes): (Ran, usize, usize),
+        attempt: Option<Attempt>,
+        runner: &Runner,
+        session: &mut Session,
+    ) {
+        let (request, protocol, db) = (self.request(), session.state.protocol, session.state.db);
+        let spec = &runner.node.commands.command(number).spec;
+        self.done += usize::from(ran == Ran::Replying);
+        session.job = Some(match ran {
+            Ran::Replying => runner.take_reply((number, request), reply_bytes, protocol),
+            _ => runner.take_preparation((spec, request, db), attempt, protocol),
+        });
+    }
+
     /// Answers a read on a follower, once that has applied all that committed before the read arrived.
     fn follow(
-        &self,
+        &mut self,
         node: &Node,
         number: usize,
         runner: &mut Runner,
@@ -357,12 +418,20 @@ impl<'a> Steps<'a> {
             (&self.plans[self.done].call, session.state.db, session.output.bytes.len());
         let (actor, caller) = (session.state.actor(), Caller::Client(session.state.client.id));
         let mut out = session.reply().limited(runner.conditions.reply_limit_bytes());
+        runner.begin_slicing(&mut None);
         match runner.follow(call.stripes, db, caller, |db, executor| {
             db.act_for(actor);
+            executor.may_slice = true;
             executor.run(number, call, self.request(), db, &mut out)
         }) {
             Some((Ran::Done | Ran::Failed, depends_on)) => gate(start, depends_on, runner, session),
+            Some((Ran::Replying, depends_on)) => {
+                let unfinished = (Ran::Replying, number, out.position() - start);
+                self.take_job(unfinished, None, runner, session);
+                gate(start, depends_on, runner, session)
+            }
             _ => {
+                runner.slicer.take_job();
                 out.rewind(start);
                 to_leader(session)
             }

@@ -2,7 +2,7 @@
 
 pub(super) mod expiry;
 
-use keyspace::{Cause, Collection, Db, Edit, Field, Hash, ItemBuffer, Key, UnixMillis};
+use keyspace::{Cause, Collection, Db, Edit, Field, Hash, ItemBuffer, Key, Kind, UnixMillis, Walk};
 use wire::{Reply, parse_i64};
 
 use crate::float::Extended;
@@ -193,25 +193,26 @@ fn hlen(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 
 /// HGETALL key
 fn hgetall(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let hash = db.hash(args.key()?)?;
-    out.map(hash.len());
-    for field in hash.iter() {
+    let hash = db.collection(args.key()?, Kind::Hash)?;
+    out.map(hash.elements());
+    args.reply_each((hash, Walk::over(hash)), out, |field, out| {
         out.bulk(field.name);
         out.bulk(field.value);
-    }
-    Ok(())
+    })
 }
 
 /// HKEYS key
 fn hkeys(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    out.bulks(db.hash(args.key()?)?.iter().map(|field| field.name));
-    Ok(())
+    let hash = db.collection(args.key()?, Kind::Hash)?;
+    out.array(hash.elements());
+    args.reply_each((hash, Walk::over(hash)), out, |field, out| out.bulk(field.name))
 }
 
 /// HVALS key
 fn hvals(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    out.bulks(db.hash(args.key()?)?.iter().map(|field| field.value));
-    Ok(())
+    let hash = db.collection(args.key()?, Kind::Hash)?;
+    out.array(hash.elements());
+    args.reply_each((hash, Walk::over(hash)), out, |field, out| out.bulk(field.value))
 }
 
 /// HRANDFIELD key [count [WITHVALUES]]

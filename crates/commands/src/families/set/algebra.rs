@@ -1,10 +1,12 @@
 //! Unions, intersections and differences of sets.
 
-use std::collections::HashSet;
-
-use keyspace::{Collection, Db, Edit, ItemBuffer, Key, Set};
+use keyspace::{
+    Builder, Collection, Db, Edit, Element, Frozen, ItemBuffer, Key, Kind, Set, SortedSet, Value,
+    Walk,
+};
 use wire::Reply;
 
+use crate::slicing::{Pace, work};
 use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(in crate::families) const COMMANDS: &[Command] = &[
@@ -71,34 +73,26 @@ pub(in crate::families) enum Operation {
     Difference,
 }
 
-/// Whether to find a difference by looking each of `members` up in all the `others`, given as their
-/// lengths, and not by gathering those first. Either alone is quadratic for some input.
-pub(in crate::families) fn lookups_are_cheaper(
-    members: usize,
-    others: impl ExactSizeIterator<Item = usize>,
-) -> bool {
-    members.saturating_mul(others.len()) <= 2 * (members + others.sum::<usize>())
-}
-
 /// SUNION key [key ...], and SINTER and SDIFF
 fn combine(operation: Operation, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let header = out.defer();
-    let members = apply(operation, sets(db, args.keys())?);
-    let len = members.inspect(|member| out.bulk(member)).count();
-    out.resolve(header, |out| out.set(len));
-    Ok(())
+    let sets = sets(db, args.keys())?;
+    let combination = Combination::new(operation, &sets, db);
+    args.reply_from(sets, out, |mut pace, sets| async move {
+        let result = combination.make(&sets, &mut pace).await;
+        pace.out().set(result.value().elements());
+        let walk = Walk::over(result.value());
+        pace.walk(&result, walk, |member, pace| pace.out().bulk(member.name)).await;
+        Ok(())
+    })
 }
 
 /// SUNIONSTORE destination key [key ...], and SINTERSTORE and SDIFFSTORE
 fn store(operation: Operation, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let (destination, mut members) = (args.key()?, ItemBuffer::default());
-    let len = apply(operation, sets(db, args.keys())?).inspect(|&new| members.push(new)).count();
-    db.delete(destination);
-    if len > 0 {
-        db.edit(destination, Edit::AddMembers(members.items()));
-    }
-    out.count(len);
-    Ok(())
+    let (destination, sets) = (args.key()?, sets(db, args.keys())?);
+    let combination = Combination::new(operation, &sets, db);
+    args.store((db, destination), sets, out, |mut pace, sets| async move {
+        Ok(combination.make(&sets, &mut pace).await)
+    })
 }
 
 /// SINTERCARD numkeys key [key ...] [LIMIT limit]
@@ -112,40 +106,124 @@ fn sintercard(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         limit = args.limit("ERR LIMIT can't be negative")?;
     }
     args.end()?;
-    out.count(apply(Operation::Intersection, sets(db, keys)?).take(limit).count());
-    Ok(())
+    reply_with_shared_count(sets(db, keys)?, limit, args, out)
 }
 
-fn sets<'a, 'k>(db: &'a mut Db, keys: impl IntoIterator<Item = Key<'k>>) -> Result<Vec<Set<'a>>> {
-    let keys: Vec<_> = keys.into_iter().inspect(|&key| _ = db.get(key)).collect();
-    keys.into_iter().map(|key| Ok(db.peek_as(key)?)).collect()
+fn sets<'k>(db: &mut Db, keys: impl IntoIterator<Item = Key<'k>>) -> Result<Vec<Frozen>> {
+    keys.into_iter().map(|key| Ok(db.freeze(key, &[Kind::Set])?)).collect()
 }
 
-/// The members of the result, each once. There is at least one set.
-fn apply<'a>(
+/// An operation, and the sets that it builds.
+struct Combination {
     operation: Operation,
-    mut sets: Vec<Set<'a>>,
-) -> Box<dyn Iterator<Item = &'a [u8]> + 'a> {
-    match operation {
-        Operation::Union => {
-            let mut seen = HashSet::new();
-            Box::new(
-                sets.into_iter().flat_map(Set::iter).filter(move |&member| seen.insert(member)),
-            )
-        }
-        Operation::Intersection => {
-            sets.sort_by_key(|set| set.len());
-            let smallest = sets.remove(0).iter();
-            Box::new(smallest.filter(move |member| sets.iter().all(|set| set.contains(member))))
-        }
-        Operation::Difference => {
-            let first = sets.remove(0).iter();
-            if lookups_are_cheaper(first.len(), sets.iter().map(|set| set.len())) {
-                Box::new(first.filter(move |member| !sets.iter().any(|set| set.contains(member))))
-            } else {
-                let others: HashSet<_> = sets.into_iter().flat_map(Set::iter).collect();
-                Box::new(first.filter(move |member| !others.contains(member)))
-            }
+    result: Builder,
+    excluded: Builder,
+    /// The set that a union starts as.
+    base: Option<usize>,
+}
+
+impl Combination {
+    fn new(operation: Operation, sets: &[Frozen], db: &Db) -> Combination {
+        // A small set keeps its members in the order of their arrival, so only a big one will do.
+        let is_base = |&at: &usize| {
+            operation == Operation::Union && matches!(sets[at].value(), Value::Big(_))
+        };
+        let base = (0..sets.len()).filter(is_base).max_by_key(|&at| sets[at].value().elements());
+        let start = base.map_or(Value::Packed(Kind::Set, &[]), |at| sets[at].value());
+        Combination {
+            operation,
+            result: Builder::starting_with(start, db.seed(), db.litter()),
+            excluded: Builder::new(Kind::Set, db.seed(), db.litter()),
+            base,
         }
     }
+
+    async fn make(self, sets: &[Frozen], pace: &mut Pace) -> Frozen {
+        let Combination { operation, mut result, excluded, base } = self;
+        let mut keep = |member: Element<'_>, pace: &mut Pace| add(&mut result, member.name, pace);
+        match operation {
+            Operation::Union => {
+                for at in (0..sets.len()).filter(|&at| Some(at) != base) {
+                    pace.walk(&sets[at], Walk::over(sets[at].value()), &mut keep).await;
+                }
+            }
+            Operation::Intersection => intersect(sets, usize::MAX, pace, keep).await,
+            Operation::Difference => subtract(sets, excluded, pace, keep).await,
+        }
+        result.finish()
+    }
+}
+
+fn add(set: &mut Builder, member: &[u8], pace: &mut Pace) {
+    pace.edit(set, Edit::AddMembers(ItemBuffer::from_iter([member]).items()));
+}
+
+/// A member's score in a sorted set, or 1 in a plain one.
+pub(in crate::families) fn score_in(set: Value, member: &[u8], pace: &mut Pace) -> Option<f64> {
+    pace.spend(work::SEARCH + work::of_bytes(member.len()));
+    match SortedSet::of(set) {
+        Some(sorted) => sorted.score(member),
+        None => Set::of(set)?.contains(member).then_some(1.0),
+    }
+}
+
+/// Replies with how many members sets of either type share, up to `limit`.
+pub(in crate::families) fn reply_with_shared_count(
+    sets: Vec<Frozen>,
+    limit: usize,
+    args: &Args,
+    out: &mut Reply,
+) -> Result {
+    args.reply_from(sets, out, |mut pace, sets| async move {
+        let mut count = 0;
+        intersect(&sets, limit, &mut pace, |_, _| count += 1).await;
+        pace.out().count(count);
+        Ok(())
+    })
+}
+
+/// Visits up to `limit` members that are in all `sets`, of which there is at least one.
+async fn intersect(
+    sets: &[Frozen],
+    mut limit: usize,
+    pace: &mut Pace,
+    mut visit: impl FnMut(Element<'_>, &mut Pace),
+) {
+    let mut others = Vec::from_iter(sets);
+    others.sort_by_key(|set| set.value().elements());
+    let smallest = others.remove(0);
+    let filter = |member: Element<'_>, pace: &mut Pace| {
+        if others.iter().all(|set| score_in(set.value(), member.name, pace).is_some()) {
+            visit(member, pace);
+            limit -= 1;
+        }
+        limit > 0
+    };
+    pace.walk_while(smallest, Walk::over(smallest.value()), filter).await;
+}
+
+/// Visits the members of the first of `sets` that are in no other. `excluded` is an empty set.
+pub(in crate::families) async fn subtract(
+    sets: &[Frozen],
+    mut excluded: Builder,
+    pace: &mut Pace,
+    mut visit: impl FnMut(Element<'_>, &mut Pace),
+) {
+    let (first, mut others, gathered) = (&sets[0], &sets[1..], &mut None);
+    // Each member is looked up in all the others, or those are gathered first. Either way alone is
+    // quadratic for some input.
+    let all_members: usize = sets.iter().map(|set| set.value().elements()).sum();
+    if first.value().elements().saturating_mul(others.len()) > 2 * all_members {
+        for other in others {
+            let walk = Walk::over(other.value());
+            pace.walk(other, walk, |member, pace| add(&mut excluded, member.name, pace)).await;
+        }
+        others = std::slice::from_ref(gathered.insert(excluded.finish()));
+    }
+    let filter = |member: Element<'_>, pace: &mut Pace| {
+        if others.iter().all(|set| score_in(set.value(), member.name, pace).is_none()) {
+            visit(member, pace);
+        }
+    };
+    pace.walk(first, Walk::over(first.value()), filter).await;
 }

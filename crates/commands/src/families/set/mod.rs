@@ -2,7 +2,7 @@
 
 pub(super) mod algebra;
 
-use keyspace::{Collection, Db, Edit, ItemBuffer, Key, Set};
+use keyspace::{Collection, Db, Edit, ItemBuffer, Key, Kind, Set, Walk};
 use wire::Reply;
 
 use crate::sample::{self, Sample, distinct_ranks};
@@ -135,10 +135,9 @@ fn smismember(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 
 /// SMEMBERS key
 fn smembers(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let set = db.set(args.key()?)?;
-    out.set(set.len());
-    set.iter().for_each(|member| out.bulk(member));
-    Ok(())
+    let set = db.collection(args.key()?, Kind::Set)?;
+    out.set(set.elements());
+    args.reply_each((set, Walk::over(set)), out, |member, out| out.bulk(member.name))
 }
 
 /// SRANDMEMBER key [count]

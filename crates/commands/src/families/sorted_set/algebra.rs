@@ -1,12 +1,13 @@
 //! Unions, intersections and differences of sorted sets. A plain set counts as one of scores 1.
 
-use std::collections::{HashMap, HashSet};
-
-use keyspace::{Collection, Db, ItemBuffer, Key, Scored, Set, SortedSet};
+use keyspace::{
+    Builder, Collection, Db, Edit, Element, Field, Frozen, Hash, ItemBuffer, Kind, Scored, Walk,
+};
 use wire::Reply;
 
-use super::{Shape, replace};
-use crate::families::set::algebra::{Operation, lookups_are_cheaper};
+use super::{Shape, add_to, scored};
+use crate::families::set::algebra::{Operation, reply_with_shared_count, score_in, subtract};
+use crate::slicing::{Pace, Sorter, work};
 use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result, score};
 
 pub(in crate::families) const COMMANDS: &[Command] = &[
@@ -66,33 +67,6 @@ pub(in crate::families) const COMMANDS: &[Command] = &[
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE]), KeySpec::counted(2, &[K::RO, K::ACCESS])]),
 ];
 
-/// A key's value, in one of two views; the other is empty.
-#[derive(Clone, Copy)]
-struct Source<'a> {
-    sorted: SortedSet<'a>,
-    plain: Set<'a>,
-    weight: f64,
-}
-
-impl<'a> Source<'a> {
-    fn len(&self) -> usize {
-        self.sorted.len() + self.plain.len()
-    }
-
-    /// With its weight, a score may be NaN.
-    fn score(&self, member: &[u8]) -> Option<f64> {
-        let score =
-            self.sorted.score(member).or_else(|| self.plain.contains(member).then_some(1.0));
-        score.map(|score| score * self.weight)
-    }
-
-    fn iter(self) -> impl Iterator<Item = Scored<'a>> {
-        let plain = self.plain.iter().map(|member| Scored { member, score: 1.0 });
-        let all = self.sorted.iter().chain(plain);
-        all.map(move |at| Scored { score: zero_if_nan(at.score * self.weight), ..at })
-    }
-}
-
 fn zero_if_nan(score: f64) -> f64 {
     if score.is_nan() { 0.0 } else { score }
 }
@@ -108,7 +82,7 @@ const AGGREGATES: &[(&str, Aggregate)] = &[
 ];
 
 /// Takes `numkeys key [key ...]`.
-fn sources<'a>(db: &'a mut Db, args: &mut Args) -> Result<Vec<Source<'a>>> {
+fn sources(db: &mut Db, args: &mut Args) -> Result<Vec<Frozen>> {
     let number = match usize::try_from(args.integer()?) {
         Ok(0) | Err(_) => {
             let command = args.command();
@@ -119,108 +93,143 @@ fn sources<'a>(db: &'a mut Db, args: &mut Args) -> Result<Vec<Source<'a>>> {
         Ok(number) if number > args.len() => return Err(Error::SYNTAX),
         Ok(number) => number,
     };
-    let keys: Vec<Key> = args.keys().take(number).inspect(|&key| _ = db.get(key)).collect();
-    let source = |key| match (db.peek_as(key), db.peek_as(key)) {
-        (Err(_), Err(_)) => Err(Error::WRONG_TYPE),
-        (sorted, plain) => Ok(Source {
-            sorted: sorted.unwrap_or_default(),
-            plain: plain.unwrap_or_default(),
-            weight: 1.0,
-        }),
-    };
-    keys.into_iter().map(source).collect()
+    args.keys().take(number).map(|key| Ok(db.freeze(key, &[Kind::SortedSet, Kind::Set])?)).collect()
 }
 
-/// Reads the sources and options, and gives the result in order. `other_option` may take an option
-/// that only some of the commands have.
-fn evaluate<'a>(
+/// An operation with its options.
+struct Combination {
     operation: Operation,
-    db: &'a mut Db,
-    args: &mut Args,
-    mut other_option: impl FnMut(&mut Args) -> bool,
-) -> Result<Vec<Scored<'a>>> {
-    let (mut sources, mut aggregate) = (sources(db, args)?, SUM);
-    let mixes_scores = operation != Operation::Difference;
-    while args.has_more() {
-        if mixes_scores && args.len() > sources.len() && args.keyword("WEIGHTS") {
-            for (source, word) in sources.iter_mut().zip(args.by_ref()) {
-                source.weight =
-                    score::parse(word).ok_or(Error::new("ERR weight value is not a float"))?;
-            }
-        } else if mixes_scores && args.keyword("AGGREGATE") {
-            aggregate = args.choice(AGGREGATES).ok_or(Error::SYNTAX)?;
-        } else if !other_option(args) {
-            return Err(Error::SYNTAX);
-        }
-    }
-    let mut members = match operation {
-        Operation::Union => union(sources, aggregate),
-        Operation::Intersection => intersection(sources, aggregate).collect(),
-        Operation::Difference => difference(sources[0], &sources[1..]),
-    };
-    // Adding zero makes the two zeros one.
-    let by_score = |a: &Scored, b: &Scored| (a.score + 0.0).total_cmp(&(b.score + 0.0));
-    members.sort_unstable_by(|a, b| by_score(a, b).then_with(|| a.member.cmp(b.member)));
-    Ok(members)
-}
-
-fn union(mut sources: Vec<Source<'_>>, aggregate: Aggregate) -> Vec<Scored<'_>> {
-    // A sum's rounding depends on its order, and this is Valkey's.
-    sources.sort_by_key(Source::len);
-    let mut scores = HashMap::new();
-    for Scored { member, score } in sources.into_iter().flat_map(Source::iter) {
-        scores.entry(member).and_modify(|old| *old = aggregate(*old, score)).or_insert(score);
-    }
-    scores.into_iter().map(|(member, score)| Scored { member, score }).collect()
-}
-
-fn intersection(
-    mut sources: Vec<Source<'_>>,
+    /// One for each source.
+    weights: Vec<f64>,
     aggregate: Aggregate,
-) -> impl Iterator<Item = Scored<'_>> {
-    sources.sort_by_key(Source::len);
-    sources.remove(0).iter().filter_map(move |Scored { member, score }| {
-        let mut others = sources.iter().map(|source| source.score(member));
-        let score = others.try_fold(score, |so_far, next| Some(aggregate(so_far, next?)))?;
-        Some(Scored { member, score })
-    })
+    /// A hash of a union's scores so far, or the set that a difference leaves out.
+    seen: Builder,
 }
 
-fn difference<'a>(first: Source<'a>, others: &[Source<'a>]) -> Vec<Scored<'a>> {
-    if lookups_are_cheaper(first.len(), others.iter().map(Source::len)) {
-        return first
-            .iter()
-            .filter(|at| others.iter().all(|o| o.score(at.member).is_none()))
-            .collect();
+impl Combination {
+    /// Reads the options. `other_option` may take one that only some of the commands have.
+    fn parse(
+        operation: Operation,
+        sources: usize,
+        db: &Db,
+        args: &mut Args,
+        mut other_option: impl FnMut(&mut Args) -> bool,
+    ) -> Result<Combination> {
+        let (mut weights, mut aggregate) = (vec![1.0; sources], SUM);
+        let mixes_scores = operation != Operation::Difference;
+        while args.has_more() {
+            if mixes_scores && args.len() > sources && args.keyword("WEIGHTS") {
+                for (weight, word) in weights.iter_mut().zip(args.by_ref()) {
+                    *weight =
+                        score::parse(word).ok_or(Error::new("ERR weight value is not a float"))?;
+                }
+            } else if mixes_scores && args.keyword("AGGREGATE") {
+                aggregate = args.choice(AGGREGATES).ok_or(Error::SYNTAX)?;
+            } else if !other_option(args) {
+                return Err(Error::SYNTAX);
+            }
+        }
+        let kind = if mixes_scores { Kind::Hash } else { Kind::Set };
+        Ok(Combination {
+            operation,
+            weights,
+            aggregate,
+            seen: Builder::new(kind, db.seed(), db.litter()),
+        })
     }
-    let others: HashSet<_> =
-        others.iter().flat_map(|other| other.iter()).map(|at| at.member).collect();
-    first.iter().filter(|at| !others.contains(at.member)).collect()
+
+    async fn make(self, sources: &[Frozen], pace: &mut Pace) -> Sorter {
+        let Combination { operation, weights, aggregate, seen } = self;
+        let (mut result, mut weighted) =
+            (Sorter::default(), Vec::from_iter(sources.iter().zip(weights)));
+        // A sum's rounding depends on its order, and this is Valkey's.
+        weighted.sort_by_key(|(source, _)| source.value().elements());
+        let mut keep = |member: Scored<'_>, pace: &mut Pace| result.push(member, pace);
+        match operation {
+            Operation::Union => unite(&weighted, aggregate, seen, pace, keep).await,
+            Operation::Intersection => intersect(&weighted, aggregate, pace, keep).await,
+            Operation::Difference => {
+                subtract(sources, seen, pace, |member, pace| keep(scored(member), pace)).await
+            }
+        }
+        result
+    }
+}
+
+async fn unite(
+    sources: &[(&Frozen, f64)],
+    aggregate: Aggregate,
+    mut scores: Builder,
+    pace: &mut Pace,
+    mut visit: impl FnMut(Scored<'_>, &mut Pace),
+) {
+    let read = |bytes: &[u8]| f64::from_ne_bytes(bytes.try_into().expect("it is a score"));
+    for &(source, weight) in sources {
+        let add = |Element { name, score, .. }: Element<'_>, pace: &mut Pace| {
+            let old = Hash::of(scores.value()).and_then(|scores| scores.value(name)).map(read);
+            let next = zero_if_nan(score * weight);
+            let value = &old.map_or(next, |old| aggregate(old, next)).to_ne_bytes();
+            let fields = ItemBuffer::from_iter([Field { name, value, deadline: None }]);
+            pace.spend(work::SEARCH);
+            pace.edit(&mut scores, Edit::PutFields(fields.items()));
+        };
+        pace.walk(source, Walk::over(source.value()), add).await;
+    }
+    let scores = scores.finish();
+    let each = |field: Element<'_>, pace: &mut Pace| {
+        visit(Scored { member: field.name, score: read(field.value) }, pace)
+    };
+    pace.walk(&scores, Walk::over(scores.value()), each).await;
+}
+
+async fn intersect(
+    sources: &[(&Frozen, f64)],
+    aggregate: Aggregate,
+    pace: &mut Pace,
+    mut visit: impl FnMut(Scored<'_>, &mut Pace),
+) {
+    let (smallest, weight) = sources[0];
+    let filter = |Element { name: member, score, .. }: Element<'_>, pace: &mut Pace| {
+        let mix = |so_far, &(other, weight): &(&Frozen, f64)| {
+            Some(aggregate(so_far, score_in(other.value(), member, pace)? * weight))
+        };
+        if let Some(score) = sources[1..].iter().try_fold(zero_if_nan(score * weight), mix) {
+            visit(Scored { member, score }, pace);
+        }
+    };
+    pace.walk(smallest, Walk::over(smallest.value()), filter).await;
 }
 
 /// ZUNION numkeys key [key ...] [WEIGHTS weight ...] [AGGREGATE SUM | MIN | MAX] [WITHSCORES], and
 /// ZINTER and ZDIFF
 fn combine(operation: Operation, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let mut with_scores = false;
-    let members = evaluate(operation, db, args, |args| {
+    let (sources, mut with_scores) = (sources(db, args)?, false);
+    let combination = Combination::parse(operation, sources.len(), db, args, |args| {
         with_scores = args.keyword("WITHSCORES");
         with_scores
     })?;
     let shape = Shape::of_range(with_scores, out);
-    shape.header(members.len(), out);
-    members.into_iter().for_each(|scored| shape.write(scored, out));
-    Ok(())
+    args.reply_from(sources, out, |mut pace, sources| async move {
+        let members = combination.make(&sources, &mut pace).await;
+        let all = 0..members.len();
+        shape.header(all.len(), &mut pace.out());
+        members.visit(all, &mut pace, |member, pace| shape.write(member, &mut pace.out())).await;
+        Ok(())
+    })
 }
 
 /// ZUNIONSTORE destination numkeys key [key ...] [WEIGHTS weight ...] [AGGREGATE SUM | MIN | MAX],
 /// and ZINTERSTORE and ZDIFFSTORE
 fn store(operation: Operation, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let destination = args.key()?;
-    let members = evaluate(operation, db, args, |_| false)?;
-    out.count(members.len());
-    let members = ItemBuffer::from_iter(members);
-    replace(db, destination, &members);
-    Ok(())
+    let (destination, sources) = (args.key()?, sources(db, args)?);
+    let combination = Combination::parse(operation, sources.len(), db, args, |_| false)?;
+    let mut result = Builder::new(Kind::SortedSet, db.seed(), db.litter());
+    args.store((db, destination), sources, out, |mut pace, sources| async move {
+        let members = combination.make(&sources, &mut pace).await;
+        let all = 0..members.len();
+        members.visit(all, &mut pace, |member, pace| add_to(&mut result, member, pace)).await;
+        Ok(result.finish())
+    })
 }
 
 /// ZINTERCARD numkeys key [key ...] [LIMIT limit]
@@ -230,6 +239,5 @@ fn zintercard(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         limit = args.limit("ERR LIMIT can't be negative")?;
     }
     args.end()?;
-    out.count(intersection(sources, SUM).take(limit).count());
-    Ok(())
+    reply_with_shared_count(sources, limit, args, out)
 }

@@ -6,12 +6,15 @@ pub(super) mod range;
 
 use std::collections::BTreeMap;
 
-use keyspace::{Collection, Db, Edit, End, ItemBuffer, Key, Naming, Scored, SortedSet};
+use keyspace::{
+    Builder, Collection, Db, Edit, Element, End, ItemBuffer, Key, Naming, Scored, SortedSet,
+};
 use smallvec::SmallVec;
 use wire::{Reply, format_f64};
 
 use crate::multi_pop::MultiPop;
 use crate::sample::{self, Sample};
+use crate::slicing::Pace;
 use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result, scan, score};
 
 pub(super) const COMMANDS: &[Command] = &[
@@ -133,6 +136,15 @@ impl Shape {
             out.double(score);
         }
     }
+}
+
+#[inline]
+fn scored(element: Element<'_>) -> Scored<'_> {
+    Scored { member: element.name, score: element.score }
+}
+
+fn add_to(result: &mut Builder, new: Scored, pace: &mut Pace) {
+    pace.edit(result, Edit::PutScores(ItemBuffer::from_iter([new]).items()));
 }
 
 /// Puts `members` in the place of whatever is at `key`.

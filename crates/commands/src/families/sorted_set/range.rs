@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use keyspace::{Db, Edit, End, ItemBuffer, SortedSet};
+use keyspace::{Builder, Collection, Db, Edit, End, Kind, SortedSet, Value, Walk};
 use wire::Reply;
 
 use super::bounds::{Bounds, By, part};
-use super::{Shape, replace};
+use super::{Shape, add_to, scored};
 use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(in crate::families) const COMMANDS: &[Command] = &[
@@ -156,7 +156,8 @@ impl<'a> Query<'a> {
         Ok(Query { bounds: Bounds::parse(by, from, &mut bounds)?, from, offsets, with_scores })
     }
 
-    fn ranks(&self, set: SortedSet) -> Range<usize> {
+    fn ranks(&self, set: Value) -> Range<usize> {
+        let set = SortedSet::of(set).unwrap_or_default();
         part(self.bounds.ranks(set), self.from, self.offsets.clone())
     }
 }
@@ -165,22 +166,23 @@ impl<'a> Query<'a> {
 /// commands that each have one order
 fn read(fixed: Option<(By, End)>, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (key, query) = (args.key()?, Query::parse(args, fixed, false)?);
-    let (set, shape) = (db.sorted_set(key)?, Shape::of_range(query.with_scores, out));
-    let members = set.range(query.ranks(set));
-    shape.header(members.len(), out);
-    query.from.walk(members).for_each(|scored| shape.write(scored, out));
-    Ok(())
+    let (set, shape) =
+        (db.collection(key, Kind::SortedSet)?, Shape::of_range(query.with_scores, out));
+    let walk = Walk { ranks: query.ranks(set), from: query.from };
+    shape.header(walk.ranks.len(), out);
+    args.reply_each((set, walk), out, move |member, out| shape.write(scored(member), out))
 }
 
 /// ZRANGESTORE destination key bound bound [BYSCORE | BYLEX] [REV] [LIMIT offset count]
 fn store(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (destination, key, query) = (args.key()?, args.key()?, Query::parse(args, None, true)?);
-    let set = db.sorted_set(key)?;
-    let ranks = query.ranks(set);
-    out.count(ranks.len());
-    let members = ItemBuffer::from_iter(set.range(ranks));
-    replace(db, destination, &members);
-    Ok(())
+    let set = db.freeze(key, &[Kind::SortedSet])?;
+    let walk = Walk::forward(query.ranks(set.value()));
+    let mut result = Builder::new(Kind::SortedSet, db.seed(), db.litter());
+    args.store((db, destination), [set], out, |mut pace, sets| async move {
+        pace.walk(&sets[0], walk, |member, pace| add_to(&mut result, scored(member), pace)).await;
+        Ok(result.finish())
+    })
 }
 
 /// ZCOUNT key min max, and ZLEXCOUNT

@@ -10,7 +10,7 @@ mod trim;
 
 use std::collections::BTreeSet;
 
-use keyspace::{Db, Edit, End, ItemBuffer, Key, Stream, StreamEdit, StreamEntry, StreamId};
+use keyspace::{Db, Edit, End, ItemBuffer, Key, Stream, StreamEdit, StreamEntry, StreamId, Walk};
 use wire::Reply;
 
 use self::id::NewId;
@@ -147,13 +147,19 @@ fn xrange(from: End, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         count = args.integer()?.try_into().unwrap_or(0);
     }
     args.end()?;
-    match db.stream(key)?.map(|stream| stream.range(ids)) {
-        None => out.array(0),
-        Some(_) if count == 0 => out.null_array(),
-        Some(entries) if from == End::Front => write_entries(entries.take(count), out),
-        Some(entries) => write_entries(entries.rev().take(count), out),
+    let Some(value) = db.get(key).map(|entry| entry.value) else {
+        out.array(0);
+        return Ok(());
+    };
+    let all = Stream::of(value).ok_or(Error::WRONG_TYPE)?.ranks(ids);
+    let taken = from.ranks(count, all.len());
+    let walk = Walk { ranks: all.start + taken.start..all.start + taken.end, from };
+    if count == 0 {
+        out.null_array()
+    } else {
+        out.array(taken.len())
     }
-    Ok(())
+    args.reply_each((value, walk), out, |element, out| write_entry(element.entry(), out))
 }
 
 /// XSETID key last-id [ENTRIESADDED count] [MAXDELETEDID id]

@@ -10,6 +10,7 @@ mod tree;
 use std::ops::Range;
 
 pub(super) use self::chunk::Chunk;
+pub(crate) use self::tree::Rubble;
 pub use self::tree::Tree;
 use super::MAX_PACKED_BYTES;
 

@@ -16,7 +16,7 @@ use super::Scored;
 use super::score::{ScoreBytes, split_score};
 use crate::HashSeed;
 use crate::value::hash_order::{self, HASH_BYTES, hash_of};
-use crate::value::records::{Records, Tree};
+use crate::value::records::{Records, Rubble, Tree};
 
 #[derive(Clone, Debug)]
 pub struct BigSortedSet {
@@ -50,6 +50,11 @@ impl BigSortedSet {
 
     pub(in crate::value) fn bytes(&self) -> usize {
         self.by_score.bytes() + self.by_hash.bytes()
+    }
+
+    pub(in crate::value) fn demolish(self, rubble: &mut Rubble) {
+        rubble.add(self.by_score);
+        rubble.add(self.by_hash);
     }
 
     #[inline]

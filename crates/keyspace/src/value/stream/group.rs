@@ -8,7 +8,7 @@ use std::ops::{Range, RangeInclusive};
 use super::{StreamId, ranks_of};
 use crate::UnixMillis;
 use crate::effect::deadline_number;
-use crate::value::records::{Records, Tree, partition_point};
+use crate::value::records::{Records, Rubble, Tree, partition_point};
 
 const WORD_BYTES: usize = 8;
 
@@ -89,6 +89,11 @@ impl Delivery {
 }
 
 impl Group {
+    pub(super) fn demolish(self, rubble: &mut Rubble) {
+        let trees = [self.consumers, self.names, self.pending, self.pending_by_consumer];
+        trees.into_iter().for_each(|tree| rubble.add(tree));
+    }
+
     /// In order of name.
     pub fn consumers(&self) -> impl ExactSizeIterator<Item = Consumer<'_>> {
         Records::Tree(&self.consumers).iter().map(Consumer::read)

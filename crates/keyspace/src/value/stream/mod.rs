@@ -14,7 +14,7 @@ use triomphe::Arc;
 pub use self::edit::StreamEdit;
 pub use self::group::{Activity, Consumer, Delivery, Group, Progress};
 pub use self::id::StreamId;
-use super::records::{Records, Tree};
+use super::records::{Records, Rubble, Tree};
 use super::{Big, Items, Value};
 
 /// What a stream remembers of entries that it may no longer have.
@@ -87,7 +87,20 @@ impl Stream {
         &self,
         ids: RangeInclusive<StreamId>,
     ) -> impl DoubleEndedIterator<Item = StreamEntry<'_>> + ExactSizeIterator + Clone {
-        Records::Tree(&self.entries).range(ranks_of(&self.entries, &[], ids)).map(StreamEntry::read)
+        self.at(self.ranks(ids))
+    }
+
+    /// The ranks of the entries with `ids`.
+    pub fn ranks(&self, ids: RangeInclusive<StreamId>) -> Range<usize> {
+        ranks_of(&self.entries, &[], ids)
+    }
+
+    #[inline]
+    pub(super) fn at(
+        &self,
+        ranks: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = StreamEntry<'_>> + ExactSizeIterator + Clone {
+        Records::Tree(&self.entries).range(ranks).map(StreamEntry::read)
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = StreamEntry<'_>> + ExactSizeIterator {
@@ -106,6 +119,12 @@ impl Stream {
     /// About how many chunks hold its entries, known without a walk.
     pub fn chunks(&self) -> usize {
         self.entries.bytes().div_ceil(2048)
+    }
+
+    pub(super) fn demolish(self, rubble: &mut Rubble) {
+        rubble.add(self.entries);
+        let groups = self.groups.into_values().filter_map(|group| Arc::try_unwrap(group).ok());
+        groups.for_each(|group| group.demolish(rubble));
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -4,11 +4,14 @@
 //! searched too: branches keep the first eight bytes under each child, and look further only on a
 //! tie.
 
+mod rubble;
+
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use triomphe::Arc;
 
+pub(crate) use self::rubble::Rubble;
 use super::leaf::Leaf;
 use super::{Chunk, Parts, Probe, prefix_of};
 

@@ -1,10 +1,10 @@
 //! Sorting a collection by its elements, or by the values of keys that they name.
 
+mod plain;
+
 use std::ops::Range;
 
-use keyspace::{
-    Collection, Db, Edit, End, Hash, ItemBuffer, Key, Kind, List, Set, SortedSet, Value,
-};
+use keyspace::{Collection, Db, Edit, End, Hash, ItemBuffer, Key, Kind, Value, Walk};
 use wire::Reply;
 
 use crate::reply_limit::{self, ReplyLimit};
@@ -35,6 +35,9 @@ pub(super) const COMMANDS: &[Command] = &[
 const TEXTS: &[(&str, usize)] = &[("BY", 1), ("GET", 1), ("STORE", 1)];
 const DIFFERENCE: &str = "ALPHA compares bytes, whatever the locale, so that all nodes agree. A \
     result over 1 GiB is refused. COMMAND lists no key specification for the keys of BY and GET.";
+
+const STORES_TOO_MUCH: Error =
+    Error::new("ERR the result would exceed 1 GiB; store less at a time");
 
 /// What BY or GET makes of an element.
 #[derive(Clone, Copy)]
@@ -134,28 +137,17 @@ impl<'a> Options<'a> {
         self.offset.min(len)..self.offset.saturating_add(self.count).min(len)
     }
 
-    /// The elements of the window, in the collection's own order or its reverse.
-    fn unsorted<'v>(&self, value: Value<'v>) -> Vec<&'v [u8]> {
-        let from = if self.is_descending { End::Back } else { End::Front };
-        let ranks = |len| match self.window(len) {
-            window if self.is_descending => len - window.end..len - window.start,
-            window => window,
-        };
-        if let Some(list) = List::of(value) {
-            from.walk(list.range(ranks(list.len()))).collect()
-        } else if let Some(set) = SortedSet::of(value) {
-            from.walk(set.range(ranks(set.len()))).map(|at| at.member).collect()
-        } else {
-            let set = Set::of(value).unwrap_or_default();
-            self.window(set.len()).filter_map(|rank| set.at(rank)).collect()
+    /// The window in the collection's own order, or in its reverse, which a set lacks.
+    fn own_order(&self, value: Value<'_>) -> Walk {
+        let (len, window) = (value.elements(), self.window(value.elements()));
+        match self.is_descending && value.kind() != Kind::Set {
+            true => Walk { ranks: len - window.end..len - window.start, from: End::Back },
+            false => Walk::forward(window),
         }
     }
 
     fn sorted<'v>(&self, db: &mut Db, value: Value<'v>) -> Result<Vec<&'v [u8]>> {
-        let list = List::of(value).unwrap_or_default().iter();
-        let scored = SortedSet::of(value).unwrap_or_default().iter().map(|at| at.member);
-        let all: Vec<_> =
-            list.chain(scored).chain(Set::of(value).unwrap_or_default().iter()).collect();
+        let all = elements_of(value, Walk::over(value));
         all.iter().for_each(|element| self.by.touch(db, element));
         let weigh = |element: &'v [u8]| match self.by.peek(db, element) {
             text if self.is_alphabetic => Ok((0.0, text, element)),
@@ -170,6 +162,15 @@ impl<'a> Options<'a> {
     }
 }
 
+fn elements_of(value: Value<'_>, mut walk: Walk) -> Vec<&[u8]> {
+    let mut elements = Vec::with_capacity(walk.ranks.len());
+    walk.advance(value, |element| {
+        elements.push(element.name);
+        true
+    });
+    elements
+}
+
 fn number(text: &[u8]) -> Result<f64> {
     // Adding zero makes the two zeros one.
     score::parse(text.trim_ascii_start())
@@ -181,30 +182,21 @@ fn number(text: &[u8]) -> Result<f64> {
 /// [STORE destination], and SORT_RO
 fn sort(may_store: bool, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (key, mut options) = (args.key()?, Options::parse(may_store, args)?);
-    // A frozen view, because looking up other keys may expire them, and so move this one.
-    let (packed, big);
-    let value = match db.get(key).map(|entry| entry.value) {
-        None => Value::Packed(Kind::List, &[]),
-        Some(Value::Packed(kind, bytes)) => {
-            packed = bytes.to_vec();
-            Value::Packed(kind, &packed)
-        }
-        Some(Value::Big(shared)) => {
-            big = shared.clone();
-            Value::Big(&big)
-        }
-    };
-    if !matches!(value.kind(), Kind::List | Kind::Set | Kind::SortedSet) {
-        return Err(Error::WRONG_TYPE);
-    }
+    let view = db.freeze(key, &[Kind::List, Kind::Set, Kind::SortedSet])?;
+    let value = view.value();
     // A set has no order of its own to store, or for a script to depend on.
     if let (Kind::Set, Pattern::Nothing) = (value.kind(), options.by)
         && (options.destination.is_some() || args.is_in_script)
     {
         (options.by, options.is_alphabetic) = (Pattern::Element, true);
     }
+    if let (Pattern::Element | Pattern::Nothing, [Pattern::Element]) = (options.by, &*options.gets)
+    {
+        return plain::sort(view, &options, db, args, out);
+    }
+    // The other keys must be of the same instant, so the rest is done under the locks.
     let elements = match options.by {
-        Pattern::Nothing => options.unsorted(value),
+        Pattern::Nothing => elements_of(value, options.own_order(value)),
         _ => options.sorted(db, value)?,
     };
     let length = elements.len() * options.gets.len();
@@ -224,7 +216,7 @@ fn sort(may_store: bool, db: &mut Db, args: &mut Args, out: &mut Reply) -> Resul
         get.touch(db, element);
         stored.push(get.peek(db, element).unwrap_or_default());
         if stored.bytes() > reply_limit::MAX_BYTES {
-            return Err(Error::new("ERR the result would exceed 1 GiB; store less at a time"));
+            return Err(STORES_TOO_MUCH);
         }
     }
     db.delete(destination);

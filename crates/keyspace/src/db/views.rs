@@ -1,0 +1,80 @@
+//! What work needs to go on without its locks, and to come back with a result.
+
+use std::sync::Arc;
+
+use super::{Db, Mode, WrongType};
+use crate::table::ListingTerms;
+use crate::{Frozen, Key, KeyListing, Kind, Label, Litter, Replacement, Value};
+
+impl<'a> Db<'a> {
+    #[inline]
+    pub fn litter(&self) -> &'a Litter {
+        &self.keyspace.litter
+    }
+
+    /// The value of a collection of `kind`. An absent key gives an empty one.
+    #[inline]
+    pub fn collection(&mut self, key: Key<'_>, kind: Kind) -> Result<Value<'_>, WrongType> {
+        let value = self.get(key).map_or(Value::Packed(kind, &[]), |entry| entry.value);
+        if value.kind() == kind { Ok(value) } else { Err(WrongType) }
+    }
+
+    /// A view of a value of one of `kinds`. An absent key gives an empty one of the first.
+    pub fn freeze(&mut self, key: Key<'_>, kinds: &[Kind]) -> Result<Frozen, WrongType> {
+        let litter = self.litter();
+        let value = self.get(key).map_or(Value::Packed(kinds[0], &[]), |entry| entry.value);
+        if kinds.contains(&value.kind()) { Ok(Frozen::new(value, litter)) } else { Err(WrongType) }
+    }
+
+    /// Marks this instant for a listing of the selected database. Needs all stripes.
+    ///
+    /// A listing leaves out expired keys without deleting them. What keeps a leader with a slower
+    /// clock from bringing them back is a record of this time, so the work asks for one.
+    pub fn begin_listing(&mut self) -> KeyListing {
+        if self.census(self.access.db).with_deadline > 0 || self.has_field_deadlines() {
+            self.outcome.needs_leader |= self.access.mode == Mode::ReadOnly;
+            self.shows_time = self.access.mode == Mode::Logged;
+        }
+        let (db, terms) = (self.access.db, Arc::new(ListingTerms { horizon: self.horizon() }));
+        for stripe in self.locked.all_mut().filter(|stripe| stripe.table(db).is_some()) {
+            stripe.table_mut(db).begin_listing(&terms);
+        }
+        KeyListing { stripes: self.keyspace.stripes.clone(), terms, next_stripe: 0 }
+    }
+
+    /// Whether its results need a record, even an empty one, to put its time into the log.
+    #[inline]
+    pub fn shows_time(&self) -> bool {
+        self.shows_time
+    }
+
+    /// Whether its changes are encoded.
+    pub fn is_logged(&self) -> bool {
+        self.access.mode == Mode::Logged
+    }
+
+    /// Puts a value that was made without locks in the place of whatever is at `key`, in a time
+    /// that does not depend on its size. An empty collection only deletes.
+    pub fn replace(&mut self, key: Key<'_>, replacement: Replacement) {
+        let Replacement { value, mut effects, .. } = replacement;
+        let Some(change) = Replacement::summary(value.value()) else {
+            self.delete(key);
+            return;
+        };
+        self.touch(key);
+        // Listeners hear of it as of any change, but the log gets the effects that are ready.
+        let earlier_bytes = self.scratch.effects.len();
+        if value.value().kind() != Kind::String {
+            self.delete(key);
+        }
+        if self.record(&crate::Effect::Key(self.place(key), change), &[key]) {
+            self.scratch.effects.truncate(earlier_bytes);
+            match earlier_bytes {
+                0 if self.is_logged() => self.scratch.effects = effects,
+                _ => self.scratch.effects.append(&mut effects),
+            }
+            let detached = (Frozen::into_draft(value), None, Label::default());
+            self.locked.table_of(self.access.db, key).put(key, detached);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Values that need no lock: frozen views of stored ones, and new ones that are being built.
+
+use crate::value::Draft;
+use crate::{Edit, HashSeed, Kind, Litter, Value};
+
+/// A value as it was at one instant. A packed one is copied, and a big one shares its chunks.
+pub struct Frozen {
+    draft: Draft,
+    litter: Litter,
+    is_view: bool,
+}
+
+impl Frozen {
+    pub fn new(value: Value<'_>, litter: &Litter) -> Frozen {
+        if let Value::Big(big) = value {
+            litter.add_view(big);
+        }
+        Frozen { draft: value.into(), litter: litter.clone(), is_view: true }
+    }
+
+    #[inline]
+    pub fn value(&self) -> Value<'_> {
+        self.draft.value()
+    }
+
+    /// Whether `other` is known to be the same. An edit moves a big value that a view holds.
+    pub fn is_same(&self, other: &Frozen) -> bool {
+        match (self.value(), other.value()) {
+            (Value::Packed(kind, bytes), Value::Packed(k, b)) => (kind, bytes) == (k, b),
+            (Value::Big(big), Value::Big(other)) => big.identity().0 == other.identity().0,
+            _ => false,
+        }
+    }
+
+    /// About how much memory would be freed without it.
+    pub fn held_bytes(&self) -> usize {
+        match self.value() {
+            Value::Packed(_, bytes) => bytes.len(),
+            Value::Big(big) if self.is_view => self.litter.pinned_bytes(big),
+            Value::Big(big) => big.bytes(),
+        }
+    }
+
+    fn take(&mut self) -> Draft {
+        if let (Draft::Big(big), true) = (&self.draft, self.is_view) {
+            self.litter.remove_view(big);
+        }
+        std::mem::replace(&mut self.draft, Draft::Packed(Kind::String, Vec::new()))
+    }
+
+    pub(crate) fn into_draft(mut self) -> Draft {
+        self.take()
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        if let Draft::Big(big) = self.take() {
+            self.litter.discard(big);
+        }
+    }
+}
+
+/// A value that belongs to no key yet.
+pub struct Builder {
+    built: Frozen,
+    seed: HashSeed,
+}
+
+impl Builder {
+    pub fn new(kind: Kind, seed: &HashSeed, litter: &Litter) -> Builder {
+        Builder::starting_with(Value::Packed(kind, &[]), seed, litter)
+    }
+
+    pub fn starting_with(value: Value<'_>, seed: &HashSeed, litter: &Litter) -> Builder {
+        let built = Frozen { draft: value.into(), litter: litter.clone(), is_view: false };
+        Builder { built, seed: *seed }
+    }
+
+    #[inline]
+    pub fn value(&self) -> Value<'_> {
+        self.built.value()
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.built.held_bytes()
+    }
+
+    #[inline]
+    pub fn edit(&mut self, edit: Edit<'_>) {
+        edit.apply(&mut self.built.draft, &self.seed);
+    }
+
+    pub fn finish(self) -> Frozen {
+        self.built
+    }
+}

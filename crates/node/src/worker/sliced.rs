@@ -1,0 +1,223 @@
+//! Commands that take more than one slice, and the turns of the sessions that have one.
+
+use std::time::Duration;
+
+use commands::{Job, Prepared, Progress, Spec};
+use keyspace::{DbIndex, Seq};
+use wire::{Batch, Protocol, Reply, Request};
+
+use super::claims::Claim;
+use super::runner::Runner;
+use super::session::{Session, Wait};
+use super::{ConnectionId, Worker};
+use crate::Node;
+use crate::diagnosis::{Caller, Finished};
+
+/// A job waits for its client while this much is unsent. One send of it takes about a slice.
+const AHEAD_BYTES: usize = 128 << 10;
+/// A result whose sources have changed this often is made under their locks.
+const MAX_CONFLICTS: u32 = 4;
+
+/// A command's job, and what is needed when that ends.
+pub(super) struct Sliced {
+    job: Job,
+    ending: Option<Progress>,
+    purpose: Purpose,
+    protocol: Protocol,
+    work: usize,
+    /// What its slices have taken so far.
+    time: Duration,
+    /// Messages that must not land inside its reply, and the record that they depend on.
+    pub later: (Vec<u8>, Seq),
+}
+
+enum Purpose {
+    /// The request is done with, and is kept only for the logs.
+    Reply { command: usize, request: Batch, reply_bytes: usize },
+    /// The request is still the session's next.
+    Prepare(Attempt),
+}
+
+/// A write that is being prepared.
+#[derive(Default)]
+pub(super) struct Attempt {
+    prepared: Option<Box<Prepared>>,
+    /// How often its sources had changed when it came back.
+    conflicts: u32,
+    claim: Option<Claim>,
+    time: Duration,
+}
+
+impl Runner {
+    /// Sets the terms for the commands that are about to run. `attempt` is the first one's.
+    #[inline]
+    pub fn begin_slicing(&mut self, attempt: &mut Option<Attempt>) {
+        self.slicer.work = self.conditions.slice_work();
+        if let Some(attempt) = attempt {
+            self.slicer.offer(attempt.prepared.take());
+            self.prepared_in.set(attempt.time);
+            self.measures_all = true;
+            if attempt.conflicts >= MAX_CONFLICTS {
+                self.slicer.work = usize::MAX;
+            }
+        }
+    }
+
+    /// Takes back what a command that was attempted did not use.
+    #[inline]
+    pub fn end_attempt(&mut self) {
+        self.slicer.offer(None);
+        self.prepared_in.take();
+    }
+
+    /// For a command that gave [`commands::Ran::Replying`], having written `reply_bytes`.
+    #[cold]
+    pub fn take_reply(
+        &self,
+        (command, words): (usize, Request<'_>),
+        reply_bytes: usize,
+        protocol: Protocol,
+    ) -> Box<Sliced> {
+        let mut request = Batch::default();
+        request.push(words.iter());
+        self.take_job(Purpose::Reply { command, request, reply_bytes }, protocol)
+    }
+
+    /// For a command that gave [`commands::Ran::Preparing`], perhaps after an `earlier` attempt.
+    ///
+    /// Only then does it hold off the writers of its sources. So however many such commands follow
+    /// each other, writers get their turns.
+    #[cold]
+    pub fn take_preparation(
+        &self,
+        (spec, request, db): (&Spec, Request<'_>, DbIndex),
+        earlier: Option<Attempt>,
+        protocol: Protocol,
+    ) -> Box<Sliced> {
+        let attempt = earlier.map_or_else(Attempt::default, |earlier| Attempt {
+            conflicts: earlier.conflicts + 1,
+            claim: earlier.claim.or_else(|| Some(Claim::new(&self.node, spec, request, db))),
+            ..earlier
+        });
+        self.take_job(Purpose::Prepare(attempt), protocol)
+    }
+
+    fn take_job(&self, purpose: Purpose, protocol: Protocol) -> Box<Sliced> {
+        Box::new(Sliced {
+            job: self.slicer.take_job().expect("the command said that it left one"),
+            ending: None,
+            purpose,
+            protocol,
+            work: self.conditions.slice_work(),
+            time: Duration::ZERO,
+            later: Default::default(),
+        })
+    }
+
+    /// Counts a command whose job has ended, or gives the attempt with which to run it again.
+    pub fn conclude_job(
+        &self,
+        sliced: Sliced,
+        caller: Caller,
+        out: &mut Vec<u8>,
+    ) -> Option<Attempt> {
+        let (command, request, reply_bytes) = match sliced.purpose {
+            Purpose::Reply { command, request, reply_bytes } => (command, request, reply_bytes),
+            Purpose::Prepare(attempt) => {
+                let Some(Progress::Prepared(prepared)) = sliced.ending else {
+                    unreachable!("a job that prepares ends with its result")
+                };
+                let time = attempt.time + sliced.time;
+                return Some(Attempt { prepared: Some(prepared), time, ..attempt });
+            }
+        };
+        let (node, start) = (&*self.node, out.len());
+        if let Some(Progress::Failed(error)) = &sliced.ending {
+            Reply::new(out, sliced.protocol).error(error.text());
+        }
+        let finished = Finished {
+            spec: &node.commands.command(command).spec,
+            tally: &node.diagnosis.counts.of(self.worker)[command],
+            request: request.request(0, &[]),
+            caller,
+            began: None,
+            reply: &out[start..],
+            has_failed: out.len() > start,
+        };
+        let (settings, time) = (&self.conditions.settings, Some(sliced.time));
+        node.diagnosis.handle_measured(node, settings, &finished, time, reply_bytes);
+        None
+    }
+}
+
+impl Sliced {
+    /// Runs the next slice, if there is one. Any thread may.
+    pub fn slice(&mut self, node: &Node, out: &mut Vec<u8>) {
+        if self.has_ended() {
+            return;
+        }
+        let (began, start) = (node.host.now(), out.len());
+        let progress = self.job.step(self.work, &mut Reply::new(out, self.protocol));
+        self.ending = Some(progress).filter(|progress| !matches!(progress, Progress::Paused));
+        self.time += node.host.now().since(began);
+        if let Purpose::Reply { reply_bytes, .. } = &mut self.purpose {
+            *reply_bytes += out.len() - start;
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Whether its command has taken effect.
+    pub fn is_replying(&self) -> bool {
+        matches!(self.purpose, Purpose::Reply { .. })
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.job.held_bytes() + self.later.0.len()
+    }
+
+    pub fn is_growing(&self) -> bool {
+        self.job.is_growing()
+    }
+}
+
+impl Session {
+    /// Whether its job must not get further ahead of its client.
+    fn is_ahead(&self) -> bool {
+        // As in `Input::most_output_bytes`, a client may send a whole pipeline before it reads.
+        self.job.as_ref().is_some_and(|job| job.is_replying())
+            && self.output.bytes.len() >= AHEAD_BYTES.max(self.input.unread().len())
+    }
+}
+
+impl Worker {
+    /// The turn of a session that has a job. Gives an attempt if its request is to be run again.
+    #[inline(never)]
+    pub(super) fn take_slice(&mut self, id: ConnectionId) -> Option<Attempt> {
+        let must_pause = self.must_save_memory(id);
+        let session = &mut self.sessions[id.0];
+        if session.wait.is_none() && (must_pause || session.is_ahead()) {
+            session.wait = Some(if must_pause { Wait::Node } else { Wait::Reader });
+        }
+        let sliced = session.job.as_mut().filter(|_| session.wait.is_none())?;
+        sliced.slice(&self.node, &mut session.output.bytes);
+        session.activity.last_active = self.runner.conditions.now;
+        let Some(mut sliced) = session.job.take_if(|sliced| sliced.has_ended()) else {
+            self.make_runnable(id);
+            return None;
+        };
+        let (messages, depends_on) = std::mem::take(&mut sliced.later);
+        let caller = Caller::Client(session.state.client.id);
+        let attempt = self.runner.conclude_job(*sliced, caller, &mut session.output.bytes);
+        if !messages.is_empty() {
+            self.push(id, depends_on, |_, out| out.raw(&messages));
+        }
+        self.readers.handle_job_end();
+        if attempt.is_none() {
+            self.make_runnable(id);
+        }
+        attempt
+    }
+}
