@@ -4,10 +4,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use flash::Flash;
 use raft::GetEntriesContext;
-use storage::{CheckpointId, Disk, Garbage, IncomingCheckpoint};
+use storage::{CheckpointId, Disk, Garbage};
 use tracing::warn;
 
+use crate::parcel::{IncomingParcel, Unsent};
 use crate::probe::{self, Path};
 use crate::writer::{DiskEvent, Event, Report};
 use crate::{Bell, Checkpoint, Entries, Error, Mailbox, NodeId, Result};
@@ -38,12 +40,13 @@ pub(crate) enum Errand {
 
 pub struct Courier {
     pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) flash: Arc<Flash>,
     pub(crate) entries: Arc<Entries>,
     pub(crate) errands: Arc<Mailbox<Errand>>,
     pub(crate) report: Report,
     pub(crate) random: fastrand::Rng,
     /// The checkpoint as its sender calls it, and the copy so far.
-    pub(crate) download: Option<(CheckpointId, IncomingCheckpoint)>,
+    pub(crate) download: Option<(CheckpointId, IncomingParcel)>,
 }
 
 impl Courier {
@@ -76,22 +79,19 @@ impl Courier {
                 return Ok(Some(Event::Fetched { first, entries, context }));
             }
             Errand::ReadChunk { to, checkpoint, offset, bytes } => {
-                // The bytes go out raw. If they were damaged the receiver would refuse them and ask
-                // again without end, so the damage must stop this node and not that one.
-                if offset == 0 {
-                    checkpoint.file.verify()?;
-                }
                 probe::reach(Path::ChunkRead);
-                let mut data = vec![0; bytes];
-                let read = checkpoint.file.read_raw(offset, &mut data)?;
-                data.truncate(read);
+                let data = match checkpoint.read_parcel(&self.flash, offset, bytes) {
+                    Ok(data) => Some(data.into()),
+                    Err(Unsent::Segment) => None,
+                    Err(Unsent::File(error)) => return Err(error.into()),
+                };
                 let checkpoint = checkpoint.file.id();
-                return Ok(Some(Event::ChunkRead { to, checkpoint, offset, data: data.into() }));
+                return Ok(Some(Event::ChunkRead { to, checkpoint, offset, data }));
             }
             Errand::StoreChunk { offered, total_bytes, offset, data } => {
                 return match self.store(offered, total_bytes, offset, &data) {
                     Err(Error::Storage(error)) if error.is_full() || error.is_damage() => {
-                        warn!("fetching the leader's checkpoint starts again: {error}");
+                        warn!("fetching a checkpoint starts again: {error}");
                         self.download = None;
                         Ok(Some(Event::ChunkStored { offered, bytes: 0 }))
                     }
@@ -116,18 +116,21 @@ impl Courier {
             Some((source, copy)) if source == offered => copy,
             _ => {
                 let id = CheckpointId { nonce: self.random.u64(..), ..offered };
-                IncomingCheckpoint::create(self.disk.clone(), id)?
+                IncomingParcel::create(self.disk.clone(), self.flash.clone(), id, total)?
             }
         };
-        if copy.bytes() == offset {
+        if copy.bytes == offset {
             copy.append(data)?;
         }
-        let bytes = copy.bytes();
+        let bytes = copy.bytes;
         if bytes < total {
             self.download = Some((offered, copy));
             return Ok(Event::ChunkStored { offered, bytes });
         }
-        let copy = Arc::new(Checkpoint::open(self.disk.clone(), copy.finish()?)?);
+        let copy = Arc::new(copy.finish()?);
+        if !copy.pins.is_empty() {
+            probe::reach(Path::SegmentsReceived);
+        }
         Ok(Event::Downloaded { offered, copy })
     }
 }

@@ -16,6 +16,7 @@ mod limits;
 mod mailbox;
 mod membership;
 mod message;
+mod parcel;
 pub mod probe;
 mod raft_store;
 mod replica;

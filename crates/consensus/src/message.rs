@@ -69,6 +69,15 @@ pub(crate) enum Body {
         offset: u64,
         data: Bytes,
     },
+    /// The sender's flash is damaged, and it asks for a checkpoint at this index or later.
+    Borrow {
+        index: u64,
+    },
+    /// The answer: it may fetch this.
+    Loan {
+        checkpoint: CheckpointId,
+        bytes: u64,
+    },
 }
 
 /// The kinds that cross a link, by their number there.
@@ -133,6 +142,8 @@ impl Message {
                 put(&[8, id.index, id.term, id.nonce, *offset]);
                 out.put_bytes(data);
             }
+            Body::Borrow { index } => put(&[9, *index]),
+            Body::Loan { checkpoint: id, bytes } => put(&[10, id.index, id.term, id.nonce, *bytes]),
         }
     }
 
@@ -158,6 +169,8 @@ impl Message {
                 offset: r.number()?,
                 data: frame.slice_ref(r.bytes()?),
             },
+            9 => Body::Borrow { index: r.number()? },
+            10 => Body::Loan { checkpoint: checkpoint(r)?, bytes: r.number()? },
             _ => return Err(Malformed),
         }))
     }

@@ -32,7 +32,12 @@ pub enum Path {
     LongRecordAssembled,
     RecordsLost,
     Reloaded,
+    Repaired,
     RepeatAnsweredFromReceipt,
+    SegmentCleaned,
+    SegmentDamaged,
+    SegmentsLoaded,
+    SegmentsReceived,
 }
 
 #[cfg(feature = "simulation")]

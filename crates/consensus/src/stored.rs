@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use flash::Flash;
 use storage::{Disk, Entry, HardState, Log, Options, Recovered};
 use tracing::warn;
 
@@ -19,6 +20,8 @@ pub struct Stored {
     recovered: Recovered,
     pub identity: Identity,
     pub entries: Arc<Entries>,
+    /// It has the checkpoint's segments.
+    pub flash: Arc<Flash>,
 }
 
 /// A replica and the parts that do its disk work.
@@ -29,22 +32,33 @@ pub struct Started {
 }
 
 impl Stored {
-    /// None for a directory with no Holdfast data.
+    /// As [`Stored::open`], for a reader that puts nothing on flash.
     pub fn read(disk: Arc<dyn Disk>) -> Result<Option<Stored>> {
+        Stored::open(disk, flash::Options::new(0, 0))
+    }
+
+    /// None for a directory with no Holdfast data.
+    pub fn open(disk: Arc<dyn Disk>, flash: flash::Options) -> Result<Option<Stored>> {
         let Some(mut recovered) = storage::recover(disk.clone())? else { return Ok(None) };
         let identity = Identity::decode(&recovered.identity)
             .or(Err(Error::Unreadable("the manifest's identity".to_owned())))?;
-        let checkpoint = recovered.checkpoint.map(|id| Checkpoint::open(disk.clone(), id));
+        let flash = Flash::open(disk.clone(), flash)?;
+        let checkpoint = recovered.checkpoint.map(|id| Checkpoint::open(disk.clone(), &flash, id));
         let checkpoint = checkpoint.transpose()?.map(Arc::new);
         let stored = std::mem::take(&mut recovered.entries);
         let entries = Arc::new(Entries::recovered(recovered.reader(), checkpoint, stored)?);
-        Ok(Some(Stored { disk, recovered, identity, entries }))
+        Ok(Some(Stored { disk, recovered, identity, entries, flash }))
     }
 
     /// Gives a fresh directory its identity.
-    pub fn create(disk: Arc<dyn Disk>, identity: &Identity, options: Options) -> Result<Stored> {
+    pub fn create(
+        disk: Arc<dyn Disk>,
+        identity: &Identity,
+        options: Options,
+        flash: flash::Options,
+    ) -> Result<Stored> {
         drop(Log::create(disk.clone(), identity.encode(), options)?);
-        Ok(Stored::read(disk)?.expect("it was just created"))
+        Ok(Stored::open(disk, flash)?.expect("it was just created"))
     }
 
     /// The membership at the end of the log, which may not have committed.
@@ -98,8 +112,23 @@ impl Stored {
                 Limits::of(options),
                 random.fork(),
             )?,
-            writer: LogWriter::new(log, jobs, errands.clone(), report.clone(), usage),
-            courier: Courier { disk: self.disk, entries, errands, report, random, download: None },
+            writer: LogWriter::new(
+                log,
+                entries.checkpoint(),
+                jobs,
+                errands.clone(),
+                report.clone(),
+                usage,
+            ),
+            courier: Courier {
+                disk: self.disk,
+                flash: self.flash,
+                entries,
+                errands,
+                report,
+                random,
+                download: None,
+            },
         })
     }
 

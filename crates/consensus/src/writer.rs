@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
 use raft::GetEntriesContext;
-use storage::{CheckpointId, Entry, HardState, Location, Log};
+use storage::{CheckpointId, Entry, Garbage, HardState, Location, Log};
 
 use crate::courier::Errand;
 use crate::probe::{self, Path};
@@ -23,7 +23,7 @@ pub(crate) enum Job {
         hard_state: HardState,
     },
     Reset {
-        checkpoint: CheckpointId,
+        checkpoint: Arc<Checkpoint>,
         hard_state: HardState,
     },
     Adopt {
@@ -56,7 +56,8 @@ pub(crate) enum Event {
         to: crate::NodeId,
         checkpoint: CheckpointId,
         offset: u64,
-        data: Bytes,
+        /// None if a segment is damaged.
+        data: Option<Bytes>,
     },
     /// The copy of the offered checkpoint now has this many bytes.
     ChunkStored {
@@ -85,6 +86,8 @@ pub struct DiskUse {
 
 pub struct LogWriter {
     log: Log,
+    /// The one that the manifest names. Its segments must stay until the manifest names another.
+    current: Option<Arc<Checkpoint>>,
     jobs: Arc<Mailbox<Job>>,
     queue: VecDeque<Job>,
     errands: Arc<Mailbox<Errand>>,
@@ -95,6 +98,7 @@ pub struct LogWriter {
 impl LogWriter {
     pub(crate) fn new(
         log: Log,
+        current: Option<Arc<Checkpoint>>,
         jobs: Arc<Mailbox<Job>>,
         errands: Arc<Mailbox<Errand>>,
         report: Report,
@@ -102,7 +106,7 @@ impl LogWriter {
     ) -> LogWriter {
         usage.log_bytes.store(log.bytes(), Ordering::Relaxed);
         usage.written_bytes.store(log.bytes(), Ordering::Relaxed);
-        LogWriter { log, jobs, queue: VecDeque::new(), errands, report, usage }
+        LogWriter { log, current, jobs, queue: VecDeque::new(), errands, report, usage }
     }
 
     pub fn bell(&self) -> &Bell {
@@ -165,12 +169,13 @@ impl LogWriter {
                 let written = positions.zip(locations).collect();
                 (self.report)(DiskEvent(Event::Synced { ticket, written }));
             }
-            Job::Reset { checkpoint, hard_state } => {
-                self.errands.send(Errand::Remove(self.log.reset_to(checkpoint, hard_state)?));
+            Job::Reset { ref checkpoint, hard_state } => {
+                let garbage = self.log.reset_to(checkpoint.file.id(), hard_state)?;
+                self.replace_checkpoint(checkpoint, garbage);
             }
             Job::Adopt { ref checkpoint, keep_from } => {
                 let adopted = self.log.adopt(checkpoint.file.id(), keep_from)?;
-                self.errands.send(Errand::Remove(adopted.garbage));
+                self.replace_checkpoint(checkpoint, adopted.garbage);
                 let (checkpoint, first_index) = (checkpoint.clone(), adopted.first_index);
                 (self.report)(DiskEvent(Event::Adopted { checkpoint, first_index }));
             }
@@ -181,6 +186,12 @@ impl LogWriter {
             Job::SetIdentity(ref identity) => self.log.set_identity(identity.encode())?,
         }
         Ok(())
+    }
+
+    fn replace_checkpoint(&mut self, checkpoint: &Arc<Checkpoint>, garbage: Garbage) {
+        self.errands.send(Errand::Remove(garbage));
+        let replaced = self.current.replace(checkpoint.clone());
+        replaced.into_iter().for_each(|old| self.errands.send(Errand::Release(old)));
     }
 
     /// Lets a checkpoint that would trim the log pass the appends that wait for its space.

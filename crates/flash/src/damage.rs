@@ -33,6 +33,11 @@ impl Flash {
         self.ledger.lock().damage.take()
     }
 
+    /// Whether any segment that has been found damaged is still there.
+    pub fn has_damage(&self) -> bool {
+        self.ledger.lock().segments.iter().any(|(_, it)| it.health != Health::Sound)
+    }
+
     /// Every [`Damage`] is made here, so none goes uncounted or unrepaired.
     pub(crate) fn note_damage(&self, segment: u64, offset: u64, problem: &'static str) -> Damage {
         let damage = Damage { file: self.files.path_of(segment), offset, problem };

@@ -132,12 +132,15 @@ impl Ledger {
     pub fn release(&mut self, id: ExtentId) {
         if let Some(place) = self.table.release(id) {
             self.vacate(place);
+            let adopted = &mut self.segments[place.slot].adopted;
+            if let Ok(entry) = adopted.find_entry(hash(place.offset), |&other| other == id) {
+                entry.remove();
+            }
         }
     }
 
     /// Refers to a record that is there already, by the same id as before if there is one.
     pub fn adopt(&mut self, place: Place) -> ExtentId {
-        let hash = |offset: u32| u64::from(offset).wrapping_mul(0x9e37_79b9_7f4a_7c15).swap_bytes();
         let is_same = |&id: &ExtentId| self.table.find(id) == Some(place);
         if let Some(&id) = self.segments[place.slot].adopted.find(hash(place.offset), is_same) {
             self.table.share(id);
@@ -145,6 +148,9 @@ impl Ledger {
         }
         let id = self.table.insert(place);
         self.occupy(place);
+        if std::mem::take(&mut self.segments[place.slot].is_guest) {
+            self.stats.used_bytes += self.segments[place.slot].bytes;
+        }
         self.edit_lists(place.slot, |segment, table| {
             let rehash = |&id: &ExtentId| hash(table.find(id).map_or(id.0, |place| place.offset));
             segment.adopted.insert_unique(hash(place.offset), id, rehash);
@@ -156,15 +162,16 @@ impl Ledger {
     }
 
     /// Takes in a finished file, unless the segment is known.
-    pub fn enrol(&mut self, id: u64, bytes: u64, file: Handle) -> Slot {
+    pub fn enrol(&mut self, id: u64, bytes: u64, file: Handle, is_guest: bool) -> Slot {
         self.segments.find(id).unwrap_or_else(|| {
-            self.stats.used_bytes += bytes;
+            self.stats.used_bytes += if is_guest { 0 } else { bytes };
             let file = Some(Arc::new(file));
             self.segments.insert(Segment {
                 id,
                 file,
                 bytes,
                 is_finished: true,
+                is_guest,
                 ..Segment::default()
             })
         })
@@ -173,7 +180,7 @@ impl Ledger {
     pub fn forget(&mut self, slot: Slot) -> Segment {
         let segment = self.segments.remove(slot);
         self.held_bytes -= segment.list_bytes();
-        self.stats.used_bytes -= segment.bytes;
+        self.stats.used_bytes -= if segment.is_guest { 0 } else { segment.bytes };
         segment
     }
 
@@ -252,4 +259,8 @@ impl Ledger {
         self.segments[slot].bytes += bytes;
         self.stats.used_bytes += bytes;
     }
+}
+
+fn hash(offset: u32) -> u64 {
+    u64::from(offset).wrapping_mul(0x9e37_79b9_7f4a_7c15).swap_bytes()
 }

@@ -19,6 +19,15 @@ impl Options {
         Options { size_bytes, memory_bytes: u64::MAX, seed, is_durable: true }
     }
 
+    /// About the most segments that there will be. Each is an open file.
+    pub fn most_segments(&self) -> u64 {
+        let grow = |&used: &u64| Some(used + self.segment_bytes(used));
+        let filled =
+            std::iter::successors(Some(0), grow).take_while(|&used| used < self.size_bytes);
+        // Half as many again, for those that checkpoints cut short.
+        filled.take(1 << 16).count() as u64 * 3 / 2
+    }
+
     /// The size of one write.
     pub(crate) fn buffer_bytes(&self) -> usize {
         let bytes = (self.size_bytes / 64).min(self.memory_bytes / 512).clamp(8 << 10, 1 << 20);

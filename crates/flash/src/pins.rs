@@ -6,7 +6,7 @@ use std::sync::Arc;
 use storage::{Attachment, Result};
 
 use crate::ledger::Ledger;
-use crate::segment::Slot;
+use crate::segment::{Health, Slot};
 use crate::table::Place;
 use crate::{Address, Extent, Flash};
 
@@ -37,6 +37,18 @@ impl Pins {
 
     pub fn is_empty(&self) -> bool {
         self.ids.is_empty()
+    }
+
+    /// Whether it is worth writing about `cost_bytes` to replace the checkpoint that holds these
+    /// pins, for the segments that nothing else needs.
+    pub fn are_worth_replacing(&self, cost_bytes: u64) -> bool {
+        let Some(flash) = &self.flash else { return false };
+        let ledger = flash.ledger.lock();
+        let segments = self.ids.iter().map(|&id| &ledger.segments[pinned(&ledger, id)]);
+        let dead = segments.filter(|it| it.is_dead());
+        // A damaged one would keep the checkpoint from being sent.
+        dead.clone().any(|it| it.health != Health::Sound)
+            || dead.map(|it| it.bytes).sum::<u64>() > ledger.tolerated_pinned_bytes(cost_bytes)
     }
 
     pub(crate) fn add(&mut self, flash: &Arc<Flash>, ledger: &mut Ledger, slot: Slot) {
@@ -93,6 +105,11 @@ impl Flash {
         Ok(Extent::new(self.clone(), id.ok_or_else(beyond)?))
     }
 
+    /// Holds the cleaner off, which would take what has yet to be adopted for garbage.
+    pub fn begin_adoption(&self) {
+        self.ledger.lock().pressure.is_adopting = true;
+    }
+
     /// Frees the memory that served to recognise addresses.
     pub fn end_adoption(&self) {
         let ids = Vec::from_iter(self.ledger.lock().segments.iter().map(|(_, it)| it.id));
@@ -103,14 +120,19 @@ impl Flash {
                 }
             });
         }
+        self.change(|ledger| (ledger.pressure.is_adopting, ledger.should_wake) = (false, true));
     }
 
     /// Removes the files of segments that this store does not know. For a start, once the
-    /// manifest is durable and its checkpoint is attached.
+    /// checkpoint is attached.
     pub fn remove_leftovers(&self) -> Result<()> {
         let _files = self.writer.lock();
         let mut ids = self.files.ids()?;
         ids.retain(|&id| self.ledger.lock().segments.find(id).is_none());
+        if !ids.is_empty() {
+            // After a kill, a power loss could still bring back the checkpoint before.
+            self.files.sync()?;
+        }
         ids.into_iter().try_for_each(|id| self.files.remove(id))
     }
 
@@ -124,7 +146,7 @@ impl Flash {
         let file = self.files.open(id)?;
         let bytes = file.size_bytes()?;
         Ok(self.change(|ledger| {
-            let slot = ledger.enrol(id, bytes, file);
+            let slot = ledger.enrol(id, bytes, file, false);
             work(ledger, slot)
         }))
     }

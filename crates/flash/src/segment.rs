@@ -37,6 +37,8 @@ pub struct Segment {
     pub pins: u32,
     /// Whether all of it is in the file, which changes no more.
     pub is_finished: bool,
+    /// It came from a peer and nothing has been adopted from it, so it is not counted as used.
+    pub is_guest: bool,
     pub health: Health,
     /// The buffer being filled, and those that wait for the writer.
     pub filling: Option<Buffer>,

@@ -8,7 +8,7 @@ use crate::ledger::Ledger;
 use crate::segment::{Health, Segment, Slot};
 
 const GARBAGE_PERCENT: u64 = 30;
-const PINNED_PERCENT: u64 = 6;
+const PINNED_PERCENT: u64 = 8;
 /// How far puts may run ahead of the cleaner.
 const DEBT_PERCENT: u64 = 1;
 /// Each checkpoint ends the segments being filled. Beyond this many short ones, they are merged.
@@ -29,10 +29,6 @@ pub struct Needs {
     pub is_cleaning_urgent: bool,
     /// Puts are refused until segments are removed.
     pub is_short: bool,
-    /// Enough is held by checkpoints alone to be worth a new one.
-    pub wants_checkpoint: bool,
-    /// How much that is.
-    pub pinned_bytes: u64,
 }
 
 #[derive(Default)]
@@ -43,6 +39,7 @@ pub struct Pressure {
     pub is_blocked: bool,
     /// Waiting will not bring the segments' size down.
     pub is_stuck: bool,
+    pub is_adopting: bool,
     pub is_cleaning: bool,
     /// Put since the cleaner last had nothing to do, less the garbage that it has passed.
     pub debt_bytes: u64,
@@ -99,19 +96,22 @@ impl Ledger {
     }
 
     pub fn needs(&self) -> Needs {
-        let (mut pinned_bytes, mut is_damaged) = (0, false);
-        for (_, segment) in self.segments.iter().filter(|(_, it)| it.is_dead() && it.pins > 0) {
-            pinned_bytes += segment.bytes;
-            is_damaged |= segment.health != Health::Sound;
+        let is_behind = 2 * self.pressure.debt_bytes > self.debt_limit();
+        Needs { is_cleaning_urgent: self.is_pressed() || is_behind, is_short: self.is_short() }
+    }
+
+    /// Of the segments that only checkpoints need.
+    pub fn pinned_bytes(&self) -> u64 {
+        let counted = self.segments.iter().filter(|(_, it)| !it.is_guest);
+        counted.filter(|(_, it)| it.is_dead() && it.pins > 0).map(|(_, it)| it.bytes).sum()
+    }
+
+    /// While there is room, a checkpoint should free more than it writes.
+    pub fn tolerated_pinned_bytes(&self, checkpoint_bytes: u64) -> u64 {
+        if self.is_pressed() {
+            return 0;
         }
-        let is_pressed = self.is_pressed();
-        let tolerated = if is_pressed { 0 } else { self.allowance(PINNED_PERCENT, 4) };
-        Needs {
-            is_cleaning_urgent: is_pressed || 2 * self.pressure.debt_bytes > self.debt_limit(),
-            is_short: self.is_short(),
-            wants_checkpoint: pinned_bytes > tolerated || is_damaged,
-            pinned_bytes,
-        }
+        self.share(PINNED_PERCENT).max(checkpoint_bytes).min(self.spare_bytes() / 4)
     }
 
     /// The segment to clean next, if any is worth it and there is room for its live records.
@@ -124,14 +124,16 @@ impl Ledger {
         let movable = || candidates().filter(|(_, it)| fits(it));
         let segment_bytes = self.options.segment_bytes(self.stats.used_bytes);
         // On a disk that is short, copies must not pile up while their sources wait to be freed.
-        if self.pressure.is_disk_short && self.needs().pinned_bytes > 0 {
+        if self.pressure.is_adopting || (self.pressure.is_disk_short && self.pinned_bytes() > 0) {
             return None;
         }
         if let Some((slot, _)) = movable().find(|(_, it)| it.health == Health::Damaged) {
             return Some(slot);
         }
         let garbage_bytes: u64 = candidates().map(|(_, it)| it.garbage_bytes()).sum();
-        if self.is_pressed() || garbage_bytes > self.allowance(GARBAGE_PERCENT, 2) {
+        if self.is_pressed()
+            || garbage_bytes > self.share(GARBAGE_PERCENT).min(self.spare_bytes() / 2)
+        {
             let per_mille = |it: &Segment| 1000 * it.garbage_bytes() / it.bytes;
             let emptiest = movable().max_by_key(|(_, it)| per_mille(it));
             if let Some((slot, _)) = emptiest.filter(|(_, it)| per_mille(it) >= 50) {
@@ -147,10 +149,13 @@ impl Ledger {
         self.is_short() || self.pressure.is_disk_short || self.pressure.is_blocked
     }
 
-    /// A share of the live bytes, but no more than a part of the room beyond them.
-    fn allowance(&self, percent: u64, parts: u64) -> u64 {
-        let share = (self.stats.live_bytes / 100 * percent).max(self.options.segment_bytes(0));
-        share.min(self.options.used_limit().saturating_sub(self.stats.live_bytes) / parts)
+    fn share(&self, percent: u64) -> u64 {
+        (self.stats.live_bytes / 100 * percent).max(self.options.segment_bytes(0))
+    }
+
+    /// What garbage may take before puts are refused.
+    fn spare_bytes(&self) -> u64 {
+        self.options.used_limit().saturating_sub(self.stats.live_bytes)
     }
 
     fn debt_limit(&self) -> u64 {

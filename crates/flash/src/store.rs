@@ -168,7 +168,7 @@ impl Flash {
         let filling = ledger.segments.iter().filter_map(|(_, it)| it.filling.as_ref());
         let filled_bytes: usize = filling.map(|buffer| buffer.bytes().len()).sum();
         Stats {
-            pinned_bytes: ledger.needs().pinned_bytes,
+            pinned_bytes: ledger.pinned_bytes(),
             unwritten_bytes: (ledger.backlog_bytes + filled_bytes) as u64,
             extents: ledger.table.extents,
             segments: ledger.segments.count() as u64,

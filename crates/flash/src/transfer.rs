@@ -99,7 +99,7 @@ impl IncomingSegment {
         let _replaced = flash.change(|ledger| {
             let (slot, replaced) = match ledger.segments.find(id) {
                 Some(slot) => (slot, ledger.segments[slot].file.replace(Arc::new(file))),
-                None => (ledger.enrol(id, bytes, file), None),
+                None => (ledger.enrol(id, bytes, file, true), None),
             };
             ledger.segments[slot].health = Health::Sound;
             pins.add(flash, ledger, slot);

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use consensus::{ClusterId, Stored};
+use flash::Flash;
 use storage::{Options, OsDisk};
 
 use crate::machine::random_id;
 
 pub fn check(dir: &Path) -> Result<()> {
-    let report = storage::check(Arc::new(OsDisk::open_read_only(dir)?))?;
+    let report = verify(dir)?;
     if report.identity.is_none() {
         bail!("{dir:?} holds no Holdfast data");
     }
@@ -22,6 +23,10 @@ pub fn check(dir: &Path) -> Result<()> {
             println!("checkpoint: at entry {}, {} bytes", id.index, report.checkpoint_bytes)
         }
         None => println!("checkpoint: none"),
+    }
+    if !report.attachments.is_empty() {
+        let bytes: u64 = report.attachments.iter().map(|segment| segment.bytes).sum();
+        println!("flash: {} segments, {bytes} bytes", report.attachments.len());
     }
     match report.entries {
         Some(range) => println!(
@@ -34,6 +39,15 @@ pub fn check(dir: &Path) -> Result<()> {
     }
     println!("ok: every checksum holds");
     Ok(())
+}
+
+fn verify(dir: &Path) -> storage::Result<storage::Report> {
+    let disk = Arc::new(OsDisk::open_read_only(dir)?);
+    let report = storage::check(disk.clone())?;
+    let flash = Flash::open(disk, flash::Options::new(0, 0))?;
+    let _pins = flash.attach(&report.attachments)?;
+    report.attachments.iter().try_for_each(|&segment| flash.verify(segment))?;
+    Ok(report)
 }
 
 pub fn rebuild(dir: &Path, accept_data_loss: bool) -> Result<()> {

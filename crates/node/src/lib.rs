@@ -7,6 +7,7 @@
 //! - [`Node::start`] gives the [`Crew`] behind the workers: the [`Sequencer`] turns their records
 //!   into log entries and drives consensus, the [`Applier`] applies what other leaders logged, and
 //!   the [`Checkpointer`] lets the log be trimmed.
+//! - The [`FlashWriter`] writes and cleans the segments that hold cold values.
 //! - The [`Shipper`] sends exports and backups, and [`dataset`] converts whole data sets.
 //! - An [`Intake`] applies the stream of a Redis or Valkey server that the group follows.
 //!
@@ -34,7 +35,7 @@ mod worker;
 pub use access::{ConfiguredUsers, group_key};
 pub use clients::Endpoints;
 pub use control::command_specs;
-pub use group::{Applier, Checkpointer, Sequencer, View};
+pub use group::{Applier, Checkpointer, FlashWriter, Sequencer, View};
 pub use host::{Host, ProcessStats};
 pub use memory::MemoryPolicy;
 pub use node::{Crew, Node, Placement};

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use consensus::{Identity, LogWriter, Member, Moment, NodeId, Result, Started, Stored};
+use flash::Flash;
 use keyspace::UnixMillis;
 use keyspace::codec::Malformed;
 use parking_lot::Mutex;
@@ -80,11 +81,18 @@ pub struct Crew {
 
 impl Node {
     /// With durability off, the node serves at once. Otherwise it is loading until its
-    /// [`Crew`] has caught up. `settings.threads` is the number of workers.
-    pub fn new(settings: Settings, placement: Placement, host: Arc<dyn Host>) -> Arc<Node> {
+    /// [`Crew`] has caught up. `settings.threads` is the number of workers. `flash` is that of
+    /// the [`Stored`] to start from, if there is one.
+    pub fn new(
+        settings: Settings,
+        placement: Placement,
+        flash: Option<Arc<Flash>>,
+        host: Arc<dyn Host>,
+    ) -> Arc<Node> {
         let (workers, started) = (settings.threads.max(1) as usize, host.now());
         let me = member(&placement, &settings);
-        let group = Group::new(&placement.identity, me, settings.durability, workers + 1, started);
+        let group =
+            Group::new(&placement.identity, me, settings.durability, flash, workers + 1, started);
         let channels = Arc::<Channels>::default();
         group.keyspace.set_audience(channels.clone());
         group.keyspace.listeners.set_classes(settings.notify_keyspace_events.effective());
@@ -124,6 +132,7 @@ impl Node {
         stored: Stored,
         options: Options,
     ) -> Result<Crew> {
+        stored.flash.remove_leftovers()?;
         let mut applier = Applier::new(self.clone(), stored.entries.clone());
         applier.load_checkpoint()?;
         self.shipping.entries.get_or_init(|| stored.entries.clone());

@@ -47,7 +47,7 @@ fn node() -> Arc<Node> {
         run_seed: 1,
     };
     let settings = Settings { durability: holdfast_node::Durability::Off, ..Settings::default() };
-    Node::new(settings, placement, Arc::new(Still))
+    Node::new(settings, placement, None, Arc::new(Still))
 }
 
 #[test]

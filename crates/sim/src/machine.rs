@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use consensus::{Identity, Stored};
 use fastrand::Rng;
+use flash::Flash;
 use node::{Durability, Node, Placement, Settings};
 use storage::simulated::SimDisk;
 use storage::{Disk, Options};
@@ -95,18 +96,6 @@ impl Machine {
         let disk: Arc<dyn Disk> = self.witness.watch(&self.disk);
         let options =
             Options { seed: rng.u64(..), segment_bytes: setup.segment_bytes, spare_files: 2 };
-        let is_stored = setup.durability != Durability::Off;
-        let found = is_stored.then(|| Stored::read(disk.clone())).transpose()?.flatten();
-        let (identity, stored) = match (found, newcomer) {
-            (Some(stored), _) => (stored.identity.clone(), Some(stored)),
-            (None, Some(identity)) => {
-                let create = || Stored::create(disk.clone(), &identity, options);
-                let stored = is_stored.then(create).transpose()?;
-                (identity, stored)
-            }
-            (None, None) => return Ok(false),
-        };
-        self.identity = Some(identity.clone());
         let mut settings = Settings {
             threads: rng.u32(1..=3),
             durability: setup.durability,
@@ -115,6 +104,20 @@ impl Machine {
             ..Settings::default()
         };
         settings.checkpoint_log_size.0 = setup.checkpoint_log_bytes;
+        let flash_options = settings.flash_options(rng.u64(..));
+        let is_stored = setup.durability != Durability::Off;
+        let found =
+            is_stored.then(|| Stored::open(disk.clone(), flash_options)).transpose()?.flatten();
+        let (identity, stored) = match (found, newcomer) {
+            (Some(stored), _) => (stored.identity.clone(), Some(stored)),
+            (None, Some(identity)) => {
+                let create = || Stored::create(disk.clone(), &identity, options, flash_options);
+                let stored = is_stored.then(create).transpose()?;
+                (identity, stored)
+            }
+            (None, None) => return Ok(false),
+        };
+        self.identity = Some(identity.clone());
         let placement = Placement {
             identity,
             client_address: self.client_address(),
@@ -123,7 +126,12 @@ impl Machine {
         };
         let host = Arc::new(SimHost::default());
         self.show_time_to(&host, now);
-        let node = Node::new(settings, placement, host.clone());
+        let flash = match &stored {
+            Some(stored) => Some(stored.flash.clone()),
+            None if flash_options.size_bytes > 0 => Some(Flash::open(disk.clone(), flash_options)?),
+            None => None,
+        };
+        let node = Node::new(settings, placement, flash, host.clone());
         let start = |stored: Stored| {
             let entries = stored.entries.clone();
             node.start(disk, stored, options).map(|crew| (crew, entries))

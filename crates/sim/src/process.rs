@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use consensus::{Bell, Entries, Membership, Moment, NodeId};
 use keyspace::Effects;
-use node::{Crew, Host, Node, PeerMessage, ProcessStats, ScriptRunner, Worker};
+use node::{Crew, FlashWriter, Host, Node, PeerMessage, ProcessStats, ScriptRunner, Worker};
 use parking_lot::Mutex;
 
 use crate::EffectKind;
@@ -22,6 +22,9 @@ pub enum Part {
     Applier,
     Checkpointer,
     Courier,
+    Flash,
+    /// Not a thread: it finishes the workers' reads from flash, in any order.
+    Device,
     /// It carries out a clean stop.
     Main,
     Scripts,
@@ -100,6 +103,9 @@ pub(crate) struct Process {
     pub entries: Option<Arc<Entries>>,
     crew: Option<Crew>,
     scripts: ScriptRunner,
+    flash: Option<FlashWriter>,
+    /// Each with its worker.
+    reads: Vec<(usize, flash::Read)>,
     /// The index at which its data was last compared.
     pub checked_index: u64,
 }
@@ -114,12 +120,17 @@ impl Process {
         use Part::*;
         let (crew, entries) = stored.unzip();
         let behind = crew.iter().flat_map(|_| [Sequencer, Writer, Applier, Checkpointer, Courier]);
-        let parts = behind.chain([Main, Scripts]).chain((0..node.workers()).map(Worker));
+        let flash = FlashWriter::new(node.clone());
+        let tier = flash.iter().flat_map(|_| [Flash, Device]);
+        let parts =
+            behind.chain(tier).chain([Main, Scripts]).chain((0..node.workers()).map(Worker));
         let thread = |part| Thread { part, due: now, is_woken: true, stalled_until: now };
         Process {
             threads: parts.map(thread).collect(),
             workers: (0..node.workers()).map(|n| node::Worker::new(node.clone(), n)).collect(),
             scripts: ScriptRunner::new(node.clone()),
+            flash,
+            reads: Vec::new(),
             node,
             host,
             stage: Stage::Serving,
@@ -133,6 +144,8 @@ impl Process {
         let bell: &Bell = match (part, &self.crew) {
             (Part::Worker(index), _) => self.workers[index].bell(),
             (Part::Scripts, _) => self.scripts.bell(),
+            (Part::Flash, _) => self.flash.as_ref().expect("it has a thread").bell(),
+            (Part::Device, _) => return !self.reads.is_empty(),
             (Part::Main, _) | (_, None) => {
                 return self.stage == Stage::Serving && self.host.wants_stop.load(Relaxed);
             }
@@ -149,7 +162,21 @@ impl Process {
     pub fn step(&mut self, part: Part) -> consensus::Result<Duration> {
         let again_if = |has_more| if has_more { Duration::ZERO } else { Duration::MAX };
         Ok(match (part, &mut self.crew) {
-            (Part::Worker(index), _) => self.workers[index].step(),
+            (Part::Worker(index), _) => {
+                let (wait, queue) = (self.workers[index].step(), self.workers[index].reads());
+                self.reads.extend(std::iter::from_fn(|| Some((index, queue.poll_read()?))));
+                if queue.has_done() { Duration::ZERO } else { wait }
+            }
+            (Part::Flash, _) => self.flash.as_mut().expect("it has a thread").step()?,
+            (Part::Device, _) => {
+                let mut random = fastrand::Rng::with_seed(self.host.now().0);
+                for (index, mut read) in self.reads.extract_if(.., |_| random.u8(..4) > 0) {
+                    read.perform();
+                    self.workers[index].reads().handle_read(read);
+                    self.workers[index].bell().ring();
+                }
+                again_if(!self.reads.is_empty())
+            }
             (Part::Scripts, _) => self.scripts.step(),
             (Part::Main, _) | (_, None) => self.advance_stop(),
             (Part::Sequencer, Some(crew)) => crew.sequencer.step()?,

@@ -51,7 +51,7 @@ impl Pace {
     /// the disk's. Now and then it is far longer.
     pub fn delay(&self, part: Part, rng: &mut Rng) -> Duration {
         let usual_micros = match part {
-            Part::Writer | Part::Courier => self.disk_micros,
+            Part::Writer | Part::Courier | Part::Flash | Part::Device => self.disk_micros,
             Part::Checkpointer | Part::Applier => self.upkeep_micros,
             Part::Sequencer | Part::Main | Part::Scripts | Part::Worker(_) => 200,
         };

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use crate::directory::Directory;
 use crate::manifest::Manifest;
 use crate::name::Name;
-use crate::{CheckpointId, CheckpointReader, Disk, HardState, Result, Warning, recover};
+use crate::{
+    Attachment, CheckpointId, CheckpointReader, Disk, HardState, Result, Warning, recover,
+};
 
 const SET_ASIDE_PREFIX: &str = "damaged-";
 
@@ -19,6 +21,8 @@ pub struct Report {
     pub hard_state: HardState,
     pub checkpoint: Option<CheckpointId>,
     pub checkpoint_bytes: u64,
+    /// What the checkpoint refers to, which is not verified here.
+    pub attachments: Vec<Attachment>,
     /// The indexes of the log's entries.
     pub entries: Option<RangeInclusive<u64>>,
     pub log_bytes: u64,
@@ -28,17 +32,18 @@ pub struct Report {
 /// Verifies every live byte of the directory, and changes nothing.
 pub fn check(disk: Arc<dyn Disk>) -> Result<Report> {
     let Some(found) = recover(disk.clone())? else { return Ok(Report::default()) };
-    let mut checkpoint_bytes = 0;
+    let (mut checkpoint_bytes, mut attachments) = (0, Vec::new());
     if let Some(id) = found.checkpoint {
         let checkpoint = CheckpointReader::open(disk, id)?;
         checkpoint.verify()?;
-        checkpoint_bytes = checkpoint.bytes();
+        (checkpoint_bytes, attachments) = (checkpoint.bytes(), checkpoint.attachments().to_vec());
     }
     let ends = found.entries.first().zip(found.entries.last());
     Ok(Report {
         hard_state: found.hard_state,
         checkpoint: found.checkpoint,
         checkpoint_bytes,
+        attachments,
         entries: ends.map(|(first, last)| first.index..=last.index),
         log_bytes: found.log_bytes(),
         identity: Some(found.identity),

@@ -37,5 +37,7 @@ pub use log::{
 };
 pub use os::OsDisk;
 
-/// The version of every format that this crate writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest format that this crate reads. Only a checkpoint with attachments is written in it.
+pub const FORMAT_VERSION: u32 = 2;
+/// What all else is written in, so that older builds go on reading it.
+const FIRST_VERSION: u32 = 1;

@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut, TryGetError};
 
 use crate::directory::Directory;
 use crate::name::{FileNumber, Name};
-use crate::{Access, BLOCK_BYTES, CheckpointId, Error, FORMAT_VERSION, HardState, Result};
+use crate::{Access, BLOCK_BYTES, CheckpointId, Error, FIRST_VERSION, HardState, Result};
 
 const MAGIC: &[u8; 8] = b"HOLDFSTM";
 /// Room for a million segments. A larger file is not read into memory.
@@ -100,7 +100,7 @@ impl Manifest {
 
     fn encode(&self) -> Vec<u8> {
         let mut out = MAGIC.to_vec();
-        out.put_u32_le(FORMAT_VERSION);
+        out.put_u32_le(FIRST_VERSION);
         let mut put = |numbers: &[u64]| numbers.iter().for_each(|&number| out.put_u64_le(number));
         put(&[self.hard_state.term, self.hard_state.vote, self.hard_state.commit]);
         match self.checkpoint {

@@ -1,7 +1,6 @@
 //! Bringing a member up to date from the disk, and deciding how much log to keep for it.
 //!
-//! A member that the log no longer reaches is offered a checkpoint and pulls it in chunks. It asks
-//! again from where it stands whenever nothing comes, so a broken link costs only a pause.
+//! A member that the log no longer reaches is offered a checkpoint, which it downloads.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,29 +19,12 @@ use crate::raft_store::to_snapshot;
 use crate::writer::Job;
 use crate::{Checkpoint, NodeId};
 
-const OFFER_TICKS: u64 = 20;
-const CHUNKS_IN_FLIGHT: u64 = 4;
-/// The most offers that pass with nothing stored before chunks are asked for again.
-const MAX_PATIENCE_OFFERS: u32 = 32;
+pub(super) const OFFER_TICKS: u64 = 20;
 /// A checkpoint stays open this long for a member that has fallen silent.
 const FETCHER_PATIENCE_TICKS: u32 = 3000;
 
-struct Download {
-    from: NodeId,
-    term: u64,
-    offered: CheckpointId,
-    total_bytes: u64,
-    stored_bytes: u64,
-    asked_bytes: u64,
-    /// Offers since anything was stored, and after how many to ask again. That doubles each time,
-    /// or a slow link would fill up with repeats.
-    idle_offers: u32,
-    patience_offers: u32,
-}
-
 #[derive(Default)]
 pub(super) struct CatchUp {
-    download: Option<Download>,
     /// A downloaded checkpoint that Raft has accepted, until its next ready.
     accepted: Option<Arc<Checkpoint>>,
     /// The first indexes of the reads that the courier has under way.
@@ -53,7 +35,9 @@ pub(super) struct CatchUp {
     trimmed: u64,
     /// How far the node has applied, and so needs no entry in memory.
     applied: u64,
-    wants_checkpoint: bool,
+    pub wants_checkpoint: bool,
+    /// Of the last checkpoint that the log was told to adopt.
+    adopting: u64,
 }
 
 impl Replica {
@@ -61,11 +45,11 @@ impl Replica {
     /// that has yet to read the entries from `unarchived` on is treated like a member that lags.
     pub fn adopt(&mut self, checkpoint: Arc<Checkpoint>, unarchived: u64) {
         let index = checkpoint.position().index;
-        let window = self.entries.window();
-        let newest = self.catch_up.accepted.as_ref().or(window.checkpoint.as_ref());
-        if newest.is_some_and(|newest| newest.position().index > index) {
+        if self.newest_checkpoint_index() > index {
             return self.wiring.jobs.send(Job::Discard(checkpoint.file.id()));
         }
+        self.catch_up.adopting = index;
+        let window = self.entries.window();
         let limits = self.limits;
         let live_bytes = limits.live_retention_bytes.max(4 * checkpoint.file.bytes());
         let needs = |id: NodeId| match self.peers.get(&id).and_then(|peer| peer.fetching.as_ref()) {
@@ -77,6 +61,12 @@ impl Replica {
         let for_backups = window.affordable_from(unarchived, live_bytes);
         let keep_from = self.others().into_iter().map(needs).fold(for_backups, u64::min);
         self.wiring.jobs.send(Job::Adopt { checkpoint, keep_from });
+    }
+
+    /// Counting those that are about to become current.
+    pub(super) fn newest_checkpoint_index(&self) -> u64 {
+        let newest = self.catch_up.accepted.clone().or_else(|| self.entries.checkpoint());
+        newest.map_or(0, |newest| newest.position().index).max(self.catch_up.adopting)
     }
 
     /// Deletes the log files that are kept for reuse, because their space is needed.
@@ -95,6 +85,7 @@ impl Replica {
     }
 
     pub(super) fn handle_adopted(&mut self, checkpoint: Arc<Checkpoint>, first_index: u64) {
+        self.repair.handle_adopted(checkpoint.file.id());
         let mut window = self.entries.window();
         let mut unused = Some(checkpoint);
         let index_of = |found: &Option<Arc<Checkpoint>>| found.as_ref().map(|c| c.position().index);
@@ -155,9 +146,7 @@ impl Replica {
         }
         Vec::from_iter(self.peers.keys().copied()).into_iter().for_each(|id| self.offer(id));
         let term = self.term();
-        if self.catch_up.download.take_if(|download| download.term != term).is_some() {
-            self.wiring.errands.send(Errand::AbandonDownload);
-        }
+        self.abandon_download_if(|download| download.term.is_some_and(|its| its != term));
     }
 
     /// Repeats the offer to a member that Raft is sending a checkpoint, or ends it.
@@ -171,7 +160,7 @@ impl Replica {
                 let offer = Body::Offer {
                     term,
                     checkpoint: offered.file.id(),
-                    bytes: offered.file.bytes(),
+                    bytes: offered.parcel_bytes(),
                 };
                 self.send(to, offer);
             }
@@ -197,7 +186,8 @@ impl Replica {
 
     pub(super) fn handle_fetch(&mut self, to: NodeId, id: CheckpointId, offset: u64) {
         let offered = self.peers.get(&to).and_then(|peer| peer.fetching.clone());
-        if let Some(checkpoint) = offered.filter(|offered| offered.file.id() == id)
+        let mut held = offered.into_iter().chain(self.repair.lent_to(to));
+        if let Some(checkpoint) = held.find(|held| held.file.id() == id)
             && self.catch_up.reading.insert((to, offset))
         {
             self.wiring.errands.send(Errand::ReadChunk {
@@ -214,9 +204,16 @@ impl Replica {
         to: NodeId,
         checkpoint: CheckpointId,
         offset: u64,
-        data: Bytes,
+        data: Option<Bytes>,
     ) {
         self.catch_up.reading.remove(&(to, offset));
+        let Some(data) = data else {
+            // The next offer is of the newest checkpoint, which may do without the damaged segment.
+            let offered = self.peers.get_mut(&to).and_then(|peer| peer.fetching.take());
+            return offered
+                .into_iter()
+                .for_each(|old| self.wiring.errands.send(Errand::Release(old)));
+        };
         self.send(to, Body::Chunk { checkpoint, offset, data });
     }
 
@@ -237,68 +234,20 @@ impl Replica {
             let _ = self.raw.step(probe);
             return;
         }
-        let is_same = |download: &Download| (download.term, download.offered) == (term, offered);
-        let mut download = self.catch_up.download.take().filter(is_same).unwrap_or_else(|| {
-            probe::reach(Path::DownloadBegun);
-            info!("fetching the leader's checkpoint of {total_bytes} bytes");
-            Download {
-                from,
-                term,
-                offered,
-                total_bytes,
-                stored_bytes: 0,
-                asked_bytes: 0,
-                idle_offers: 0,
-                patience_offers: 2,
-            }
-        });
-        download.idle_offers += 1;
-        if download.idle_offers > download.patience_offers {
-            probe::reach(Path::DownloadResumed);
-            (download.asked_bytes, download.idle_offers) = (download.stored_bytes, 0);
-            download.patience_offers = MAX_PATIENCE_OFFERS.min(2 * download.patience_offers);
-        }
-        self.catch_up.download = Some(download);
-        self.ask_for_chunks();
-    }
-
-    pub(super) fn handle_chunk(&mut self, offered: CheckpointId, offset: u64, data: Bytes) {
-        if let Some(download) = self.catch_up.download.as_ref().filter(|d| d.offered == offered) {
-            let total_bytes = download.total_bytes;
-            self.wiring.errands.send(Errand::StoreChunk { offered, total_bytes, offset, data });
-        }
-    }
-
-    pub(super) fn handle_chunk_stored(&mut self, offered: CheckpointId, bytes: u64) {
-        if let Some(download) = self.catch_up.download.as_mut().filter(|d| d.offered == offered) {
-            if bytes > download.stored_bytes {
-                download.idle_offers = 0;
-            }
-            download.stored_bytes = bytes;
-            self.ask_for_chunks();
-        }
-    }
-
-    fn ask_for_chunks(&mut self) {
-        while let Some(download) = &mut self.catch_up.download {
-            let window_end = download.stored_bytes + CHUNKS_IN_FLIGHT * self.limits.message_bytes;
-            let (to, checkpoint, offset) = (download.from, download.offered, download.asked_bytes);
-            if offset >= window_end.min(download.total_bytes) {
-                break;
-            }
-            download.asked_bytes += self.limits.message_bytes;
-            self.send(to, Body::Fetch { checkpoint, offset });
-        }
+        self.pursue(from, Some(term), offered, total_bytes);
     }
 
     pub(super) fn handle_downloaded(&mut self, offered: CheckpointId, copy: Arc<Checkpoint>) {
-        let download = self.catch_up.download.take_if(|download| download.offered == offered);
-        if let Some(download) = download.filter(|download| download.term == self.term())
+        let download = self.download.take_if(|download| download.offered == offered);
+        if download.as_ref().is_some_and(|download| download.term.is_none()) {
+            return self.handle_borrowed(copy);
+        }
+        if let Some(download) = download.filter(|download| download.term == Some(self.term()))
             && self.catch_up.accepted.is_none()
             && offered.index > self.committed()
         {
             let mut message = self.local_message(MessageType::MsgSnapshot, download.from);
-            message.term = download.term;
+            message.term = self.term();
             message.set_snapshot(to_snapshot(&copy));
             let _ = self.raw.step(message);
             if self.raw.snap().is_some() {
@@ -317,7 +266,8 @@ impl Replica {
         // Entries that follow it are written next; until then nothing past it is known to be here.
         let hard_state =
             storage::HardState { commit: checkpoint.position().index, ..self.hard_state() };
-        self.wiring.jobs.send(Job::Reset { checkpoint: checkpoint.file.id(), hard_state });
+        self.wiring.jobs.send(Job::Reset { checkpoint: checkpoint.clone(), hard_state });
+        self.repair.handle_installed();
         self.take_membership(checkpoint.membership.clone(), checkpoint.position().index);
         let replaced = self.entries.checkpoint();
         self.entries.window().reset_to(checkpoint);

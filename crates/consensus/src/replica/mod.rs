@@ -4,9 +4,11 @@
 //! unsafe after a pause, so elections, heartbeats and leases are timed here.
 
 mod catch_up;
+mod download;
 mod leases;
 mod members;
 mod persist;
+mod repair;
 mod timers;
 
 use std::collections::BTreeMap;
@@ -18,9 +20,11 @@ use raft::{RaftState, RawNode, StateRole};
 use storage::HardState;
 
 use self::catch_up::CatchUp;
+use self::download::Download;
 use self::leases::Reads;
 pub use self::members::Refusal;
 use self::persist::Persist;
+use self::repair::Repair;
 pub use self::timers::TICK;
 use self::timers::Timers;
 use crate::courier::Errand;
@@ -80,6 +84,8 @@ pub struct Replica {
     persist: Persist,
     reads: Reads,
     catch_up: CatchUp,
+    download: Option<Download>,
+    repair: Repair,
     outbox: Vec<(NodeId, Message)>,
 }
 
@@ -133,6 +139,8 @@ impl Replica {
             persist: Persist::new(stored),
             reads: Reads::default(),
             catch_up: CatchUp::default(),
+            download: None,
+            repair: Repair::default(),
             outbox: Vec::new(),
         };
         replica.advance(Moment::PAST)?;
@@ -248,6 +256,8 @@ impl Replica {
             }
             Body::Fetch { checkpoint, offset } => self.handle_fetch(from, checkpoint, offset),
             Body::Chunk { checkpoint, offset, data } => self.handle_chunk(checkpoint, offset, data),
+            Body::Borrow { index } => self.handle_borrow(from, index),
+            Body::Loan { checkpoint, bytes } => self.handle_loan(from, checkpoint, bytes),
         }
         // A change of role must be seen before the next message is judged by it.
         if self.seen != (self.term(), self.is_leader()) { self.advance(now) } else { Ok(()) }

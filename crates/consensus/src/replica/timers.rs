@@ -91,6 +91,7 @@ impl Replica {
             self.announce();
         }
         self.tick_catch_up();
+        self.tick_repair();
         self.tick_reads();
         self.tick_seal();
     }
@@ -187,7 +188,7 @@ impl Replica {
         }
     }
 
-    pub(super) fn step_down(&mut self, reason: &str) {
+    pub fn step_down(&mut self, reason: &str) {
         warn!("stepping down: {reason}");
         let term = self.term();
         self.raw.raft.become_follower(term, raft::INVALID_ID);

@@ -11,7 +11,7 @@ fn steady_overwrites_cost_bounded_writes_and_space_even_if_the_cleaner_runs_only
     let flash = Flash::open(disk.shared(), options).unwrap();
     let value = noise(&mut random, 247);
     let mut extents = Vec::from_iter((0..VALUES).map(|_| put(&flash, &value).unwrap().unwrap()));
-    let (mut _current, mut before, mut peak_bytes) = (Pins::default(), flash.stats(), 0);
+    let (mut current, mut before, mut peak_bytes) = (Pins::default(), flash.stats(), 0);
     for round in 0..4 * VALUES {
         extents[random.usize(..VALUES)] = put(&flash, &value).unwrap().unwrap();
         if round % 32 > 0 {
@@ -19,11 +19,11 @@ fn steady_overwrites_cost_bounded_writes_and_space_even_if_the_cleaner_runs_only
         }
         flash.clean();
         peak_bytes = peak_bytes.max(flash.stats().used_bytes);
-        if flash.needs().wants_checkpoint || round == 0 {
+        if current.are_worth_replacing(0) || round == 0 {
             let mut pins = Pins::default();
             extents.iter().for_each(|extent| _ = pins.address_of(extent));
             flash.sync().unwrap();
-            _current = pins;
+            current = pins;
             while flash.write().unwrap() {}
         }
         if round == 2 * VALUES {

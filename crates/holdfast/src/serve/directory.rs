@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use consensus::{Identity, Stored};
+use flash::Flash;
 use node::{Durability, Settings};
 use storage::{Disk, Options, OsDisk};
 use tracing::{info, warn};
@@ -40,13 +41,15 @@ pub(super) fn open(
     certificates: &Arc<Certificates>,
     known_damage: Option<String>,
 ) -> Result<(Arc<dyn Disk>, Stored)> {
-    let is_locked = |error: &storage::Error| matches!(error, storage::Error::Locked { .. });
-    let disk: Arc<dyn Disk> =
-        Arc::new(retry(RESTART_PATIENCE, || OsDisk::open(&settings.dir), is_locked)?);
+    let (disk, flash) = (lock(settings)?, settings.flash_options(random_id()));
+    let create = |identity: &Identity| {
+        let stored = Stored::create(disk.clone(), identity, Options::new(random_id()), flash)?;
+        Ok((disk.clone(), stored))
+    };
     staging::settle(&*disk)?;
     let found = match known_damage {
         Some(damage) => Err(damage),
-        None => match Stored::read(disk.clone()) {
+        None => match Stored::open(disk.clone(), flash) {
             Err(error) if needs_healing(&error) => Err(error.to_string()),
             other => Ok(other?),
         },
@@ -75,7 +78,10 @@ pub(super) fn open(
         }
         (Ok(None), None) if let Some(dump) = import::dump_in(&settings.dir) => {
             import::found_group(&dump, &*disk)?;
-            return Ok((disk.clone(), Stored::read(disk)?.context("the directory was emptied")?));
+            return Ok((
+                disk.clone(),
+                Stored::open(disk, flash)?.context("the directory was emptied")?,
+            ));
         }
         (Ok(None), None) => founder(),
         (Ok(None), Some(member)) => {
@@ -89,18 +95,25 @@ pub(super) fn open(
             };
             let (Unjoinable::Yet(error) | Unjoinable::Ever(error)) =
                 match retry(JOIN_PATIENCE, || ask(member, settings, certificates), is_passing) {
-                    Ok((address, welcome)) => return create(disk, &joiner(address, &welcome)?),
+                    Ok((address, welcome)) => return create(&joiner(address, &welcome)?),
                     Err(error) => error,
                 };
             return Err(error.context(format!("cannot join {member}")));
         }
         (Err(damage), _) => heal(&disk, settings, certificates, &damage)?,
     };
-    create(disk, &identity)
+    create(&identity)
 }
 
-fn create(disk: Arc<dyn Disk>, identity: &Identity) -> Result<(Arc<dyn Disk>, Stored)> {
-    Ok((disk.clone(), Stored::create(disk, identity, Options::new(random_id()))?))
+/// With durability off, flash is a cache too: its files have no names, and end with the process.
+pub(super) fn open_cache(settings: &Settings) -> Result<Option<Arc<Flash>>> {
+    let open = || Ok(Flash::open(lock(settings)?, settings.flash_options(random_id()))?);
+    (settings.flash_size.0 > 0).then(open).transpose()
+}
+
+fn lock(settings: &Settings) -> Result<Arc<dyn Disk>> {
+    let is_locked = |error: &storage::Error| matches!(error, storage::Error::Locked { .. });
+    Ok(Arc::new(retry(RESTART_PATIENCE, || OsDisk::open(&settings.dir), is_locked)?))
 }
 
 enum Unjoinable {

@@ -53,6 +53,10 @@ pub fn run(mut settings: Settings) -> Result<()> {
     let data = (settings.durability != Durability::Off)
         .then(|| directory::open(&settings, &certificates, std::env::var(DAMAGE_VARIABLE).ok()))
         .transpose()?;
+    let flash = match &data {
+        Some((_, stored)) => Some(stored.flash.clone()),
+        None => directory::open_cache(&settings)?,
+    };
     let identity = data.as_ref().map_or_else(founder, |(_, stored)| stored.identity.clone());
     if settings.join.is_some() && identity.contacts.is_empty() {
         ports
@@ -80,7 +84,8 @@ pub fn run(mut settings: Settings) -> Result<()> {
     // Beside a manifest, a dump is older than the data that it was imported into.
     let dump = import::dump_in(&settings.dir)
         .filter(|dump| data.is_none() && !dump.with_file_name("manifest").exists());
-    let node = Node::new(settings, placement, Arc::new(machine));
+    let node = Node::new(settings, placement, flash, Arc::new(machine));
+    threads::start_flash(node::FlashWriter::new(node.clone()), &events)?;
     dump.map(|dump| import::preload(&dump, &node, identity.seed)).transpose()?;
     threads::start_shipper(Shipper::new(node.clone()), &events)?;
 
@@ -204,8 +209,8 @@ fn fit_to_machine(settings: &mut Settings, warnings: &mut Vec<String>) {
         settings.threads =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(256) as u32);
     }
-    let (limit, wanted) =
-        (getrlimit(Resource::Nofile), u64::from(settings.maxclients) + RESERVED_FILES);
+    let reserved = RESERVED_FILES + settings.flash_options(0).most_segments();
+    let (limit, wanted) = (getrlimit(Resource::Nofile), u64::from(settings.maxclients) + reserved);
     // As high as allowed, so that CONFIG SET can raise `maxclients`. macOS refuses "unlimited".
     for current in [limit.maximum, Some(wanted)] {
         if setrlimit(Resource::Nofile, Rlimit { current, ..limit }).is_ok() {
@@ -213,7 +218,7 @@ fn fit_to_machine(settings: &mut Settings, warnings: &mut Vec<String>) {
         }
     }
     if let Some(files) = getrlimit(Resource::Nofile).current.filter(|&files| files < wanted) {
-        settings.maxclients = (files - RESERVED_FILES.min(files / 2)) as u32;
+        settings.maxclients = (files - reserved.min(files / 2)) as u32;
         warnings.push(format!(
             "maxclients is lowered to {} to fit the limit of {files} open files",
             settings.maxclients

@@ -60,6 +60,15 @@ pub(super) fn start(crew: Crew, events: &Sender<Event>) -> io::Result<()> {
     run(named("courier"), courier, |part| part.bell(), events, |courier| courier.step())
 }
 
+pub(super) fn start_flash(
+    writer: Option<node::FlashWriter>,
+    events: &Sender<Event>,
+) -> io::Result<()> {
+    let start =
+        |writer| run(named("flash"), writer, node::FlashWriter::bell, events, |it| it.step());
+    writer.map_or(Ok(()), start)
+}
+
 pub(super) fn start_shipper(shipper: node::Shipper, events: &Sender<Event>) -> io::Result<()> {
     run(named("shipper"), shipper, |part| part.bell(), events, |shipper| Ok(shipper.step()))
 }

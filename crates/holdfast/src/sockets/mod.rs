@@ -2,6 +2,7 @@
 
 mod layer;
 mod poll;
+mod readers;
 #[cfg(target_os = "linux")]
 mod ring;
 #[cfg(target_os = "linux")]

@@ -10,6 +10,7 @@ use mio::{Events, Poll, Token, Waker};
 use node::{ConnectionId, Interest, Worker};
 use socket2::Socket;
 
+use super::readers::Readers;
 use super::{Arrival, Arrivals, Layer};
 use crate::purger::Purger;
 
@@ -39,7 +40,8 @@ pub(super) fn drive(worker: Worker, arrivals: &Arrivals) -> io::Result<()> {
     let (mut poll, mut events, mut purger) =
         (Poll::new()?, Events::with_capacity(1024), Purger::new());
     let waker = Arc::new(Waker::new(poll.registry(), BELL)?);
-    for bell in [worker.bell(), &arrivals.bell] {
+    let mut readers = Readers::new();
+    for bell in [worker.bell(), &arrivals.bell, readers.bell()] {
         let waker = waker.clone();
         bell.connect(move || waker.wake().expect("the poller outlives its bell"));
     }
@@ -50,11 +52,14 @@ pub(super) fn drive(worker: Worker, arrivals: &Arrivals) -> io::Result<()> {
             arrivals.take().into_iter().for_each(|stream| driver.open(stream, &poll));
         }
         std::mem::take(&mut driver.to_read).into_iter().for_each(|id| driver.read(id, &mut buffer));
+        readers.finish(driver.worker.reads());
         let wait = driver.worker.step();
+        readers.start(driver.worker.reads())?;
         while let Some(id) = driver.worker.poll_changed() {
             driver.serve(id);
         }
-        let wait = if driver.to_read.is_empty() { wait } else { Duration::ZERO };
+        let is_idle = driver.to_read.is_empty() && !driver.worker.reads().has_done();
+        let wait = if is_idle { wait } else { Duration::ZERO };
         match poll.poll(&mut events, Some(wait)) {
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             other => other?,

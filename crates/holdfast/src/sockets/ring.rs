@@ -1,4 +1,4 @@
-//! A safe io_uring for sockets. It owns every buffer that the kernel may touch.
+//! A safe io_uring for sockets and flash. It owns every buffer that the kernel may touch.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -7,11 +7,13 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
+use flash::Read;
 use io_uring::types::{BufRingEntry, Fd, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::SendFlags;
+use slab::Slab;
 
 const SUBMISSIONS: u32 = 512;
 const COMPLETIONS: u32 = 4096;
@@ -21,13 +23,16 @@ const BUFFER_BYTES: usize = 16 << 10;
 const BUFFER_GROUP: u16 = 0;
 /// The most that one send is given; its length must fit 32 bits.
 const MAX_SEND_BYTES: usize = 1 << 30;
+/// How many reads from flash may be under way.
+const READS: usize = 128;
 
 // The low bits of an operation's user data; the rest is the caller's slot.
-const KIND_BITS: u32 = 2;
+const KIND_BITS: u32 = 3;
 const RECEIVE: u64 = 0;
 const SEND: u64 = 1;
 const READABLE: u64 = 2;
 const CANCEL: u64 = 3;
+const READ: u64 = 4;
 
 pub(super) enum Completion<'a> {
     /// No bytes means the end of input. After `is_last`, no more come until it is started again.
@@ -42,6 +47,7 @@ pub(super) enum Completion<'a> {
         result: io::Result<Vec<u8>>,
     },
     Readable,
+    Read(Read),
 }
 
 /// The kernel wants this on a page boundary, and pages can be this big.
@@ -63,6 +69,8 @@ pub(super) struct Ring {
     buffers: NonNull<u8>,
     offered: u16,
     sends: Vec<Option<Sending>>,
+    /// Each with the number of bytes that it must give.
+    reads: Slab<(Read, usize)>,
     completed: Vec<cqueue::Entry>,
 }
 
@@ -88,8 +96,15 @@ impl Ring {
                 0,
             )?;
         }
-        let mut ring =
-            Ring { ring, offers, buffers, offered: 0, sends: Vec::new(), completed: Vec::new() };
+        let mut ring = Ring {
+            ring,
+            offers,
+            buffers,
+            offered: 0,
+            sends: Vec::new(),
+            reads: Slab::new(),
+            completed: Vec::new(),
+        };
         (0..BUFFERS as u16).for_each(|buffer| ring.offer(buffer));
         Ok(ring)
     }
@@ -107,6 +122,19 @@ impl Ring {
     /// Sends all of `bytes`. A slot has one send at a time, and its socket stays open meanwhile.
     pub fn send(&mut self, slot: usize, socket: BorrowedFd<'_>, bytes: Vec<u8>) -> io::Result<()> {
         self.continue_send(slot, Sending { descriptor: Fd(socket.as_raw_fd()), bytes, sent: 0 })
+    }
+
+    pub fn has_room_to_read(&self) -> bool {
+        self.reads.len() < READS
+    }
+
+    pub fn read(&mut self, mut read: Read) -> io::Result<()> {
+        let (file, offset, memory) = read.target().expect("a real file has a descriptor");
+        let (file, bytes) = (Fd(file.as_raw_fd()), memory.len());
+        let entry =
+            opcode::Read::new(file, memory.as_mut_ptr(), bytes as u32).offset(offset).build();
+        let slot = self.reads.insert((read, bytes));
+        self.push(&entry.user_data(user_data(slot, READ)))
     }
 
     /// Reports once when `descriptor` can be read.
@@ -160,6 +188,13 @@ impl Ring {
                         }
                     }
                 }
+                READ => {
+                    let (mut read, bytes) = self.reads.remove(slot);
+                    if result.ok() != Some(bytes) {
+                        read.perform();
+                    }
+                    handle(Completion::Read(read));
+                }
                 READABLE => handle(Completion::Readable),
                 _ => {}
             }
@@ -184,8 +219,8 @@ impl Ring {
     }
 
     fn push(&mut self, entry: &squeue::Entry) -> io::Result<()> {
-        // SAFETY: only a send names memory. That is a heap buffer in `sends`, which is neither
-        // changed nor freed before its completion, even if the ring is dropped.
+        // SAFETY: only a send or a read names memory. That is a heap buffer in `sends` or `reads`,
+        // which is neither touched nor freed before its completion, even if the ring is dropped.
         while unsafe { self.ring.submission().push(entry) }.is_err() {
             self.ring
                 .submit()
@@ -225,8 +260,9 @@ impl Ring {
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        // The kernel may still be reading what is being sent.
+        // The kernel may still be reading what is being sent, and filling what is being read.
         self.sends.drain(..).for_each(std::mem::forget);
+        self.reads.drain().for_each(std::mem::forget);
     }
 }
 

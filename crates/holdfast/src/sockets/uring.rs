@@ -63,12 +63,24 @@ pub(super) fn drive(mut ring: Ring, worker: Worker, arrivals: &Arrivals) -> io::
         while let Some(id) = driver.worker.poll_changed().or_else(|| touched.pop()) {
             driver.serve(id)?;
         }
+        while driver.ring.has_room_to_read()
+            && let Some(read) = driver.worker.reads().poll_read()
+        {
+            driver.ring.read(read)?;
+        }
+        if driver.worker.reads().has_done() {
+            next_step = now;
+        }
         let (mut was_rung, mut is_idle) = (false, true);
         let wait: Duration = next_step - now;
         driver.ring.turn(wait, |completion| {
             is_idle = false;
             match completion {
                 Completion::Readable => was_rung = true,
+                Completion::Read(read) => {
+                    driver.worker.reads().handle_read(read);
+                    has_input = true;
+                }
                 Completion::Sent { slot, result } => {
                     let connection =
                         driver.connections[slot].as_mut().expect("it is open while it sends");

@@ -20,6 +20,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
+    ("Flash", flash),
     ("Persistence", persistence),
     ("Stats", stats),
     ("Replication", replication),
@@ -129,6 +130,12 @@ fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
         format_args!("{:.2}", resident as f64 / data.max(1) as f64),
     );
     lines.add("mem_allocator", "mimalloc");
+}
+
+fn flash(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    for figure in node.flash_figures() {
+        lines.add(format_args!("flash_{}", figure.name), figure.value);
+    }
 }
 
 fn persistence(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {

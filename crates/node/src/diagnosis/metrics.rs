@@ -82,7 +82,7 @@ impl Node {
             &[("version", VERSION), ("durability", self.durability.name())],
             1,
         );
-        for fill in [process, clients, data, group, commands] {
+        for fill in [process, clients, data, flash, group, commands] {
             fill(self, &mut page);
         }
         page.0
@@ -153,6 +153,13 @@ fn data(node: &Node, page: &mut Page) {
         u8::from(checkpoints.failure.is_some()),
         "1 if the last one failed.",
     );
+}
+
+fn flash(node: &Node, page: &mut Page) {
+    for figure in node.flash_figures() {
+        let suffix = if figure.is_count { "_total" } else { "" };
+        page.one(&format!("holdfast_flash_{}{suffix}", figure.name), figure.value, figure.help);
+    }
 }
 
 fn group(node: &Node, page: &mut Page) {

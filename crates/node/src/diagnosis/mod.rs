@@ -6,6 +6,7 @@
 mod census;
 mod command_log;
 mod counts;
+mod flash;
 mod latency;
 mod metrics;
 mod monitors;

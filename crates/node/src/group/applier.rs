@@ -48,10 +48,14 @@ impl Applier {
         group.applier_bell.reset();
         // In this order: the sequencer moves `applied` past its own entries before it asks for more.
         let (through, applied) = (group.apply_through.load(SeqCst), group.applied.load(SeqCst));
-        if applied >= through {
+        if group.repair.is_reload_due.load(SeqCst) {
+            self.reload(through.max(applied))?;
+            group.repair.completed.fetch_add(1, SeqCst);
+            group.repair.is_reload_due.store(false, SeqCst);
+            info!("the damaged data has been replaced by another member's");
+        } else if applied >= through {
             return Ok(false);
-        }
-        if self.has_lost_records() || !self.apply(applied + 1, through)? {
+        } else if self.has_lost_records() || !self.apply(applied + 1, through)? {
             self.reload(through)?;
         }
         // A follower's sequencer ticks often enough, unless someone waits for this.
@@ -66,7 +70,12 @@ impl Applier {
     pub(crate) fn load_checkpoint(&mut self) -> Result {
         let (group, mut position) = (&self.node.group, Position::default());
         if let Some(checkpoint) = self.entries.checkpoint() {
+            if !checkpoint.pins.is_empty() {
+                probe::reach(Path::SegmentsLoaded);
+            }
+            group.flash.iter().for_each(|flash| flash.begin_adoption());
             load(&group.keyspace, &checkpoint, self.node.workers())?;
+            group.flash.iter().for_each(|flash| flash.end_adoption());
             group.keyspace.advance_clock(checkpoint.time);
             position = checkpoint.position();
         }
@@ -160,6 +169,8 @@ impl Applier {
         self.node.notify();
         // Freeing first keeps the peak at one copy of the data.
         (0..STRIPES).for_each(|stripe| while group.keyspace.reclaim_step(stripe) {});
+        // Damage to what has just been dropped needs no repair.
+        group.flash.iter().for_each(|flash| _ = flash.poll_damage());
         (self.assembler, self.reload_through) = (Assembler::default(), through);
         self.load_checkpoint()?;
         self.node.tracking.invalidate_everything(&self.node);

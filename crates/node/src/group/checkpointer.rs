@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use consensus::{Bell, Checkpoint, Entries, Error, Moment, Position, Result};
+use flash::{Flash, Pins};
 use keyspace::{Access, STRIPES, Scratch, Seq, SnapshotSlice, StripeSet, UnixMillis};
 use parking_lot::Mutex;
 use storage::{CheckpointId, CheckpointWriter, Disk};
@@ -23,6 +24,8 @@ const BURST_PAUSE: Duration = Duration::from_micros(200);
 const RETRY_PERIOD: Duration = Duration::from_secs(5);
 /// Left free beyond a checkpoint's size, for the log of deletions and of the writes under way.
 const SPARE_BYTES: u64 = 8 << 20;
+/// What a checkpoint takes to say where a value on flash is.
+const ADDRESS_BYTES: u64 = 20;
 
 /// What became of the last checkpoint.
 #[derive(Clone, Default)]
@@ -42,6 +45,8 @@ pub(crate) struct Checkpoints {
     report: Mutex<Report>,
     cut: Mutex<Option<(Seq, Position)>>,
     is_space_short: AtomicBool,
+    /// How many had succeeded when a new one was last suggested, plus one.
+    suggested: AtomicU64,
 }
 
 impl Checkpoints {
@@ -56,6 +61,14 @@ impl Checkpoints {
     pub fn request_unless_under_way(&self) {
         if !self.is_under_way() {
             self.request();
+        }
+    }
+
+    /// Asks for a successor to the current checkpoint, unless one is under way or has just failed.
+    pub fn suggest(&self) {
+        let next = self.report.lock().successes + 1;
+        if self.suggested.swap(next, SeqCst) != next {
+            self.bell.ring();
         }
     }
 
@@ -84,15 +97,20 @@ enum Stage {
     Writing {
         position: Position,
         file: CheckpointWriter,
+        pins: Pins,
         stripes_left: VecDeque<usize>,
     },
-    /// Waiting for the log to make it current.
-    Adopting(CheckpointId),
+    /// Waiting for the log to make it current, or a peer's that is no older.
+    Adopting {
+        index: u64,
+        replaced: Option<CheckpointId>,
+    },
 }
 
 pub struct Checkpointer {
     node: Arc<Node>,
     disk: Arc<dyn Disk>,
+    flash: Arc<Flash>,
     entries: Arc<Entries>,
     random: fastrand::Rng,
     scratch: Scratch,
@@ -102,8 +120,9 @@ pub struct Checkpointer {
     ticket: u64,
     time: UnixMillis,
     written_bytes_at_start: u64,
-    /// How much log had been written when the current checkpoint began, and at the last look.
+    /// How much log had been written when the current checkpoint began.
     written_bytes_at_checkpoint: u64,
+    /// Of the log and of flash.
     written_bytes_at_look: u64,
     next_look: Moment,
     retry_at: Moment,
@@ -114,6 +133,7 @@ impl Checkpointer {
         node.group.checkpoints.report.lock().last_success = node.wall_clock();
         Checkpointer {
             random: fastrand::Rng::with_seed(!node.placement.run_seed),
+            flash: node.group.flash.clone().expect("a node with a disk has flash"),
             node,
             disk,
             entries,
@@ -142,6 +162,11 @@ impl Checkpointer {
             self.next_look = now + IDLE_PERIOD;
             self.look_at_disk(now);
         }
+        let checkpoints = &self.node.group.checkpoints;
+        let is_suggested = checkpoints.suggested.load(SeqCst) > checkpoints.report.lock().successes;
+        if is_suggested && now >= self.retry_at {
+            checkpoints.request_unless_under_way();
+        }
         if let Some(rest) = self.pacer.poll_rest(now) {
             return Ok(rest);
         }
@@ -162,7 +187,7 @@ impl Checkpointer {
             // Then writes are refused until it is done.
             Stage::Writing { .. } if self.node.group.is_disk_full() => BURST_PAUSE,
             Stage::Writing { .. } => self.pacer.handle_burst(&self.node, now).max(BURST_PAUSE),
-            Stage::Adopting(_) => WAITING_PERIOD,
+            Stage::Adopting { .. } => WAITING_PERIOD,
             Stage::Idle | Stage::Positioning(_) => self.next_look.since(now),
         })
     }
@@ -171,6 +196,11 @@ impl Checkpointer {
         let node = self.node.clone();
         let group = &node.group;
         match stage {
+            Stage::Idle if group.repair.is_under_way() => Ok(stage),
+            Stage::Writing { .. } if group.repair.is_under_way() => {
+                group.keyspace.cancel_snapshot();
+                Ok(Stage::Idle)
+            }
             Stage::Idle if group.checkpoints.is_under_way() && node.is_loaded() => self.begin(),
             Stage::Positioning(seq) => {
                 let cut = group.checkpoints.cut.lock().take_if(|(committed, _)| *committed == seq);
@@ -183,20 +213,24 @@ impl Checkpointer {
                     None => Ok(stage),
                 }
             }
-            Stage::Writing { position, file, stripes_left } if stripes_left.is_empty() => {
+            Stage::Writing { position, file, pins, stripes_left } if stripes_left.is_empty() => {
                 let summary =
                     Checkpoint::summary(&self.entries.membership_at(position.index)?, self.time);
-                let checkpoint = Checkpoint::open(self.disk.clone(), file.finish(&summary)?)?;
-                let id = checkpoint.file.id();
+                if !pins.is_empty() {
+                    self.flash.sync()?;
+                }
+                let id = file.finish_with(&pins.segments(), &summary)?;
+                let checkpoint = Checkpoint::open(self.disk.clone(), &self.flash, id)?;
+                let replaced = self.entries.checkpoint().map(|current| current.file.id());
                 debug!(
                     "wrote a checkpoint of {} bytes at index {}",
                     checkpoint.file.bytes(),
                     id.index
                 );
                 group.inputs.send(Input::Checkpoint(Arc::new(checkpoint)));
-                Ok(Stage::Adopting(id))
+                Ok(Stage::Adopting { index: id.index, replaced })
             }
-            Stage::Writing { position, mut file, mut stripes_left } => {
+            Stage::Writing { position, mut file, pins, mut stripes_left } => {
                 let mut slice = SnapshotSlice::default();
                 for _ in 0..BURST_STRIPES {
                     let Some(stripe) = stripes_left.pop_front() else { break };
@@ -205,11 +239,12 @@ impl Checkpointer {
                     }
                     slice.drain(|block| file.block(stripe as u16, block))?;
                 }
-                Ok(Stage::Writing { position, file, stripes_left })
+                Ok(Stage::Writing { position, file, pins, stripes_left })
             }
-            Stage::Adopting(id) => {
+            Stage::Adopting { index, replaced } => {
                 let current = self.entries.checkpoint().map(|current| current.file.id());
-                if !current.is_some_and(|current| current == id || current.index > id.index) {
+                let least = index + u64::from(current == replaced);
+                if current.is_none_or(|current| current.index < least) {
                     return Ok(stage);
                 }
                 self.written_bytes_at_checkpoint = self.written_bytes_at_start;
@@ -246,7 +281,12 @@ impl Checkpointer {
         let id =
             CheckpointId { index: position.index, term: position.term, nonce: self.random.u64(..) };
         let file = CheckpointWriter::create(self.disk.clone(), id)?;
-        Ok(Stage::Writing { position, file, stripes_left: (0..STRIPES).collect() })
+        Ok(Stage::Writing {
+            position,
+            file,
+            pins: Pins::default(),
+            stripes_left: (0..STRIPES).collect(),
+        })
     }
 
     fn conclude(&self, failure: Option<String>) {
@@ -264,11 +304,16 @@ impl Checkpointer {
     fn look_at_disk(&mut self, now: Moment) {
         let group = &self.node.group;
         let written = group.disk_use.written_bytes.load(SeqCst);
-        let recent_bytes =
-            written.saturating_sub(std::mem::replace(&mut self.written_bytes_at_look, written));
+        let flash = self.flash.stats();
+        let all_written = written + flash.written_bytes;
+        let recent_bytes = all_written
+            .saturating_sub(std::mem::replace(&mut self.written_bytes_at_look, all_written));
         let in_hand = if let Stage::Writing { file, .. } = &self.stage { file.bytes() } else { 0 };
-        let data_bytes = group.keyspace.bytes() as u64;
-        let needed = data_bytes.saturating_sub(in_hand) + SPARE_BYTES + 2 * recent_bytes;
+        let data_bytes = group.keyspace.bytes() as u64 + ADDRESS_BYTES * flash.extents;
+        let needed = data_bytes.saturating_sub(in_hand)
+            + flash.unwritten_bytes
+            + SPARE_BYTES
+            + 2 * recent_bytes;
         // If the space cannot be read, a write that finds none is still refused.
         let free = self.disk.free_bytes().unwrap_or(u64::MAX);
         let is_short = free < needed;
@@ -279,6 +324,7 @@ impl Checkpointer {
             (true, false) => warn!("taking writes again: {free} bytes of disk are free"),
             _ => {}
         }
+        self.flash.set_disk_short(is_short);
         if is_short {
             group.inputs.send(Input::SpaceIsShort);
         }

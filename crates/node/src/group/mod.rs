@@ -6,11 +6,13 @@
 
 mod applier;
 mod checkpointer;
+mod flash_writer;
 mod gate;
 #[cfg(feature = "simulation")]
 mod inspection;
 mod journal;
 pub(crate) mod records;
+mod repair;
 mod sequencer;
 
 use std::sync::Arc;
@@ -20,14 +22,17 @@ use consensus::probe::{self, Bug};
 use consensus::{
     Bell, DiskUse, Identity, Mailbox, Member, Membership, Moment, NodeId, Position, Progress, Role,
 };
+use flash::Flash;
 use keyspace::Keyspace;
 use parking_lot::Mutex;
 
 pub use self::applier::Applier;
 pub use self::checkpointer::Checkpointer;
 pub(crate) use self::checkpointer::Checkpoints;
+pub use self::flash_writer::FlashWriter;
 pub(crate) use self::gate::{Gate, Passage};
 use self::journal::Journal;
+use self::repair::Repair;
 pub use self::sequencer::Sequencer;
 pub(crate) use self::sequencer::{Input, Operation};
 use crate::Durability;
@@ -59,6 +64,9 @@ impl View {
 
 pub(crate) struct Group {
     pub keyspace: Keyspace,
+    /// Present whenever there is a disk. With `flash-size` 0 it only reads what a checkpoint has.
+    pub flash: Option<Arc<Flash>>,
+    pub repair: Repair,
     pub journal: Journal,
     pub gate: Gate,
     pub view: Mutex<View>,
@@ -91,6 +99,7 @@ impl Group {
         identity: &Identity,
         me: Member,
         durability: Durability,
+        flash: Option<Arc<Flash>>,
         runners: usize,
         now: Moment,
     ) -> Group {
@@ -109,6 +118,8 @@ impl Group {
         };
         Group {
             keyspace: Keyspace::new(identity.seed),
+            flash,
+            repair: Repair::default(),
             journal: Journal::new(runners),
             gate: Gate::default(),
             view: Mutex::new(view),

@@ -15,6 +15,7 @@ use tracing::warn;
 
 use super::View;
 use super::journal::Merger;
+use super::repair::Repairer;
 use crate::peer::Content;
 use crate::{Durability, Node};
 
@@ -44,6 +45,8 @@ pub(crate) enum Input {
     /// The cell is told whether it was begun.
     Operation(Operation, Arc<OnceLock<std::result::Result<(), Refusal>>>),
     SpaceIsShort,
+    /// A read from flash has failed.
+    Damage,
     Resign,
     Seal,
 }
@@ -63,6 +66,7 @@ pub struct Sequencer {
     node: Arc<Node>,
     replica: Replica,
     merger: Merger,
+    repairer: Repairer,
     proposed: VecDeque<Proposed>,
     /// The term in which this node ran commands, until an entry of a later one commits. Entries of
     /// that term are in the keyspace already.
@@ -86,6 +90,7 @@ impl Sequencer {
             node,
             replica,
             merger: Merger::default(),
+            repairer: Repairer::default(),
             proposed: VecDeque::new(),
             own_term: None,
             handover: None,
@@ -119,6 +124,10 @@ impl Sequencer {
             self.replica.advance(now)?;
             self.replica.handle_tick();
             self.watch_own_disk(now);
+            if self.repairer.wants_handover {
+                self.repairer.wants_handover =
+                    self.operate(Operation::Transfer(None), now).is_err();
+            }
         }
         self.replica.want_reads(self.node.group.read_ticket.load(SeqCst));
         self.replica.handle_applied(self.node.group.applied.load(SeqCst));
@@ -126,6 +135,7 @@ impl Sequencer {
 
         let mut is_news = self.publish_view(now);
         is_news |= self.settle(now);
+        is_news |= self.repairer.advance(&self.node.group, &mut self.replica, self.own_term);
         is_news |= self.update_service(now);
         is_news |= self.propose(now, is_tick);
         self.replica.advance(now)?;
@@ -162,6 +172,7 @@ impl Sequencer {
             // With nobody to hand over to, there is nothing to do.
             Input::Resign => drop(self.operate(Operation::Transfer(None), now)),
             Input::SpaceIsShort => self.replica.release_spare_files(),
+            Input::Damage => self.repairer.handle_damage(&self.node.group, &mut self.replica),
             Input::Seal => self.is_sealing = true,
         }
         Ok(())
@@ -265,11 +276,14 @@ impl Sequencer {
     /// Starts or stops serving. Says whether anything changed.
     fn update_service(&mut self, now: Moment) -> bool {
         let (group, term) = (&self.node.group, self.replica.term());
+        // In this order: the applier sets `applied` back before it says that it has reloaded.
+        let awaits_reload = self.repairer.awaits_reload(group);
         let applied = group.applied.load(SeqCst);
         self.handover.take_if(|_| !self.replica.takes_proposals());
         // Having applied an entry of its own term, a leader has every committed write.
         let may_serve = self.replica.takes_proposals()
             && self.handover.is_none()
+            && !awaits_reload
             && (self.own_term == Some(term)
                 || (self.replica.term_at(applied) == Some(term)
                     && applied >= group.apply_through.load(SeqCst)));

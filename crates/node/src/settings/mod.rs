@@ -158,7 +158,19 @@ impl Settings {
                 self.durability.name()
             ));
         }
+        if self.flash_size.0 > 0 && self.maxmemory.0 == 0 {
+            return Err("flash-size needs a maxmemory, beyond which values go to flash".to_owned());
+        }
         fixed::check_durability(self)
+    }
+
+    /// `seed` must differ between nodes, and between runs.
+    pub fn flash_options(&self, seed: u64) -> flash::Options {
+        flash::Options {
+            memory_bytes: self.maxmemory.0,
+            is_durable: self.durability != Durability::Off,
+            ..flash::Options::new(self.flash_size.0, seed)
+        }
     }
 
     /// Where Valkey would load its data from with these settings, other than `dump.rdb`.

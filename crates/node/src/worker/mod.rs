@@ -126,6 +126,7 @@ pub struct Worker {
     changed: Vec<ConnectionId>,
     forwarder: Forwarder,
     readers: Readers,
+    reads: flash::ReadQueue,
     seen_events: u64,
     /// The edition of the users that the sessions go by.
     seen_users: u64,
@@ -146,6 +147,7 @@ impl Worker {
             forwarder: Forwarder::new(group::first_serial(&node.placement.identity)),
             node,
             sessions: Slab::new(),
+            reads: flash::ReadQueue::default(),
             runnable: Vec::new(),
             watched: Vec::new(),
             changed: Vec::new(),
@@ -161,6 +163,11 @@ impl Worker {
 
     pub fn bell(&self) -> &Bell {
         &self.post().mailbox.bell
+    }
+
+    /// After each step, the host starts the reads that this gives. It steps again once any is done.
+    pub fn reads(&mut self) -> &mut flash::ReadQueue {
+        &mut self.reads
     }
 
     pub fn handle_open(&mut self, endpoints: Endpoints) -> ConnectionId {

@@ -87,7 +87,9 @@ impl World {
                 self.coverage.add(blown, 1);
                 (crash, downtime) = machine.fuse;
             }
-            Some(Error::Storage(storage::Error::Sync { .. })) if machine.has_failing_sync => {
+            Some(Error::Storage(storage::Error::Sync { .. } | storage::Error::Poisoned { .. }))
+                if machine.has_failing_sync =>
+            {
                 machine.has_failing_sync = false;
                 self.coverage.add(Event::StopOnFailedSync, 1);
                 (crash, downtime) = machine.fuse;

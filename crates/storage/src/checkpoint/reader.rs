@@ -7,7 +7,7 @@ use super::CheckpointId;
 use super::format::{self, Block, Trailer};
 use crate::directory::{Directory, Handle};
 use crate::name::Name;
-use crate::{Access, Disk, Error, Result};
+use crate::{Access, Attachment, Disk, Error, Result};
 
 /// An open checkpoint, which threads may share. It outlives the removal of its file, whose space
 /// is then freed, slowly, by whichever thread drops the reader.
@@ -17,6 +17,7 @@ pub struct CheckpointReader {
     file_bytes: u64,
     /// By lane, then by offset.
     blocks: Vec<Block>,
+    attachments: Vec<Attachment>,
     summary: Vec<u8>,
 }
 
@@ -25,10 +26,11 @@ impl CheckpointReader {
     pub fn open(disk: Arc<dyn Disk>, id: CheckpointId) -> Result<CheckpointReader> {
         let file = Directory(disk).open(Name::Checkpoint(id), Access::Read)?;
         let file_bytes = file.size_bytes()?;
-        format::verify_header(&file, id)?;
-        let Trailer { mut blocks, summary } = format::read_trailer(&file, file_bytes)?;
+        let version = format::verify_header(&file, id)?;
+        let Trailer { mut blocks, attachments, summary } =
+            format::read_trailer(&file, file_bytes, version)?;
         blocks.sort_by_key(|block| block.lane);
-        Ok(CheckpointReader { id, file, file_bytes, blocks, summary })
+        Ok(CheckpointReader { id, file, file_bytes, blocks, attachments, summary })
     }
 
     pub fn id(&self) -> CheckpointId {
@@ -37,6 +39,11 @@ impl CheckpointReader {
 
     pub fn summary(&self) -> &[u8] {
         &self.summary
+    }
+
+    /// The files that it refers to. Whether they are there is their owner's to verify.
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.attachments
     }
 
     /// The size of the file.
@@ -74,8 +81,8 @@ impl CheckpointReader {
     /// Verifies the whole file as it is now, in its order and in bounded memory.
     pub fn verify(&self) -> Result<()> {
         const PIECE_BYTES: u64 = 1 << 20;
-        format::verify_header(&self.file, self.id)?;
-        format::read_trailer(&self.file, self.file_bytes)?;
+        let version = format::verify_header(&self.file, self.id)?;
+        format::read_trailer(&self.file, self.file_bytes, version)?;
         let mut blocks = self.blocks.clone();
         blocks.sort_by_key(|block| block.offset);
         let mut piece = Vec::new();

@@ -8,7 +8,7 @@ use super::format::{self, Block};
 use super::{CheckpointId, CheckpointReader};
 use crate::directory::{Directory, Handle};
 use crate::name::Name;
-use crate::{Access, Disk, Error, Result};
+use crate::{Access, Attachment, Disk, Error, FIRST_VERSION, Result};
 
 /// The most that is left unsynced, and so the most that a sync of the log can queue behind.
 const SYNC_EVERY_BYTES: usize = 4 << 20;
@@ -25,7 +25,7 @@ impl CheckpointWriter {
     /// The directory must have an open [`Log`](crate::Log).
     pub fn create(disk: Arc<dyn Disk>, id: CheckpointId) -> Result<CheckpointWriter> {
         let mut file = Unfinished::create(disk, id)?;
-        file.append(&format::encode_header(id))?;
+        file.append(&format::encode_header(id, FIRST_VERSION))?;
         Ok(CheckpointWriter { file, blocks: Vec::new() })
     }
 
@@ -43,8 +43,22 @@ impl CheckpointWriter {
     }
 
     /// Makes the checkpoint durable, ready for [`Log::adopt`](crate::Log::adopt).
-    pub fn finish(mut self, summary: &[u8]) -> Result<CheckpointId> {
-        self.file.append(&format::encode_trailer(&self.blocks, summary, self.file.bytes))?;
+    pub fn finish(self, summary: &[u8]) -> Result<CheckpointId> {
+        self.finish_with(&[], summary)
+    }
+
+    /// Likewise, for one that refers to `attachments`, which must be durable.
+    pub fn finish_with(
+        mut self,
+        attachments: &[Attachment],
+        summary: &[u8],
+    ) -> Result<CheckpointId> {
+        if !attachments.is_empty() {
+            let header = format::encode_header(self.file.id, format::ATTACHMENTS_VERSION);
+            self.file.file.write_at(&header, 0)?;
+        }
+        let offset = self.file.bytes;
+        self.file.append(&format::encode_trailer(&self.blocks, attachments, summary, offset))?;
         self.file.finish()
     }
 
@@ -76,6 +90,12 @@ impl IncomingCheckpoint {
     /// Adds what [`CheckpointReader::read_raw`] gave. After [`Error::Full`] it may be repeated.
     pub fn append(&mut self, raw: &[u8]) -> Result<()> {
         self.file.append(raw)
+    }
+
+    /// What the copy refers to, once all of it has arrived.
+    pub fn attachments(&self) -> Result<Vec<Attachment>> {
+        let copy = CheckpointReader::open(self.file.directory.0.clone(), self.file.id)?;
+        Ok(copy.attachments().to_vec())
     }
 
     /// Verifies every byte and makes the copy durable, ready for

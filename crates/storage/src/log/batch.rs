@@ -8,7 +8,7 @@ use crc32fast::Hasher;
 
 use super::{Entry, EntryMeta, HardState, Location};
 use crate::manifest::Stamp;
-use crate::{BLOCK_BYTES, FORMAT_VERSION};
+use crate::{BLOCK_BYTES, FIRST_VERSION};
 
 const MAGIC: &[u8; 8] = b"HOLDFSTB";
 pub const HEADER_BYTES: usize = 76;
@@ -103,7 +103,7 @@ pub fn encode(
     }
     out[at..].fill(0);
     let header = Header {
-        version: FORMAT_VERSION,
+        version: FIRST_VERSION,
         synced_offset: batch_offset,
         hard_state,
         body_bytes: (at - HEADER_BYTES) as u64,
