@@ -48,6 +48,9 @@ pub struct Options {
     /// the other job queues talk to a follower
     #[arg(long, value_delimiter = ',', default_value = "1,3", value_parser = group_size)]
     nodes: Vec<usize>,
+    /// Have Holdfast pause after every element of every command that can be sliced
+    #[arg(long)]
+    sliced: bool,
     #[command(flatten)]
     differential: differential::Options,
     #[command(flatten)]
@@ -63,6 +66,7 @@ fn group_size(text: &str) -> Result<usize> {
 pub fn run(options: &Options) -> Result<()> {
     // Two workers, so that connections meet across threads whatever the machine.
     let holdfast = Launch::holdfast(&options.build.program()?).flag("threads", 2);
+    let holdfast = if options.sliced { holdfast.flag("slice-time", 0) } else { holdfast };
     let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
     let mut failed = Vec::new();
     for &suite in suites {

@@ -3,10 +3,12 @@
 //! [`rows`] declares what is compared, in the terms of [`plan`] and [`workload`]. The [`lab`] keeps
 //! the loaded [`subject`]s and runs each [`trial`] once a round, with [`load`] and a [`probe`].
 
+mod big_work;
 mod etcd;
 mod lab;
 mod load;
 mod plan;
+mod plot;
 mod probe;
 mod rows;
 mod subject;
@@ -15,12 +17,13 @@ mod trial;
 mod workload;
 
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 use self::lab::Lab;
-use self::plan::{Row, Section};
+use self::plan::{Figure, Row, Section, Trial};
 use crate::workspace::Build;
 
 #[derive(clap::Args)]
@@ -37,6 +40,9 @@ pub struct Options {
     /// Also print every figure of every run, to stderr
     #[arg(long)]
     verbose: bool,
+    /// Draw the delays beside big commands, of the group `slices`, into this SVG file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
     /// Print the groups and rows that are selected, and run nothing
     #[arg(long)]
     list: bool,
@@ -62,7 +68,7 @@ pub fn run(options: &Options) -> Result<()> {
         sections[from..].iter().flat_map(|section| &section.rows).flat_map(Row::measures)
     };
     let mut lab = Lab::open(options.build.program()?, measures(0), options.duration)?;
-    let start = Instant::now();
+    let (start, mut plotted) = (Instant::now(), Vec::new());
     println!("{} Medians of {} runs.\n\n{}", lab.description(), options.rounds, table::HEADER);
     for (index, section) in sections.iter().enumerate() {
         lab.keep_only(measures(index));
@@ -83,8 +89,18 @@ pub fn run(options: &Options) -> Result<()> {
             }
         }
         for (row, [ours, peer]) in section.rows.iter().zip(figures) {
-            println!("{}", table::line(row, table::median(ours), table::median(peer)));
+            let (ours, peer) = (table::median(ours), table::median(peer));
+            println!("{}", table::line(row, ours, peer));
+            if let (Trial::Beside(command), Figure::ProbeP99Millis) =
+                (row.ours.trial, row.ours.figure)
+            {
+                plotted.push((command.name(), [ours, peer]));
+            }
         }
+    }
+    if let Some(path) = &options.plot {
+        ensure!(!plotted.is_empty(), "--plot needs rows of the group slices");
+        std::fs::write(path, plot::svg(&plotted)?).with_context(|| path.display().to_string())?;
     }
     eprintln!("\nmeasured in {:.0?}", start.elapsed());
     Ok(())

@@ -28,6 +28,8 @@ pub enum Target {
     RatioAtMost(f64),
     /// A bound on Holdfast's own figure. The peer's is shown for scale.
     OursAtMost(f64),
+    /// Either will do: this ratio, or this bound on Holdfast's own figure.
+    RatioOrOursAtMost(f64, f64),
     /// The row is only reported.
     None,
 }
@@ -76,6 +78,27 @@ pub enum Trial {
     Import(System),
     /// BGSAVE, while this load runs.
     Checkpoint(Workload),
+    /// The command alone, and then a loop of it beside a probe.
+    Beside(BigCommand),
+    /// A probe, while all the keys that this load stores expire at once.
+    MassExpiry(Workload),
+    /// A probe, during SAVE.
+    ProbedCheckpoint,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct BigCommand {
+    pub request: &'static str,
+    /// What fills the collections that it reads, besides the setup's data.
+    pub needs: &'static [Workload],
+    /// What its reply must count.
+    pub least_count: u64,
+}
+
+impl BigCommand {
+    pub fn name(self) -> &'static str {
+        self.request.split(' ').next().unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,6 +108,9 @@ pub enum Figure {
     CpuNanosEach,
     ProbeP99Millis,
     ProbeWorstMillis,
+    /// The probe's p99 with nothing beside it.
+    QuietP99Millis,
+    Millis,
     BytesPerItem,
     Seconds,
     PeakOverBefore,
@@ -124,6 +150,7 @@ impl Trial {
             // The restarted server may write a checkpoint.
             Trial::Restart => !setup.saved,
             Trial::Import(_) => false,
+            Trial::Beside(_) | Trial::MassExpiry(_) | Trial::ProbedCheckpoint => false,
             Trial::Timed(..) | Trial::Probed(..) | Trial::Growth | Trial::Footprint => false,
         }
     }

@@ -3,7 +3,7 @@
 use super::plan::Figure::*;
 use super::plan::Target::{OursAtMost, RatioAtLeast, RatioAtMost};
 use super::plan::Trial::*;
-use super::plan::{Figure, Measure, Row, Section, Setup, System, Target, Trial};
+use super::plan::{BigCommand, Figure, Measure, Row, Section, Setup, System, Target, Trial};
 use super::workload::{Expect, Workload};
 
 const MILLION: u64 = 1_000_000;
@@ -32,6 +32,7 @@ pub fn sections() -> Vec<Section> {
         section("checkpoint", true, checkpoint()),
         section("replication", false, replication()),
         section("collections", false, collections()),
+        section("slices", false, slices()),
         section("memcached", false, memcached()),
     ]
 }
@@ -167,6 +168,46 @@ fn memcached() -> Vec<Row> {
         per_cpu_second("memcached set per CPU-second, pipeline 1", setups, Timed(set, 1), 1.0),
         per_cpu_second("memcached set per CPU-second, pipeline 16", setups, Timed(set, 16), 2.0),
     ]
+}
+
+/// Collections have a million elements, and the union is of two sets of that size that share none.
+fn slices() -> Vec<Row> {
+    const fn filling(template: &'static str) -> Workload {
+        Workload::new(template, MILLION, Expect::AnyInteger)
+    }
+    const SETS: &[Workload] =
+        &[filling("SADD set member:#########"), filling("SADD other another:########")];
+    const HASH: &[Workload] = &[filling("HSET hash field:########## VALUE")];
+    const BOARD: &[Workload] = &[filling("ZADD board 1???????? member:#########")];
+    const LIST: &[Workload] = &[filling("RPUSH list VALUE")];
+    let setups = both(SYNC, VALKEY, SET.over(2 * MILLION));
+    let mut rows = Vec::new();
+    for (request, needs, least_count) in [
+        ("SMEMBERS set", &SETS[..1], MILLION),
+        ("HGETALL hash", HASH, 2 * MILLION),
+        ("ZRANGE board 0 -1", BOARD, MILLION),
+        ("LRANGE list 0 -1", LIST, MILLION),
+        ("KEYS *", &[], 2 * MILLION),
+        ("SUNIONSTORE union set other", SETS, 2 * MILLION),
+    ] {
+        let command = BigCommand { request, needs, least_count };
+        let (name, trial) = (command.name(), Beside(command));
+        let [beside, alone] = [format!("GET p99 beside a loop of {name}"), format!("{name} alone")];
+        rows.push(row(beside.leak(), setups, trial, ProbeP99Millis, RatioAtMost(0.05)));
+        rows.push(row(alone.leak(), setups, trial, Millis, RatioAtMost(1.2)));
+    }
+    let against_quiet = |name, setup, trial| {
+        let target = Target::RatioOrOursAtMost(3.0, 2.0);
+        let mut row = row(name, [setup; 2], trial, ProbeP99Millis, target);
+        row.peer.figure = QuietP99Millis;
+        row
+    };
+    let expiry = MassExpiry(SET.over(2 * MILLION));
+    rows.extend([
+        against_quiet("GET p99 while 2M keys expire at once, against quiet", SYNC.empty(), expiry),
+        against_quiet("GET p99 during a checkpoint, against quiet", setups[0], ProbedCheckpoint),
+    ]);
+    rows
 }
 
 /// All nodes share one core and one disk.

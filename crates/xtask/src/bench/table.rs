@@ -18,6 +18,10 @@ pub fn line(row: &Row, ours: f64, peer: f64) -> String {
         Target::RatioAtLeast(bound) => (format!("≥ {bound}x"), verdict(ratio >= bound)),
         Target::RatioAtMost(bound) => (format!("≤ {bound}x"), verdict(ratio <= bound)),
         Target::OursAtMost(bound) => (format!("ours ≤ {}", show(bound)), verdict(ours <= bound)),
+        Target::RatioOrOursAtMost(times, bound) => (
+            format!("≤ {times}x, or ours ≤ {}", show(bound)),
+            verdict(ratio <= times || ours <= bound),
+        ),
         Target::None => ("none".to_owned(), "-"),
     };
     let (name, ours, peer) = (row.name, show(ours), show(peer));
@@ -36,6 +40,8 @@ fn cell(figure: Figure, value: f64) -> String {
         Figure::PerSecond | Figure::PerCpuSecond => format!("{:.0}k", value / 1e3),
         Figure::CpuNanosEach => format!("{value:.0} ns"),
         Figure::ProbeP99Millis | Figure::ProbeWorstMillis => format!("{value:.2} ms"),
+        Figure::QuietP99Millis => format!("{value:.2} ms"),
+        Figure::Millis => format!("{value:.0} ms"),
         Figure::BytesPerItem => format!("{value:.1} B"),
         Figure::Seconds => format!("{value:.2} s"),
         Figure::PeakOverBefore => format!("{value:.2}x"),

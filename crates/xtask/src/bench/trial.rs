@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use client::{Client, Frame};
 
+use super::big_work;
 use super::load::{self, Answered, Extent};
 use super::plan::{Figure, Trial};
 use super::probe::{self, Delays};
@@ -45,6 +46,9 @@ pub fn run(trial: Trial, subject: &mut Subject, duration: Duration) -> Result<Sa
         }
         Trial::Growth => Ok(latency(subject.growth.as_ref().context("no data was loaded")?)),
         Trial::Footprint => Ok(vec![(Figure::BytesPerItem, subject.bytes_per_item()?)]),
+        Trial::Beside(command) => big_work::beside(command, subject, duration),
+        Trial::MassExpiry(data) => big_work::mass_expiry(data, subject, duration),
+        Trial::ProbedCheckpoint => big_work::checkpoint(subject, duration),
         Trial::Restart => restart(subject),
         Trial::Import(_) => bail!("an import needs a second server"),
         Trial::Checkpoint(workload) => checkpoint(subject.leader()?, workload),
@@ -70,7 +74,7 @@ fn per_second(answered: &Answered) -> (Figure, f64) {
     (Figure::PerSecond, answered.requests as f64 / answered.elapsed.as_secs_f64())
 }
 
-fn latency(delays: &Delays) -> Sample {
+pub fn latency(delays: &Delays) -> Sample {
     vec![
         (Figure::ProbeP99Millis, delays.quantile_millis(0.99)),
         (Figure::ProbeWorstMillis, delays.quantile_millis(1.0)),
