@@ -71,6 +71,8 @@ pub struct Spec {
     pub whole_keyspace: bool,
     /// It may make effects although it is not flagged as a write: a script, or a message.
     replicates: bool,
+    /// The word that it stores as the string of its first key, so that a long one can be copied ahead.
+    pub stored_word: Option<usize>,
     /// How it differs from Valkey on purpose, and why; empty if it does not.
     pub difference: &'static str,
     /// What keyspace notifications call its changes.
@@ -141,6 +143,7 @@ impl<H: Copy> Command<H> {
             keys: &[],
             whole_keyspace: false,
             replicates: false,
+            stored_word: None,
             difference: "",
             naming: Naming::ByEffect,
             declared_categories: Categories::empty(),
@@ -170,6 +173,11 @@ impl<H: Copy> Command<H> {
 
     pub const fn whole_keyspace(mut self) -> Self {
         self.spec.whole_keyspace = true;
+        self
+    }
+
+    pub const fn stores_word(mut self, position: usize) -> Self {
+        self.spec.stored_word = Some(position);
         self
     }
 

@@ -14,7 +14,7 @@ pub enum Bug {
     ReadWithoutReadIndex,
 }
 
-/// Code that only a fault leads to.
+/// Code that only a fault or a race leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Path {
     CheckpointAdopted,
@@ -30,14 +30,17 @@ pub enum Path {
     LeadershipHandedOver,
     LogWriteRefused,
     LongRecordAssembled,
+    OrderSliced,
     RecordsLost,
     Reloaded,
     Repaired,
     RepeatAnsweredFromReceipt,
+    ReplySliced,
     SegmentCleaned,
     SegmentDamaged,
     SegmentsLoaded,
     SegmentsReceived,
+    SourcesChanged,
 }
 
 #[cfg(feature = "simulation")]

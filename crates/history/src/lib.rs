@@ -1,6 +1,7 @@
 //! Judges whether the replies that concurrent clients got fit one order of their commands.
 //!
 //! - [`Workload`] draws [`Op`]s from a seed, and [`Op::words`] spells each as a request.
+//! - [`Lists`] draws more, which are spelled as commands on collections.
 //! - [`History`] records what was sent and what came back, and [`History::check`] judges it.
 //!
 //! The order must respect real time and each client's pipeline. Every command is atomic, so
@@ -16,6 +17,7 @@
 //! work.
 
 mod explain;
+mod lists;
 mod model;
 mod op;
 mod problem;
@@ -24,6 +26,7 @@ mod search;
 mod value;
 mod workload;
 
+pub use lists::Lists;
 pub use op::{Key, Op, Token};
 pub use record::{CheckError, History, OpId, Summary};
 pub use workload::Workload;

@@ -34,6 +34,7 @@ mod recent_writes;
 mod replacement;
 mod replay;
 mod snapshot;
+mod staged;
 mod stripe;
 mod table;
 mod time;
@@ -57,6 +58,7 @@ pub use litter::Litter;
 pub use recent_writes::Seq;
 pub use replacement::Replacement;
 pub use snapshot::SnapshotSlice;
+pub use staged::StagedString;
 pub use table::Entry;
 pub use time::UnixMillis;
 pub use value::{

@@ -5,7 +5,7 @@ use crate::{Cause, Change, DbIndex, Edit, Effect, End, Frozen, ItemBuffer, Items
 use crate::{Place, Scored, Value, Walk};
 
 /// Room for what a record has after these effects, such as events, so that it need not move.
-const SPARE_BYTES: usize = 4 << 10;
+pub(crate) const SPARE_BYTES: usize = 4 << 10;
 
 /// For [`crate::Db::replace`].
 pub struct Replacement {
@@ -23,10 +23,6 @@ impl Replacement {
 
     pub fn value(&self) -> Value<'_> {
         self.value.value()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.value.held_bytes() + self.effects.len()
     }
 
     /// Encodes some more elements, and gives how many and their size. None if none were left.
@@ -59,11 +55,7 @@ impl Replacement {
 
     /// A change of the kind that makes `value`, without its content. None for an empty collection.
     pub(crate) fn summary(value: Value<'_>) -> Option<Change<'static>> {
-        Some(match value.kind() {
-            Kind::String => Change::PutString { value: &[], deadline: None },
-            _ if value.elements() == 0 => return None,
-            kind => addition(kind, &[]),
-        })
+        (value.elements() > 0).then(|| addition(value.kind(), &[]))
     }
 }
 

@@ -30,7 +30,10 @@ impl Chores {
             5..7 => lines(format!("PERSIST brief:{n}")),
             7..9 => lines(format!("APPEND brief:{n} x")),
             9..11 => lines(format!("GET brief:{n}")),
-            11 => lines("DBSIZE".to_owned()),
+            11 => lines(
+                ["DBSIZE", "KEYS brief:*", "HGETALL hash", "DUMP stream"][usize::from(n % 4)]
+                    .to_owned(),
+            ),
             12 => lines("BGSAVE".to_owned()),
             13 if self.long_values_left > 0 => {
                 self.long_values_left -= 1;
@@ -44,6 +47,7 @@ impl Chores {
                 "RPUSH list {n} {item}; LINSERT list AFTER {n} x; LSET list -1 y; LREM list -1 {n}; \
                  LTRIM list 1 6"
             )),
+            19 if n < 4 => lines("ZUNIONSTORE union 2 set sorted; SDIFF set none".to_owned()),
             19..21 => lines(format!("SADD set {item} {n}; SPOP set")),
             21 => lines(format!("HSET hash {n} {item}; HDEL hash {}", millis % 8)),
             22..24 => lines(format!("HSET hash {n} x; HPEXPIRE hash {millis} FIELDS 1 {n}")),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
-use history::{History, Key, Op, OpId, Token, Workload};
+use history::{History, Key, Lists, Op, OpId, Token, Workload};
 use wire::Frame;
 
 use crate::chores::Chores;
@@ -45,6 +45,7 @@ pub struct Clients {
     clients: Vec<Client>,
     rng: Rng,
     workload: Workload,
+    lists: Lists,
     history: History,
     /// The history's clock, which counts sends and replies.
     events: u64,
@@ -62,6 +63,7 @@ impl Clients {
         Clients {
             clients: (0..CONSUMERS.end + rng.usize(3..=6)).map(|_| Client::default()).collect(),
             workload: Workload::with_families(rng.u64(..), rng.u32(2..=8)),
+            lists: Lists::default(),
             history: History::new(),
             events: 0,
             acknowledged: 0,
@@ -230,6 +232,10 @@ impl Clients {
                         self.send(number, &request, Sent::Unjudged, world);
                     }
                 }
+                3..8 => {
+                    let op = self.lists.next_op(self.workload.new_token(), &mut self.rng);
+                    self.send_judged(number, op, Form::Listed, world);
+                }
                 2 => {
                     let (request, errand) = self.ledger.push(&mut self.rng);
                     self.send(number, &request, Sent::Errand(errand), world);
@@ -310,7 +316,7 @@ impl Clients {
         self.history.complete(id, reply, self.events);
         self.acknowledged += 1;
         world.coverage.add(Event::Answered(form), 1);
-        if !op.is_read_only() {
+        if !op.is_read_only() && form != Form::Listed {
             self.last_written = Some(op);
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Ways to send a judged command that must all mean the same.
 
-use history::Op;
+use history::{Lists, Op};
 use wire::Frame;
 
 /// Runs each argument as a command. Like many real scripts, it declares none of its keys.
@@ -17,6 +17,8 @@ pub enum Form {
     Script,
     /// A compare-and-set as a plain SET in a transaction, after WATCH and a read.
     Watched,
+    /// One of [`Lists`].
+    Listed,
 }
 
 impl Form {
@@ -28,12 +30,16 @@ impl Form {
                 transaction([Op::Set(key, value).to_string()])
             }
             (Form::Transaction | Form::Watched, _) => transaction(parts(op)),
+            (Form::Listed, _) => vec![Lists::request(op)],
             (Form::Script, _) => vec![script(parts(op))],
         }
     }
 
     /// What the plain command would have replied. Whatever fits no such reply is left as it is.
     pub(crate) fn plain_reply(self, op: &Op, reply: Frame) -> Frame {
+        if self == Form::Listed {
+            return Lists::plain_reply(op, reply);
+        }
         let Some(replies) = reply.items().filter(|_| self != Form::Plain) else { return reply };
         let error = replies.iter().find(|reply| matches!(reply, Frame::Error(_)));
         let plain = match op {

@@ -101,6 +101,8 @@ impl Machine {
             durability: setup.durability,
             learner: self.is_learner,
             leader_wait_millis: setup.leader_wait_millis,
+            // Its values are small, so only the smallest slices cut them.
+            slice_micros: if rng.bool() { 0 } else { Settings::default().slice_micros },
             ..Settings::default()
         };
         settings.checkpoint_log_size.0 = setup.checkpoint_log_bytes;

@@ -39,6 +39,7 @@ pub(super) const COMMANDS: &[Command] = &[
         .flags(&[F::READONLY])
         .keys(&[KeySpec::at(1, &[K::RO, K::ACCESS])]),
     <Command>::new("getset", 3, getset, "Stores a string and gives the one before it.")
+        .stores_word(2)
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE])]),
     <Command>::new("incr", 2, incr, "Adds one to an integer.")
@@ -69,9 +70,11 @@ pub(super) const COMMANDS: &[Command] = &[
         with!(setex, Timescale::MILLIS),
         "Stores a string for some milliseconds.",
     )
+    .stores_word(3)
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE])]),
     <Command>::new("set", -3, set, "Stores a string under a key.")
+        .stores_word(2)
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(1, &[K::RW, K::ACCESS, K::UPDATE, K::VARIABLE_FLAGS])]),
     <Command>::new(
@@ -80,9 +83,11 @@ pub(super) const COMMANDS: &[Command] = &[
         with!(setex, Timescale::SECONDS),
         "Stores a string for some seconds.",
     )
+    .stores_word(3)
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(&[KeySpec::at(1, &[K::OW, K::UPDATE])]),
     <Command>::new("setnx", 3, setnx, "Stores a string if its key does not exist.")
+        .stores_word(2)
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, &[K::OW, K::INSERT])]),
     <Command>::new("setrange", 4, setrange, "Overwrites part of a string.")
@@ -105,7 +110,7 @@ fn get(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 #[inline(always)]
 fn write_string(value: Option<Value>, args: &Args, out: &mut Reply) -> Result {
     match value {
-        Some(Value::Packed(Kind::String, bytes)) => out.bulk(bytes),
+        Some(Value::Packed(Kind::String, bytes)) if args.slice_work() > 0 => out.bulk(bytes),
         Some(big) => {
             args.reply_string(big, 0..big.as_string().ok_or(Error::WRONG_TYPE)?.len(), out)
         }
@@ -123,9 +128,9 @@ fn mget(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         let value = db.get(key).map(|entry| entry.value).filter(|it| it.kind() == Kind::String);
         let string = value.and_then(Value::as_string);
         let bytes = string.map_or(0, <[u8]>::len);
-        // Freezing a packed value would cost more than writing it.
-        let is_long = matches!(value, Some(Value::Big(_)))
-            && work::of_bytes(out.position() - start + bytes) > args.slice_work();
+        // Freezing many packed values would cost more than writing them.
+        let written = if let Some(Value::Big(_)) = value { out.position() - start } else { 0 };
+        let is_long = work::of_bytes(written + bytes) > args.slice_work();
         if is_long || !later.is_empty() {
             later.push(Frozen::new(value.unwrap_or(Value::Packed(Kind::List, &[])), litter));
             later_bytes += bytes;

@@ -42,6 +42,16 @@ impl Job {
         Job { future: Box::pin(work(Pace::new(baton.clone()), views.clone())), baton, views }
     }
 
+    /// One that only writes what is already in the protocol's form.
+    pub fn writing(replies: impl AsRef<[u8]> + Send + 'static) -> Job {
+        Job::new(Views::default(), |mut pace, _| async move {
+            let replies = replies.as_ref();
+            pace.hold(replies.len());
+            pace.raw(replies).await;
+            Ok(None)
+        })
+    }
+
     /// Does about `work`, and at least one element's. Call it until it gives other than `Paused`.
     pub fn step(&mut self, work: usize, out: &mut Reply<'_>) -> Progress {
         self.baton.lock().begin_slice(work, out);

@@ -48,6 +48,15 @@ impl Slicer {
         Slicer { work, slices_replies: true, litter: litter.clone(), job, has_job, prepared }
     }
 
+    /// However little a slice may do, it copies this much.
+    pub const LEAST_BYTES: usize = 1024;
+
+    /// How many bytes a slice of `work` copies.
+    #[inline]
+    pub fn bytes_for(work: usize) -> usize {
+        work.saturating_mul(work::BYTES_PER_UNIT)
+    }
+
     /// What the last command left to do.
     pub fn take_job(&self) -> Option<Job> {
         self.has_job.set(false);

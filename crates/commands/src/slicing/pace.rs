@@ -8,10 +8,13 @@ use keyspace::{Builder, Edit, Element, Frozen, Walk};
 use parking_lot::Mutex;
 use wire::{Protocol, Reply};
 
+use super::Slicer;
+
 /// What things cost, in about nanoseconds. Bytes include their way into the socket.
 pub(crate) mod work {
     use keyspace::Element;
 
+    pub const BYTES_PER_UNIT: usize = 2;
     pub const ELEMENT: usize = 25;
     pub const COMPARISON: usize = 15;
     /// A search in a big collection, or an edit of one.
@@ -19,7 +22,7 @@ pub(crate) mod work {
 
     #[inline]
     pub fn of_bytes(bytes: usize) -> usize {
-        bytes / 2
+        bytes / BYTES_PER_UNIT
     }
 
     #[inline]
@@ -186,15 +189,11 @@ impl Pace {
     pub async fn raw(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() && !self.out().has_overflowed() {
             self.rest().await;
-            let (piece, rest) = bytes.split_at(self.room_bytes().min(bytes.len()));
+            let room = Slicer::bytes_for(self.baton().work_left).max(Slicer::LEAST_BYTES);
+            let (piece, rest) = bytes.split_at(room.min(bytes.len()));
             self.out().raw(piece);
             self.spend(work::of_bytes(piece.len()).max(1));
             bytes = rest;
         }
-    }
-
-    /// How many bytes the rest of the slice can copy.
-    fn room_bytes(&mut self) -> usize {
-        self.baton().work_left.saturating_mul(2)
     }
 }

@@ -24,6 +24,7 @@ mod refusals;
 mod scripts;
 mod settings;
 mod settings_file;
+mod slices;
 mod sockets;
 mod tls;
 mod tracking;

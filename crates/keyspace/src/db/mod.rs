@@ -24,7 +24,7 @@ pub use self::touch::{Actor, Touch};
 
 use crate::locked::Locked;
 use crate::stripe::Stripe;
-use crate::{DbIndex, HashSeed, Key, KeyHash, Keyspace, Seq, StripeSet, UnixMillis};
+use crate::{DbIndex, HashSeed, Key, KeyHash, Keyspace, Seq, StagedString, StripeSet, UnixMillis};
 
 /// A key holds another type than the command works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +81,8 @@ pub struct Scratch {
     pub counters: Counters,
     /// Whether its work is that of the server whose data is being mirrored.
     pub speaks_for_source: bool,
+    /// For the next request, which must name the key and database that it was made for.
+    pub staged: Option<Box<StagedString>>,
 }
 
 impl Scratch {
@@ -96,6 +98,7 @@ impl Scratch {
             random: fastrand::Rng::with_seed(random_seed),
             counters: Counters::default(),
             speaks_for_source: false,
+            staged: None,
         }
     }
 }

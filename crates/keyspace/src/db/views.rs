@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use super::{Db, Mode, WrongType};
 use crate::table::ListingTerms;
-use crate::{Frozen, Key, KeyListing, Kind, Label, Litter, Replacement, Value};
+use crate::value::{Draft, MAX_PACKED_BYTES};
+use crate::{
+    Big, Change, Effect, Frozen, Key, KeyListing, Kind, Label, Litter, Replacement, StagedString,
+    UnixMillis, Value,
+};
 
 impl<'a> Db<'a> {
     #[inline]
@@ -56,25 +60,56 @@ impl<'a> Db<'a> {
     /// Puts a value that was made without locks in the place of whatever is at `key`, in a time
     /// that does not depend on its size. An empty collection only deletes.
     pub fn replace(&mut self, key: Key<'_>, replacement: Replacement) {
-        let Replacement { value, mut effects, .. } = replacement;
+        let Replacement { value, effects, .. } = replacement;
         let Some(change) = Replacement::summary(value.value()) else {
             self.delete(key);
             return;
         };
         self.touch(key);
-        // Listeners hear of it as of any change, but the log gets the effects that are ready.
         let earlier_bytes = self.scratch.effects.len();
-        if value.value().kind() != Kind::String {
-            self.delete(key);
+        self.delete(key);
+        self.put_ready(key, (change, earlier_bytes), effects, (value.into_draft(), None));
+    }
+
+    /// False if what was staged is not `value`.
+    #[cold]
+    pub(super) fn put_staged(
+        &mut self,
+        key: Key<'_>,
+        value: &[u8],
+        deadline: Option<UnixMillis>,
+    ) -> bool {
+        let staged = self.scratch.staged.take_if(|staged| staged.is_copy_of(value));
+        let Some(StagedString { value, mut effects, .. }) = staged.map(|it| *it) else {
+            return false;
+        };
+        if deadline.is_some() && self.is_logged() {
+            Effect::Key(self.place(key), Change::SetDeadline(deadline)).encode(&mut effects);
         }
-        if self.record(&crate::Effect::Key(self.place(key), change), &[key]) {
+        let draft = match value.len() {
+            ..=MAX_PACKED_BYTES => Draft::Packed(Kind::String, value),
+            _ => Draft::Big(Big::String(value.into())),
+        };
+        let summary = (Change::PutString { value: &[], deadline }, self.scratch.effects.len());
+        self.put_ready(key, summary, effects, (draft, deadline));
+        true
+    }
+
+    /// Listeners hear of `summary`, but from `earlier_bytes` on the record is `effects`.
+    fn put_ready(
+        &mut self,
+        key: Key<'_>,
+        (summary, earlier_bytes): (Change<'_>, usize),
+        mut effects: Vec<u8>,
+        (draft, deadline): (Draft, Option<UnixMillis>),
+    ) {
+        if self.record(&Effect::Key(self.place(key), summary), &[key]) {
             self.scratch.effects.truncate(earlier_bytes);
             match earlier_bytes {
                 0 if self.is_logged() => self.scratch.effects = effects,
                 _ => self.scratch.effects.append(&mut effects),
             }
-            let detached = (Frozen::into_draft(value), None, Label::default());
-            self.locked.table_of(self.access.db, key).put(key, detached);
+            self.locked.table_of(self.access.db, key).put(key, (draft, deadline, Label::default()));
         }
     }
 }

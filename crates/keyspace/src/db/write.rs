@@ -7,7 +7,9 @@ impl Db<'_> {
     /// Replaces whatever is at `key`, and its deadline.
     #[inline]
     pub fn put_string(&mut self, key: Key<'_>, value: &[u8], deadline: Option<UnixMillis>) {
-        self.change(key, Change::PutString { value, deadline });
+        if self.scratch.staged.is_none() || !self.put_staged(key, value, deadline) {
+            self.change(key, Change::PutString { value, deadline });
+        }
     }
 
     /// Changes part of a value, or creates it. The caller has looked the key up, and found it

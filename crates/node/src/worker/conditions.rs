@@ -152,6 +152,12 @@ impl Conditions {
         self.settings.slice_micros as usize * 1000
     }
 
+    /// How much a slice copies.
+    #[inline]
+    pub fn slice_bytes(&self) -> usize {
+        commands::Slicer::bytes_for(self.slice_work())
+    }
+
     pub fn reader_limit_bytes(&self) -> usize {
         let share =
             if self.budget_bytes.is_some() { self.settings.maxmemory.0 / 4 } else { u64::MAX };

@@ -15,6 +15,10 @@ use crate::peer::{Blocked, KeysRead, Order, Purpose, Replies, Watch};
 
 pub(super) enum Outcome {
     Done(Replies),
+    /// The last of these replies has only begun, with this many bytes, and its job has the rest.
+    Replying(Replies, usize),
+    /// It has done nothing, and its first request has left a job.
+    Preparing,
     Blocked(Blocked),
     /// It goes on waiting, and the key that woke it is gone, so no one behind it can be served.
     Exhausted,
@@ -33,9 +37,15 @@ pub(super) struct Execution<'a> {
 
 impl Execution<'_> {
     pub fn run(&self, db: &mut Db<'_>, executor: &mut Executor<'_>) -> Outcome {
-        let mut bytes = Vec::new();
+        let (mut bytes, mut begun_bytes) = (Vec::new(), None);
         let requests = match &self.order.purpose {
-            Purpose::Run | Purpose::Kill => self.pipeline(db, executor, &mut bytes),
+            Purpose::Run | Purpose::Kill => match self.pipeline(db, executor, &mut bytes) {
+                (0, Some(_)) => return Outcome::Preparing,
+                (requests, begun) => {
+                    begun_bytes = begun;
+                    requests
+                }
+            },
             Purpose::Watch => {
                 self.keys(db, executor).into_iter().for_each(|key| bytes.put_number(db.watch(key)));
                 1
@@ -62,13 +72,18 @@ impl Execution<'_> {
             // Its waiter is gone already, and it has no receipt: it was never served.
             Purpose::Withdraw => 0,
         };
-        let overflowed = bytes.len() > executor.conditions.reply_limit_bytes();
-        Outcome::Done(Replies {
+        let overflowed =
+            begun_bytes.is_none() && bytes.len() > executor.conditions.reply_limit_bytes();
+        let replies = Replies {
             requests,
             overflowed,
             bytes: if overflowed { Vec::new() } else { bytes }.into(),
             read: take_reads(db),
-        })
+        };
+        match begun_bytes {
+            Some(bytes) => Outcome::Replying(replies, bytes),
+            None => Outcome::Done(replies),
+        }
     }
 
     fn request(&self, index: usize) -> Request<'_> {
@@ -114,12 +129,26 @@ impl Execution<'_> {
         positions.filter_map(|position| request.get(position)).map(|key| db.key(key)).collect()
     }
 
-    /// Gives how many requests it ran.
-    fn pipeline(&self, db: &mut Db<'_>, executor: &mut Executor<'_>, bytes: &mut Vec<u8>) -> usize {
+    /// Gives how many requests it ran, and if one left a job, how much that one has written.
+    fn pipeline(
+        &self,
+        db: &mut Db<'_>,
+        executor: &mut Executor<'_>,
+        bytes: &mut Vec<u8>,
+    ) -> (usize, Option<usize>) {
         let mut requests = 0;
         while requests < self.plans.len() && bytes.len() < BACKLOG_BYTES {
-            self.run_request(requests, db, executor, bytes);
-            requests += 1;
+            let start = bytes.len();
+            match self.run_request(requests, db, executor, bytes) {
+                Ran::Replying => return (requests + 1, Some(bytes.len() - start)),
+                Ran::Preparing if requests == 0 => return (0, Some(0)),
+                // It will be the first of the next order.
+                Ran::Preparing => {
+                    executor.slicer.take_job();
+                    break;
+                }
+                _ => requests += 1,
+            }
             // Short scripts must not add up to one that locks others out, or has them told BUSY.
             let is_slow = self.order.has_scripts && executor.node.scripts.is_slow(executor.node);
             // Blocked clients come before the next request.
@@ -133,7 +162,7 @@ impl Execution<'_> {
                 break;
             }
         }
-        requests
+        (requests, None)
     }
 
     fn transaction(

@@ -385,10 +385,14 @@ impl Worker {
                 session.state.add_watches(&outstanding.order.requests, &replies.bytes);
                 session.reply().ok();
             }
+            (Ok(replies), None) if replies.bytes.len() > self.runner.conditions.slice_bytes() => {
+                session.job = Some(self.runner.relay(replies.bytes, session.state.protocol));
+            }
             (Ok(replies), None) => session.output.bytes.extend_from_slice(&replies.bytes),
         }
         if !session.state.end_command() {
             session.output.rewind(start);
+            session.job = None;
         }
         session.consume(ends[requests - 1]);
         session.activity.commands += requests as u64;

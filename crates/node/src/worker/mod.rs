@@ -7,8 +7,10 @@ mod conditions;
 mod execute;
 mod executor;
 mod forward;
+mod growth;
 mod idle;
 mod intake;
+mod long_orders;
 mod notice;
 mod output;
 mod readers;
@@ -18,6 +20,7 @@ mod script_runner;
 mod serve;
 mod session;
 mod sliced;
+mod staging;
 mod stats;
 mod subscriber;
 mod transaction;
@@ -290,7 +293,7 @@ impl Worker {
         let served = self.node.host.now();
         self.post().delay.add_sample(served, served.since(now));
         self.check_orders(is_new_leader);
-        let is_tidying = self.runner.tidy();
+        let is_tidying = self.runner.tidy() | self.runner.advance_long_orders();
         self.runner.end_step();
 
         let is_waiting =

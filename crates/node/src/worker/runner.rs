@@ -13,6 +13,7 @@ use wire::Batch;
 use super::Stats;
 use super::conditions::Conditions;
 use super::executor::Executor;
+use super::long_orders::LongOrders;
 use super::serve::Desk;
 use crate::diagnosis::Caller;
 use crate::{Durability, Node};
@@ -32,6 +33,7 @@ pub(super) struct Runner {
     pub has_submitted: bool,
     pub scratch: Scratch,
     pub desk: Desk,
+    pub long_orders: LongOrders,
     pub slicer: Slicer,
     /// See [`Executor::prepared_in`].
     pub prepared_in: Cell<Duration>,
@@ -60,6 +62,7 @@ impl Runner {
             stats: Stats::default(),
             has_submitted: false,
             desk: Desk::default(),
+            long_orders: LongOrders::default(),
             engine: None,
             hashes: Vec::new(),
             has_logged_writes: false,

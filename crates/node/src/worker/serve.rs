@@ -13,7 +13,9 @@ use keyspace::{Actor, Change, Db, DbIndex, Effect, Key, KeyHash, Place, Seq, Str
 use wire::{Batch, Reply, RequestParser};
 
 use super::execute::{Execution, Outcome};
+use super::long_orders::LongOrder;
 use super::runner::{Plan, Runner};
+use super::sliced::Attempt;
 use super::waiters::Among;
 use crate::access::{Permit, Users};
 use crate::control::Action;
@@ -42,6 +44,13 @@ pub(super) struct Desk {
 
 impl Runner {
     pub fn handle_order(&mut self, origin: NodeId, order: &Order) {
+        if !self.long_orders.has(origin, order) {
+            self.serve_order(origin, order, None);
+        }
+    }
+
+    /// `prepared` is for its first request.
+    pub fn serve_order(&mut self, origin: NodeId, order: &Order, prepared: Option<Attempt>) {
         // This much needs no stripe, and so holds even if a script or a pause has the order refused.
         match order.purpose {
             Purpose::Block => self.node.waiters.lock().renew(origin, order.id, self.conditions.now),
@@ -54,7 +63,9 @@ impl Runner {
             Some(kind) => Some(Verdict::Busy(kind)),
             // It came here because of a script that has ended since.
             None if order.has_scripts && self.engine.is_none() => Some(Verdict::Refused),
-            None => self.attempt(origin, order, None).is_none().then_some(Verdict::Refused),
+            None => {
+                self.attempt(origin, order, None, prepared).is_none().then_some(Verdict::Refused)
+            }
         };
         if let Some(verdict) = verdict {
             self.node.send(origin, Content::Answer(Answer { id: order.id, verdict, committed: 0 }));
@@ -95,7 +106,7 @@ impl Runner {
                 if is_gone {
                     continue;
                 }
-                match self.attempt(waiter.origin, &waiter.order, Some(key)) {
+                match self.attempt(waiter.origin, &waiter.order, Some(key), None) {
                     Some(true) => {}
                     Some(false) => among = Among::WokenByLoss,
                     None => break,
@@ -105,7 +116,11 @@ impl Runner {
     }
 
     pub fn holds_answers(&self) -> bool {
-        !self.desk.held.is_empty()
+        !self.desk.held.is_empty() || !self.long_orders.is_empty()
+    }
+
+    pub fn hold_answer(&mut self, origin: NodeId, id: OrderId, verdict: Verdict, depends_on: Seq) {
+        self.desk.held.push(HeldAnswer { depends_on, origin, id, verdict });
     }
 
     /// Sends the answers that have committed. A lost one needs no word: its origin asks again.
@@ -134,19 +149,43 @@ impl Runner {
         origin: NodeId,
         order: &Order,
         woken_by: Option<KeyHash>,
+        mut prepared: Option<Attempt>,
     ) -> Option<bool> {
         let (mut batch, mut plans) =
             (std::mem::take(&mut self.desk.batch), std::mem::take(&mut self.desk.plans));
-        let result = self.run_order(origin, order, woken_by, &mut batch, &mut plans);
+        let result = self.run_order(origin, order, woken_by, &mut prepared, &mut batch, &mut plans);
         (self.desk.batch, self.desk.plans) = (batch, plans);
+        self.end_attempt();
         let (outcome, depends_on) = result?;
+        let request = |index: usize| {
+            let number = self.desk.plans[index].command.clone().expect("it has left a job");
+            (number, self.desk.batch.request(index, &order.requests))
+        };
         let verdict = match outcome {
+            Outcome::Replying(replies, bytes) => {
+                let sliced = self.take_reply(request(replies.requests - 1), bytes, order.protocol);
+                let replies = Some((replies, depends_on));
+                self.long_orders.add(LongOrder { origin, order: order.clone(), sliced, replies });
+                return Some(true);
+            }
+            Outcome::Preparing => {
+                let (number, request) = request(0);
+                let command = (&self.node.commands.command(number).spec, request, order.db);
+                let sliced = self.take_preparation(command, prepared, order.protocol);
+                self.long_orders.add(LongOrder {
+                    origin,
+                    order: order.clone(),
+                    sliced,
+                    replies: None,
+                });
+                return Some(true);
+            }
             Outcome::Done(replies) => Verdict::Done(replies),
             Outcome::Blocked(blocked) if woken_by.is_none() => Verdict::Blocked(blocked),
             Outcome::Blocked(_) | Outcome::Superseded => return Some(true),
             Outcome::Exhausted => return Some(false),
         };
-        self.desk.held.push(HeldAnswer { depends_on, origin, id: order.id, verdict });
+        self.hold_answer(origin, order.id, verdict, depends_on);
         Some(true)
     }
 
@@ -155,26 +194,41 @@ impl Runner {
         origin: NodeId,
         order: &Order,
         woken_by: Option<KeyHash>,
+        prepared: &mut Option<Attempt>,
         batch: &mut Batch,
         plans: &mut Vec<Plan>,
     ) -> Option<(Outcome, Seq)> {
         let node = self.node.clone();
         let seed = node.group.keyspace.seed();
-        RequestParser::default().parse(&order.requests, usize::MAX, batch).ok()?;
+        // What is prepared is for one request, and a write that is prepared has waited enough.
+        let (most, may_wait) =
+            if prepared.is_some() { (1, false) } else { (usize::MAX, woken_by.is_none()) };
+        RequestParser::default().parse(&order.requests, most, batch).ok()?;
         self.plan(batch, &order.requests, plans);
         let is_errand = order.purpose == Purpose::Errand;
         let (mut stripes, mut may_write) =
             (if is_errand { StripeSet::ALL } else { StripeSet::NONE }, is_errand);
-        for plan in plans.iter() {
+        let heeds_claims = may_wait && order.purpose != Purpose::Withdraw && node.claims.is_any();
+        for (index, plan) in plans.iter().enumerate() {
             let Ok(number) = plan.command else { continue };
             let spec = &node.commands.command(number).spec;
             if self.conditions.is_paused(spec) && order.purpose != Purpose::Withdraw {
                 return None;
             }
+            if heeds_claims
+                && node.claims.hold_off(
+                    &node,
+                    spec,
+                    batch.request(index, &order.requests),
+                    order.db,
+                )
+            {
+                return None;
+            }
             may_write |= spec.may_write();
             stripes = stripes.union(plan.call.stripes);
         }
-        if may_write && woken_by.is_none() && (self.lacks_room() || self.is_backlogged()) {
+        if may_write && may_wait && (self.lacks_room() || self.is_backlogged()) {
             return None;
         }
         if let Purpose::Exec(watches) = &order.purpose {
@@ -201,7 +255,10 @@ impl Runner {
         if let Some(engine) = &mut self.engine {
             engine.set_guard(permit.clone().map(|permit| Box::new(permit) as _));
         }
+        let may_slice = order.purpose == Purpose::Run && self.engine.is_none();
+        self.begin_slicing(prepared, !may_write);
         self.lead(stripes, order.db, caller, |db, executor| {
+            executor.may_slice = may_slice;
             db.act_for(Actor { client, tracks_reads: order.tracks_reads });
             if let Some((serial, replies)) = receipt.and_then(|key| read_receipt(db, key))
                 && serial >= order.id.serial

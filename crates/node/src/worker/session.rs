@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use consensus::Moment;
-use keyspace::{DbIndex, Seq};
+use keyspace::{DbIndex, Seq, StagedString};
 use wire::{Protocol, Reply, RequestParser};
 
+use super::growth::Successor;
 use super::output::{IDLE_BUFFER_BYTES, Output};
 use super::sliced::Sliced;
 use super::transaction::Transaction;
@@ -105,6 +106,7 @@ impl State {
 pub(super) struct Input {
     bytes: Vec<u8>,
     consumed: usize,
+    successor: Successor,
 }
 
 impl Input {
@@ -127,15 +129,17 @@ impl Input {
     pub fn push(&mut self, bytes: &[u8]) {
         if self.consumed > self.bytes.len() / 2 {
             self.bytes.drain(..std::mem::take(&mut self.consumed));
+            self.successor = Successor::default();
         }
         self.bytes.extend_from_slice(bytes);
+        self.successor.keep_up(&mut self.bytes, bytes.len());
     }
 
     #[inline]
     pub fn consume(&mut self, bytes: usize) {
         self.consumed += bytes;
         if self.consumed == self.bytes.len() {
-            self.consumed = 0;
+            (self.consumed, self.successor) = Default::default();
             self.bytes.clear();
             self.bytes.shrink_to(IDLE_BUFFER_BYTES);
         }
@@ -150,6 +154,8 @@ pub(super) struct Session {
     pub wait: Option<Wait>,
     /// While it has one, each of its turns is a slice of that.
     pub job: Option<Box<Sliced>>,
+    /// What has been copied so far of the long string in its next request.
+    pub staged: Option<Box<StagedString>>,
     /// Since when a read has waited for a follower to be allowed to answer it.
     pub read_waiting_since: Option<Moment>,
     /// How much of the input arrived before a read index that has been reached.
@@ -198,6 +204,7 @@ impl Session {
             output: Output::default(),
             wait: None,
             job: None,
+            staged: None,
             read_waiting_since: None,
             readable_bytes: 0,
             shown_bytes: 0,
@@ -217,6 +224,7 @@ impl Session {
 
     pub fn consume(&mut self, bytes: usize) {
         self.input.consume(bytes);
+        self.staged.take_if(|_| bytes > 0);
         self.shown_bytes = self.shown_bytes.saturating_sub(bytes);
         self.readable_bytes = self.readable_bytes.saturating_sub(bytes);
     }
@@ -225,7 +233,7 @@ impl Session {
     pub fn abort(&mut self) {
         self.output.abandon();
         self.state.is_closing = true;
-        (self.wait, self.job) = (None, None);
+        (self.wait, self.job, self.staged) = (None, None, None);
         self.input = Input::default();
     }
 

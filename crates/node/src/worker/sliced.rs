@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use commands::{Job, Prepared, Progress, Spec};
+use consensus::probe::{self, Path};
 use keyspace::{DbIndex, Seq};
 use wire::{Batch, Protocol, Reply, Request};
 
@@ -34,6 +36,8 @@ pub(super) struct Sliced {
 enum Purpose {
     /// The request is done with, and is kept only for the logs.
     Reply { command: usize, request: Batch, reply_bytes: usize },
+    /// The replies are the leader's, and only have to be copied.
+    Relay,
     /// The request is still the session's next.
     Prepare(Attempt),
 }
@@ -51,8 +55,9 @@ pub(super) struct Attempt {
 impl Runner {
     /// Sets the terms for the commands that are about to run. `attempt` is the first one's.
     #[inline]
-    pub fn begin_slicing(&mut self, attempt: &mut Option<Attempt>) {
-        self.slicer.work = self.conditions.slice_work();
+    pub fn begin_slicing(&mut self, attempt: &mut Option<Attempt>, slices_replies: bool) {
+        (self.slicer.work, self.slicer.slices_replies) =
+            (self.conditions.slice_work(), slices_replies);
         if let Some(attempt) = attempt {
             self.slicer.offer(attempt.prepared.take());
             self.prepared_in.set(attempt.time);
@@ -78,6 +83,7 @@ impl Runner {
         reply_bytes: usize,
         protocol: Protocol,
     ) -> Box<Sliced> {
+        probe::reach(Path::ReplySliced);
         let mut request = Batch::default();
         request.push(words.iter());
         self.take_job(Purpose::Reply { command, request, reply_bytes }, protocol)
@@ -94,6 +100,7 @@ impl Runner {
         earlier: Option<Attempt>,
         protocol: Protocol,
     ) -> Box<Sliced> {
+        earlier.iter().for_each(|_| probe::reach(Path::SourcesChanged));
         let attempt = earlier.map_or_else(Attempt::default, |earlier| Attempt {
             conflicts: earlier.conflicts + 1,
             claim: earlier.claim.or_else(|| Some(Claim::new(&self.node, spec, request, db))),
@@ -102,9 +109,18 @@ impl Runner {
         self.take_job(Purpose::Prepare(attempt), protocol)
     }
 
+    pub fn relay(&self, replies: Bytes, protocol: Protocol) -> Box<Sliced> {
+        self.sliced(Job::writing(replies), Purpose::Relay, protocol)
+    }
+
     fn take_job(&self, purpose: Purpose, protocol: Protocol) -> Box<Sliced> {
+        let job = self.slicer.take_job().expect("the command said that it left one");
+        self.sliced(job, purpose, protocol)
+    }
+
+    fn sliced(&self, job: Job, purpose: Purpose, protocol: Protocol) -> Box<Sliced> {
         Box::new(Sliced {
-            job: self.slicer.take_job().expect("the command said that it left one"),
+            job,
             ending: None,
             purpose,
             protocol,
@@ -123,6 +139,7 @@ impl Runner {
     ) -> Option<Attempt> {
         let (command, request, reply_bytes) = match sliced.purpose {
             Purpose::Reply { command, request, reply_bytes } => (command, request, reply_bytes),
+            Purpose::Relay => return None,
             Purpose::Prepare(attempt) => {
                 let Some(Progress::Prepared(prepared)) = sliced.ending else {
                     unreachable!("a job that prepares ends with its result")
@@ -171,7 +188,7 @@ impl Sliced {
 
     /// Whether its command has taken effect.
     pub fn is_replying(&self) -> bool {
-        matches!(self.purpose, Purpose::Reply { .. })
+        !matches!(self.purpose, Purpose::Prepare(_))
     }
 
     pub fn held_bytes(&self) -> usize {

@@ -34,7 +34,7 @@ enum Flow {
     Last,
     /// It was not run, and the session waits.
     Wait(Wait),
-    /// It was not run, and the session has a job that prepares for it.
+    /// It was not run, and the session's next turns prepare for it.
     Prepare,
     /// It was not run, and has to go to the leader.
     Forward,
@@ -69,6 +69,10 @@ impl Worker {
                 break;
             }
             self.runner.plan(&self.batch, input.unread(), &mut self.plans);
+            if self.runner.stage(session, &self.batch, &self.plans, input.unread()) {
+                (session.input, flow) = (input, Flow::Prepare);
+                break;
+            }
             if node.workers() > 1 {
                 self.runner.prefetch(session.state.db);
             }
@@ -84,6 +88,8 @@ impl Worker {
             }
             let done = steps.done;
             session.input = input;
+            // A request that has to wait keeps what was staged for it.
+            session.staged = self.runner.scratch.staged.take();
             session.show_requests(&node, &self.batch, done);
             if !session.state.is_closing {
                 session.consume(self.batch.consumed_by(done));
@@ -336,7 +342,7 @@ impl<'a> Steps<'a> {
         let (start, most_bytes) = (output.bytes.len(), self.input.most_output_bytes());
         let mut out = Reply::new(&mut output.bytes, state.protocol)
             .limited(runner.conditions.reply_limit_bytes());
-        runner.begin_slicing(&mut attempt);
+        runner.begin_slicing(&mut attempt, true);
         let mut unfinished = None;
         let ran =
             runner.lead(stripes, state.db, Caller::Client(state.client.id), |db, executor| {
@@ -418,7 +424,7 @@ impl<'a> Steps<'a> {
             (&self.plans[self.done].call, session.state.db, session.output.bytes.len());
         let (actor, caller) = (session.state.actor(), Caller::Client(session.state.client.id));
         let mut out = session.reply().limited(runner.conditions.reply_limit_bytes());
-        runner.begin_slicing(&mut None);
+        runner.begin_slicing(&mut None, true);
         match runner.follow(call.stripes, db, caller, |db, executor| {
             db.act_for(actor);
             executor.may_slice = true;

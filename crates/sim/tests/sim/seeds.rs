@@ -18,12 +18,16 @@ fn a_fixed_set_of_seeds_passes_and_reaches_every_fault_and_effect() {
         Path::FollowerReadAllowed,
         Path::LogWriteRefused,
         Path::LongRecordAssembled,
+        Path::OrderSliced,
         Path::RecordsLost,
         Path::RepeatAnsweredFromReceipt,
+        Path::ReplySliced,
+        Path::SourcesChanged,
     ];
     let events =
         [Event::FiveVoters, Event::StatesCompared, Event::CrashWithinRecovery, Event::Healed];
-    let forms = [Form::Plain, Form::Transaction, Form::Script, Form::Watched].map(Event::Answered);
+    let forms = [Form::Plain, Form::Transaction, Form::Script, Form::Watched, Form::Listed]
+        .map(Event::Answered);
     let load = forms.into_iter().chain([Event::WatchBroken, Event::ElementTaken]);
     // Only memcached's clients make labels, and the simulator has none of those.
     // The checker's keys must not be evicted, so eviction has scenarios of its own.
