@@ -11,7 +11,7 @@ use keyspace::UnixMillis;
 
 use crate::backup::{self, Store};
 use crate::dialer::{DialFlags, Remote};
-use crate::{config, export, import, offline, operator, serve};
+use crate::{config, export, import, offline, operator, serve, sizing};
 
 /// How long a node may be silent during an export or a backup.
 const TRANSFER_PATIENCE: Duration = Duration::from_secs(60);
@@ -51,6 +51,14 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Show the members of a group, their roles and their lag.
     Status {
+        #[command(flatten)]
+        node: Address,
+        /// Print JSON.
+        #[arg(long)]
+        json: bool,
+    },
+    /// Predict how many reads would miss with more memory, or with less.
+    Sizing {
         #[command(flatten)]
         node: Address,
         /// Print JSON.
@@ -226,6 +234,7 @@ pub fn run() -> Result<()> {
             backup::restore(&archive.open()?, &directory.dir, at)
         }
         Some(Command::Status { node, json }) => operator::status(&node.resolve()?, json),
+        Some(Command::Sizing { node, json }) => sizing::run(&node.resolve()?, json),
         Some(Command::Transfer { node, member }) => {
             operator::transfer(&node.resolve()?, member.as_deref())
         }

@@ -24,6 +24,7 @@ mod peers;
 mod purger;
 mod resident;
 mod serve;
+mod sizing;
 mod small_file;
 mod sockets;
 mod staging;

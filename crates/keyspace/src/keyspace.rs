@@ -1,6 +1,6 @@
 //! The stripes of one group, and the work on them that changes nothing a client can see.
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::meter::Meter;
 use crate::stripe::Stripe;
 use crate::{
     Access, Audience, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, Listeners, Litter, STRIPES,
-    Scratch, SnapshotSlice, StripeSet, UnixMillis,
+    Scratch, Sizing, SnapshotSlice, StripeSet, UnixMillis,
 };
 
 /// How long work that can be put off waits for a lock, which a script may hold for any time.
@@ -34,6 +34,9 @@ pub struct Keyspace {
     held_bytes: Meter,
     pub(crate) used_bytes: Meter,
     balance: Mutex<Balance>,
+    pub sizing: Sizing,
+    /// Whether clients may ask how often a key is used, as under Valkey's LFU policies.
+    pub shows_uses: AtomicBool,
     pub listeners: Listeners,
     pub(crate) audience: OnceLock<Arc<dyn Audience>>,
 }
@@ -97,6 +100,8 @@ impl Keyspace {
             held_bytes: Meter::new(),
             used_bytes: Meter::new(),
             balance: Mutex::new(Balance::new(STRIPES, seed.hash(b"eviction").0)),
+            sizing: Sizing::new(seed),
+            shows_uses: AtomicBool::new(false),
             listeners: Listeners::default(),
             audience: OnceLock::new(),
         }

@@ -10,7 +10,8 @@
 //! - [`Db::replay`] applies recorded effects, for recovery and on followers.
 //! - [`Db::begin_snapshot`] and [`Keyspace::snapshot_step`] give the data as of one instant, as
 //!   effects too, while writes go on.
-//! - [`Keyspace::plan_search`] and [`Db::evict`] make room, by a [`Policy`].
+//! - [`Keyspace::plan_search`] and [`Db::evict`] make room, by a [`Policy`]. [`Sizing`] predicts
+//!   what more or less of it would do.
 //!
 //! Nothing here reads a clock, does I/O or draws its own randomness.
 
@@ -33,6 +34,7 @@ mod prefetch;
 mod recent_writes;
 mod replacement;
 mod replay;
+mod sizing;
 mod snapshot;
 mod staged;
 mod stripe;
@@ -57,6 +59,7 @@ pub use listeners::{Listeners, Listening};
 pub use litter::Litter;
 pub use recent_writes::Seq;
 pub use replacement::Replacement;
+pub use sizing::{Curve, Question, Sizing};
 pub use snapshot::SnapshotSlice;
 pub use staged::StagedString;
 pub use table::Entry;

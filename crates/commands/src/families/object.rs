@@ -11,9 +11,10 @@ pub(super) const COMMANDS: &[Command] = &[
         .flags(&[F::READONLY])
         .keys(&[KeySpec::at(2, &[K::RO])])
         .difference(OTHER_FORMS),
-    <Command>::new("object|freq", 3, freq, "Fails, as no frequency of use is kept.")
+    <Command>::new("object|freq", 3, freq, "Tells how often a key was used lately.")
         .flags(&[F::READONLY])
-        .keys(&[KeySpec::at(2, &[K::RO])]),
+        .keys(&[KeySpec::at(2, &[K::RO])])
+        .difference("It counts from 0 to 2, and only while there is a `maxmemory`."),
     <Command>::new("object|help", 2, help, "Lists the subcommands of OBJECT.")
         .flags(&[F::LOADING, F::STALE]),
     <Command>::new("object|idletime", 3, idletime, "Fails, as no time of last use is kept.")
@@ -64,16 +65,21 @@ fn freq(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     const WHY: &str = "ERR An LFU maxmemory policy is not selected, access frequency not tracked. \
         Please note that when switching between policies at runtime LRU and LFU data will take \
         some time to adjust.";
-    untracked(WHY, db, args, out)
+    match db.uses(args.key()?) {
+        None => out.null(),
+        Some(uses) if db.shows_uses() => out.count(uses.into()),
+        Some(_) => return Err(Error::new(WHY)),
+    }
+    Ok(())
 }
 
 /// OBJECT IDLETIME key
 fn idletime(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    untracked("ERR idle time is not tracked", db, args, out)
-}
-
-fn untracked(why: &'static str, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    if db.contains(args.key()?) {
+    const UNDER_LFU: &str = "ERR An LFU maxmemory policy is selected, idle time not tracked. \
+        Please note that when switching between policies at runtime LRU and LFU data will take \
+        some time to adjust.";
+    if db.uses(args.key()?).is_some() {
+        let why = if db.shows_uses() { UNDER_LFU } else { "ERR idle time is not tracked" };
         return Err(Error::new(why));
     }
     out.null();
@@ -84,7 +90,7 @@ fn untracked(why: &'static str, db: &mut Db, args: &mut Args, out: &mut Reply) -
 fn help(_: &mut Db, _: &mut Args, out: &mut Reply) -> Result {
     let subcommands = [
         ("ENCODING <key>", "Name the form in which the value of <key> is stored."),
-        ("FREQ <key>", "Fail if <key> exists: no frequency of use is kept."),
+        ("FREQ <key>", "Tell how often <key> was used lately, under an LFU policy."),
         ("IDLETIME <key>", "Fail if <key> exists: no time of last use is kept."),
         ("REFCOUNT <key>", "Count the keys that hold the value of <key>: always one."),
     ];

@@ -1,5 +1,7 @@
 //! Eviction: deleting the victims of a search, as effects.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Db, Mirroring};
 use crate::eviction::Search;
 use crate::{Cause, Change, DbIndex, Key, StripeSet};
@@ -30,8 +32,12 @@ impl Db<'_> {
         self.locked.stripe(key.hash.stripe()).table(self.access.db)?.uses(key)
     }
 
+    pub fn shows_uses(&self) -> bool {
+        self.keyspace.shows_uses.load(Relaxed)
+    }
+
     fn delete_victim(&mut self, db: DbIndex, key: Key<'_>) {
         self.scratch.counters.evicted_keys += 1;
-        self.within(db, |db| db.change(key, Change::Delete(Cause::Eviction)));
+        self.within(db, |db| db.change_unsampled(key, Change::Delete(Cause::Eviction)));
     }
 }

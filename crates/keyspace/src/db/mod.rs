@@ -7,6 +7,7 @@ mod listen;
 mod mirror;
 mod notify;
 mod read;
+mod sample;
 mod touch;
 mod upkeep;
 mod views;
@@ -23,6 +24,7 @@ pub use self::notify::Naming;
 pub use self::touch::{Actor, Touch};
 
 use crate::locked::Locked;
+use crate::sizing::Sightings;
 use crate::stripe::Stripe;
 use crate::{DbIndex, HashSeed, Key, KeyHash, Keyspace, Seq, StagedString, StripeSet, UnixMillis};
 
@@ -78,6 +80,7 @@ pub struct Scratch {
     trail: Vec<Touch>,
     noted_bytes: usize,
     random: fastrand::Rng,
+    pub(crate) sightings: Sightings,
     pub counters: Counters,
     /// Whether its work is that of the server whose data is being mirrored.
     pub speaks_for_source: bool,
@@ -96,6 +99,7 @@ impl Scratch {
             trail: Vec::new(),
             noted_bytes: 0,
             random: fastrand::Rng::with_seed(random_seed),
+            sightings: Sightings::default(),
             counters: Counters::default(),
             speaks_for_source: false,
             staged: None,

@@ -27,6 +27,7 @@ impl Db<'_> {
     #[inline]
     pub fn get(&mut self, key: Key<'_>) -> Option<Entry<'_>> {
         self.touch(key);
+        self.sample_read(key);
         let table = self.locked.stripe_mut(key.hash.stripe()).existing_table_mut(self.access.db);
         let entry = table.and_then(|table| table.get_for_use(key));
         let counters = &mut self.scratch.counters;

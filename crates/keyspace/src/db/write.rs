@@ -26,6 +26,7 @@ impl Db<'_> {
                 if let Edit::RemoveFields { cause, .. } = edit { cause } else { Cause::Command };
             self.record(&Effect::Key(self.place(key), Change::Delete(cause)), &[]);
         }
+        self.sample_write(self.access.db, key);
     }
 
     /// Sets or removes the deadline of a key that the caller has found.
@@ -38,6 +39,9 @@ impl Db<'_> {
         let found = self.contains(key);
         if found {
             self.change(key, Change::Delete(Cause::Command));
+        } else {
+            // With more memory, it might have been there.
+            self.sample_write(self.access.db, key);
         }
         found
     }
@@ -54,18 +58,22 @@ impl Db<'_> {
     pub fn rename(&mut self, from: Key<'_>, to_db: DbIndex, to: Key<'_>) {
         let to_place = Place { db: to_db, key: to.bytes };
         self.apply(Effect::Move { from: self.place(from), to: to_place }, &[from, to]);
+        self.sample_write(self.access.db, from);
+        self.sample_write(to_db, to);
     }
 
     /// Copies a key that the caller has found, replacing whatever is at `to` in `to_db`.
     pub fn copy(&mut self, from: Key<'_>, to_db: DbIndex, to: Key<'_>) {
         let to_place = Place { db: to_db, key: to.bytes };
         self.apply(Effect::Copy { from: self.place(from), to: to_place }, &[to]);
+        self.sample_write(to_db, to);
     }
 
     /// Empties a database. Needs all stripes.
     pub fn flush(&mut self, db: DbIndex) {
         self.swept = true;
         self.apply(Effect::Flush(db), &[]);
+        self.sample_emptying(db);
     }
 
     /// Exchanges the contents of two databases. Needs all stripes.
@@ -79,6 +87,12 @@ impl Db<'_> {
     /// Makes a change that was worked out elsewhere. An edit must suit what is at `key`.
     #[inline]
     pub fn change(&mut self, key: Key<'_>, change: Change<'_>) {
+        self.change_unsampled(key, change);
+        self.sample_write(self.access.db, key);
+    }
+
+    #[inline(always)]
+    pub(super) fn change_unsampled(&mut self, key: Key<'_>, change: Change<'_>) {
         if self.record(&Effect::Key(self.place(key), change), &[key]) {
             self.locked.table_of(self.access.db, key).apply(key, &change);
         }

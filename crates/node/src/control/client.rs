@@ -38,7 +38,7 @@ pub(super) const COMMANDS: &[C] = &[
         "client|no-touch",
         3,
         no_touch,
-        "Sets a flag that does nothing: keys have no access time.",
+        "Sets a flag that does nothing: every read counts as a use.",
     )
     .flags(OWN),
     C::new(

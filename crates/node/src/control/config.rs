@@ -135,6 +135,7 @@ fn rewrite(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
 fn resetstat(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
     context.node.posts.iter().for_each(|post| *post.stats.lock() = Default::default());
     context.node.diagnosis.counts.reset();
+    context.node.group.keyspace.sizing.reset_counts();
     context.node.access.denials.lock().reset_totals();
     out.ok();
     Ok(())

@@ -12,6 +12,7 @@ use super::{Context, REDIS_VERSION, host_and_port};
 use crate::channels::Topic;
 use crate::clients::Activity;
 use crate::diagnosis::{Database, Totals};
+use crate::memory::Point;
 use crate::{Durability, VERSION};
 
 type Section = fn(&mut Context, &mut Lines);
@@ -20,6 +21,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
+    ("Sizing", sizing),
     ("Flash", flash),
     ("Persistence", persistence),
     ("Stats", stats),
@@ -51,7 +53,7 @@ pub(super) fn info(context: &mut Context, args: &mut Args, out: &mut Reply) -> R
     let is_wanted = |title| {
         wants_all
             || is_named(title)
-            || (wants_default && !["Commandstats", "Latencystats"].contains(&title))
+            || (wants_default && !["Sizing", "Commandstats", "Latencystats"].contains(&title))
     };
     let sections = SECTIONS.iter().filter(|(title, _)| is_wanted(title)).map(|(title, fill)| {
         let mut lines = Lines(format!("# {title}\r\n"));
@@ -121,6 +123,7 @@ fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
             format_args!("{scaled:.*}{}", 2.min(2 * power), &"BKMGT"[power..=power]),
         );
     }
+    lines.add("maxmemory_for_data", node.memory.budget_bytes(&settings).unwrap_or(0));
     lines.add("maxmemory_policy", settings.maxmemory_policy.name());
     let reader_bytes = node.posts.iter().map(|post| post.reader_bytes.load(Relaxed));
     lines.add("mem_clients_normal", reader_bytes.sum::<usize>());
@@ -130,6 +133,21 @@ fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
         format_args!("{:.2}", resident as f64 / data.max(1) as f64),
     );
     lines.add("mem_allocator", "mimalloc");
+}
+
+fn sizing(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    let curve = node.miss_ratio_curve();
+    lines.add("sizing_enabled", u8::from(curve.is_some()));
+    let Some((curve, points)) = curve else { return };
+    lines.add("sizing_reads", curve.reads);
+    lines.add("sizing_actual_miss_ratio", format_args!("{:.4}", curve.actual_miss_ratio));
+    lines.add("sizing_one_key_in", curve.thinning);
+    for (number, Point { scale, limit_bytes, miss_ratio }) in points.into_iter().enumerate() {
+        lines.add(
+            format_args!("size{number}"),
+            format_args!("scale={scale},maxmemory={limit_bytes},miss_ratio={miss_ratio:.4}"),
+        );
+    }
 }
 
 fn flash(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {

@@ -82,7 +82,7 @@ impl Node {
             &[("version", VERSION), ("durability", self.durability.name())],
             1,
         );
-        for fill in [process, clients, data, flash, group, commands] {
+        for fill in [process, clients, data, memory, flash, group, commands] {
             fill(self, &mut page);
         }
         page.0
@@ -153,6 +153,19 @@ fn data(node: &Node, page: &mut Page) {
         u8::from(checkpoints.failure.is_some()),
         "1 if the last one failed.",
     );
+}
+
+fn memory(node: &Node, page: &mut Page) {
+    const CURVE: &str = "holdfast_predicted_miss_ratio";
+    let budget_bytes = node.memory.budget_bytes(&node.settings()).unwrap_or(0);
+    let evicted = node.stats().keyspace.evicted_keys;
+    page.one("holdfast_data_budget_bytes", budget_bytes, "What maxmemory leaves for the data.");
+    page.one("holdfast_evicted_keys_total", evicted, "Keys that this node evicted as leader.");
+    page.family(CURVE, "The share of reads that would miss memory at a multiple of maxmemory.");
+    for point in node.miss_ratio_curve().into_iter().flat_map(|(_, points)| points) {
+        let (scale, limit) = (point.scale.to_string(), point.limit_bytes.to_string());
+        page.sample(CURVE, &[("scale", &scale), ("maxmemory_bytes", &limit)], point.miss_ratio);
+    }
 }
 
 fn flash(node: &Node, page: &mut Page) {

@@ -2,6 +2,7 @@
 
 mod policy;
 mod reserve;
+mod sizing;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 
 pub use self::policy::MemoryPolicy;
 use self::reserve::Reserve;
+pub(crate) use self::sizing::Point;
 use crate::{Node, Settings};
 
 /// Data may use this much of a limit whatever else the process needs, so that a limit below the
@@ -34,8 +36,12 @@ impl Memory {
     /// None without a limit.
     pub fn budget_bytes(&self, settings: &Settings) -> Option<usize> {
         let limit = Some(settings.maxmemory.0).filter(|&limit| limit != 0)?;
-        let least = limit.min(ASSURED_BYTES).max(limit / 2);
-        Some(limit.saturating_sub(self.reserved_bytes.load(Relaxed)).max(least) as usize)
+        Some(self.budget_under(limit) as usize)
+    }
+
+    fn budget_under(&self, limit_bytes: u64) -> u64 {
+        let least = limit_bytes.min(ASSURED_BYTES).max(limit_bytes / 2);
+        limit_bytes.saturating_sub(self.reserved_bytes.load(Relaxed)).max(least)
     }
 }
 
@@ -58,6 +64,9 @@ impl Node {
     /// that is in use is left for the next call.
     pub(crate) fn rank_keys(&self, settings: &Settings) {
         let is_wanted = settings.maxmemory.0 != 0 && settings.maxmemory_policy.goes_by_usage();
-        self.group.keyspace.set_ranked(is_wanted);
+        let keyspace = &self.group.keyspace;
+        keyspace.set_ranked(is_wanted);
+        keyspace.shows_uses.store(settings.maxmemory_policy.is_lfu(), Relaxed);
+        keyspace.sizing.ask(self.sizing_question(settings));
     }
 }

@@ -32,6 +32,10 @@ impl MemoryPolicy {
         Some(Policy { order, is_volatile })
     }
 
+    pub(crate) fn is_lfu(self) -> bool {
+        matches!(self, Self::VolatileLfu | Self::AllKeysLfu)
+    }
+
     pub(crate) fn goes_by_usage(self) -> bool {
         self.eviction().is_some_and(|policy| policy.order == Order::Usage)
     }

@@ -269,6 +269,8 @@ impl Runner {
 
     /// Adds this step's figures to the worker's totals.
     pub fn publish_stats(&mut self) {
+        let keyspace = &self.node.group.keyspace;
+        keyspace.sizing.learn(&mut self.scratch, keyspace.now());
         self.stats.keyspace = std::mem::take(&mut self.scratch.counters);
         self.node.posts[self.worker].stats.lock().add(&std::mem::take(&mut self.stats));
     }

@@ -27,6 +27,7 @@ pub(super) fn touch(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 #[inline(always)]
 fn fetch(ask: &Ask, key: Key, db: &mut Db, out: &mut Reply) {
     db.touch(key);
+    db.note_use(key);
     match Stored::at(db, key) {
         Ok(Some(stored)) => {
             let lacks_cas = ask.has(Switches::WANTS_CAS) && stored.label.cas == 0;
