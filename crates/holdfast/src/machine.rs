@@ -81,6 +81,10 @@ impl Host for Machine {
         crate::resident::bytes()
     }
 
+    fn release_memory(&self) {
+        mimalloc::collect(true);
+    }
+
     fn process_stats(&self) -> ProcessStats {
         // Without /proc these stay zero. Fields are counted from after the command's name.
         let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();

@@ -11,8 +11,8 @@ use crate::eviction::{Balance, Policy, Search};
 use crate::meter::Meter;
 use crate::stripe::Stripe;
 use crate::{
-    Access, Audience, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, Listeners, Litter, STRIPES,
-    Scratch, Sizing, SnapshotSlice, StripeSet, UnixMillis,
+    Access, Audience, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, Listeners, Litter, Repacked,
+    Repacker, STRIPES, Scratch, Sizing, SnapshotSlice, StripeSet, UnixMillis,
 };
 
 /// How long work that can be put off waits for a lock, which a script may hold for any time.
@@ -239,6 +239,20 @@ impl Keyspace {
     /// False if there is none to give, or the stripe is in use.
     pub fn reclaim_step(&self, stripe: usize) -> bool {
         self.stripes[stripe].0.try_lock().is_some_and(|mut stripe| stripe.reclaim_step())
+    }
+
+    /// A moment of a pass, whose outcome the last step gives. A stripe that is in use for long is
+    /// left out. The next pass moves at most `quota_bytes`.
+    pub fn repack_step(&self, repacker: &mut Repacker, quota_bytes: usize) -> Option<Repacked> {
+        const PATIENCE: Duration = Duration::from_micros(200);
+        repacker.begin_step();
+        let Some(stripe) = self.stripes.get(repacker.stripe) else {
+            return repacker.finish(quota_bytes);
+        };
+        if stripe.0.try_lock_for(PATIENCE).is_none_or(|mut stripe| stripe.repack(repacker)) {
+            (repacker.stripe, repacker.table, repacker.place) = (repacker.stripe + 1, 0, 0);
+        }
+        None
     }
 
     /// Adds some of a stripe's entries, as they were at [`Db::begin_snapshot`], to `slice`. True

@@ -3,8 +3,8 @@
 use crate::eviction::{Field, Policy, Search};
 use crate::marks::Marks;
 use crate::recent_writes::RecentWrites;
-use crate::table::Table;
-use crate::{DATABASES, DbIndex, HashSeed, KeyHash, Litter, Prefetch, SnapshotSlice};
+use crate::table::{Table, Thrift};
+use crate::{DATABASES, DbIndex, HashSeed, KeyHash, Litter, Prefetch, Repacker, SnapshotSlice};
 
 pub(crate) struct Stripe {
     seed: HashSeed,
@@ -149,7 +149,18 @@ impl Stripe {
             }
             return true;
         }
-        self.tables_mut().any(|(_, table)| table.compact_step())
+        self.tables_mut().any(|(_, table)| table.compact_step(Thrift::Loose))
+    }
+
+    /// True once `repacker` is through all its tables.
+    pub fn repack(&mut self, repacker: &mut Repacker) -> bool {
+        while let Some(table) = self.tables.get_mut(repacker.table) {
+            if table.as_mut().is_some_and(|table| !table.repack(repacker)) {
+                return false;
+            }
+            (repacker.table, repacker.place) = (repacker.table + 1, 0);
+        }
+        true
     }
 
     /// True once the stripe has given all that the snapshot needs of it.

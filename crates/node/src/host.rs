@@ -43,6 +43,9 @@ pub trait Host: Send + Sync {
         0
     }
 
+    /// Gives the system back what the calling thread has freed.
+    fn release_memory(&self) {}
+
     /// With chance that is fit for secrets.
     fn fill_unguessably(&self, bytes: &mut [u8]);
 

@@ -123,3 +123,44 @@ fn transactions_scripts_and_forwarded_pipelines_make_room_too() {
     });
     assert_eq!(nodes[1].number("stats", "evicted_keys"), 0);
 }
+
+#[test]
+fn object_freq_counts_uses_under_lfu_alone() {
+    let (server, mut client) = cache("allkeys-lfu");
+    client.ask("SET k v");
+    assert_eq!([client.ask("OBJECT FREQ k"), client.ask("OBJECT FREQ k")], ["0", "0"]);
+    client.ask("GET k");
+    assert_eq!([client.ask("OBJECT FREQ k"), client.ask("OBJECT FREQ none")], ["1", "nil"]);
+    assert_has(client.ask("OBJECT IDLETIME k"), "An LFU maxmemory policy is selected");
+    server.ask("CONFIG SET maxmemory-policy allkeys-lru");
+    assert_has(client.ask("OBJECT FREQ k"), "An LFU maxmemory policy is not selected");
+}
+
+/// Where all keys are as likely, any policy misses by the share of them that does not fit.
+#[test]
+fn the_curve_predicts_a_uniform_workload() {
+    const KEYS: u32 = 8000;
+    let (server, mut client) = cache("allkeys-lru");
+    assert_has(server.operate("sizing").unwrap_err(), "too few reads");
+    fill(&mut client, "key", 0..KEYS, "");
+    let mut state = 1u64;
+    for _ in 0..100 {
+        let keys = [(); 200].map(|()| {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
+            format!("key:{}", (state >> 32) as u32 % KEYS)
+        });
+        keys.iter().for_each(|key| client.queue(&["STRLEN", key]));
+        let missed = Vec::from_iter(keys.iter().filter(|_| client.next() == "0"));
+        missed.iter().for_each(|key| client.queue(&["SET", key, &"x".repeat(VALUE_BYTES)]));
+        missed.iter().for_each(|_| assert_eq!(client.next(), "OK"));
+    }
+    let sizing: serde_json::Value = server.operate("sizing --json").unwrap().parse().unwrap();
+    for point in sizing["curve"].as_array().unwrap() {
+        let fitting = point["maxmemory"].as_f64().unwrap() / (VALUE_BYTES + 30) as f64;
+        let expected = (1.0 - fitting / f64::from(KEYS)).max(0.0);
+        assert!((point["miss_ratio"].as_f64().unwrap() - expected).abs() < 0.2, "{sizing:#}");
+    }
+    assert_has(server.operate("sizing").unwrap(), "6.00 MiB      2x");
+    server.ask("CONFIG SET maxmemory 0");
+    assert_has(server.operate("sizing").unwrap_err(), "only while it has a maxmemory");
+}

@@ -5,8 +5,9 @@
 
 use super::Entry;
 use super::cell::Cell;
+use super::repack::rehouse_big;
 use crate::prefetch::prefetch;
-use crate::{Big, Label, Litter, Value};
+use crate::{Big, Label, Litter, Repacker, Value};
 
 const MAX_CELLS: usize = 512;
 const MIN_PAGE_BYTES: usize = 256;
@@ -33,6 +34,15 @@ impl Handle {
     pub fn cell(self) -> usize {
         self.0 as usize % MAX_CELLS
     }
+}
+
+/// How many free cells a class may keep.
+#[derive(Clone, Copy)]
+pub(crate) enum Thrift {
+    /// About half.
+    Loose,
+    /// About a sixteenth, when memory is short.
+    Tight,
 }
 
 /// A set of one page's cells.
@@ -266,16 +276,31 @@ impl Heap {
         }
     }
 
-    /// Picks a thinly used page of a class that is under half full, and stops allocating from it.
+    /// Picks a thinly used page of a class that has too many free cells, and stops allocating from it.
     /// The caller moves all its entries out, which frees it.
-    pub fn close_sparse_page(&mut self) -> Option<usize> {
+    pub fn close_sparse_page(&mut self, thrift: Thrift) -> Option<usize> {
         const CANDIDATES: usize = 8;
-        let wasteful = |class: &&Class| class.cells > 2 * (class.used_cells + MAX_CELLS);
+        let wasteful = |class: &&Class| match thrift {
+            Thrift::Loose => class.cells > 2 * (class.used_cells + MAX_CELLS),
+            // The others must have room for all that a page holds.
+            Thrift::Tight => class.open.first().is_some_and(|&number| {
+                let page_cells =
+                    (MAX_PAGE_BYTES / self.blocks[number as usize].cell_bytes).min(MAX_CELLS);
+                class.cells - class.used_cells >= page_cells + class.used_cells / 16
+            }),
+        };
         let class = self.classes.iter().find(wasteful)?;
         let candidates = class.open.iter().take(CANDIDATES).map(|&number| number as usize);
         let number = candidates.min_by_key(|&number| self.pages[number].used)?;
         self.close(number);
         Some(number)
+    }
+
+    /// Offers `repacker` all that `page` has allocated.
+    pub fn rehouse(&mut self, page: usize, repacker: &mut Repacker) {
+        repacker.rehouse(&mut self.blocks[page].cells);
+        repacker.rehouse(&mut self.pages[page].bigs);
+        self.pages[page].bigs.iter_mut().flatten().for_each(|big| rehouse_big(big, repacker));
     }
 
     /// Frees the last page of a table that is being thrown away, and says whether there was one.

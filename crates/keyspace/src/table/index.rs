@@ -6,7 +6,7 @@
 
 use super::heap::{Handle, Heap};
 use crate::prefetch::prefetch;
-use crate::{HashSeed, Key, KeyHash};
+use crate::{HashSeed, Key, KeyHash, Repacker};
 
 const SLOTS: usize = 12;
 const BUCKET_BITS: u32 = 6;
@@ -244,6 +244,16 @@ impl Index {
             let count = bucket.occupants().count();
             bucket.occupants().nth(random.usize(..count.max(1)))
         })
+    }
+
+    /// Offers `repacker` a segment, and says whether there is one of that number.
+    pub fn rehouse(&mut self, number: usize, repacker: &mut Repacker) -> bool {
+        let Some(Segment { buckets, .. }) = self.segments.get_mut(number) else { return false };
+        if let Some(mut home) = repacker.new_home(buckets.as_ptr(), BUCKETS) {
+            home.extend_from_slice(&**buckets);
+            *buckets = home.try_into().ok().expect("it has every bucket");
+        }
+        true
     }
 
     /// Frees a segment of a table that is being thrown away, and says whether there was one.

@@ -6,6 +6,7 @@ mod heap;
 mod index;
 mod listing;
 mod ranking;
+mod repack;
 mod victims;
 mod walk;
 
@@ -13,6 +14,7 @@ use triomphe::Arc;
 
 use self::cell::Cell;
 use self::deadlines::Deadlines;
+pub(crate) use self::heap::Thrift;
 use self::heap::{Handle, Heap};
 use self::index::Index;
 use self::listing::Listing;
@@ -221,8 +223,8 @@ impl Table {
     }
 
     /// Frees one thinly used page by moving its entries into others. False if none is worth it.
-    pub fn compact_step(&mut self) -> bool {
-        let Some(page) = self.heap.close_sparse_page() else { return false };
+    pub fn compact_step(&mut self, thrift: Thrift) -> bool {
+        let Some(page) = self.heap.close_sparse_page(thrift) else { return false };
         for old in self.heap.handles(page) {
             self.before_change(old);
             let big = self.heap.take_big(old);

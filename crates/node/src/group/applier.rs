@@ -22,6 +22,7 @@ pub struct Applier {
     entries: Arc<Entries>,
     assembler: Assembler,
     scratch: Scratch,
+    seen_releases: u64,
     /// While reloading: the index at which the keyspace is again as far as it was.
     reload_through: u64,
 }
@@ -33,6 +34,7 @@ impl Applier {
             entries,
             assembler: Assembler::default(),
             scratch: Scratch::new(0),
+            seen_releases: 0,
             reload_through: 0,
         }
     }
@@ -58,6 +60,7 @@ impl Applier {
         } else if self.has_lost_records() || !self.apply(applied + 1, through)? {
             self.reload(through)?;
         }
+        node.release_memory_if_called(&mut self.seen_releases);
         // A follower's sequencer ticks often enough, unless someone waits for this.
         let is_awaited = group.read_ticket.load(SeqCst) != group.readable_ticket.load(SeqCst);
         if is_awaited || !node.is_loaded() || group.view.lock().leader == Some(node.id()) {

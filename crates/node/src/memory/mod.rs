@@ -3,6 +3,7 @@
 mod policy;
 mod reserve;
 mod sizing;
+mod upkeep;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 pub use self::policy::MemoryPolicy;
 use self::reserve::Reserve;
 pub(crate) use self::sizing::Point;
+use self::upkeep::Upkeep;
 use crate::{Node, Settings};
 
 /// Data may use this much of a limit whatever else the process needs, so that a limit below the
@@ -25,6 +27,10 @@ pub(crate) struct Memory {
     reserve: Mutex<Reserve>,
     /// What the process needs besides its data.
     reserved_bytes: AtomicU64,
+    upkeep: Mutex<Upkeep>,
+    /// How often threads were called on to give back free memory.
+    releases: AtomicU64,
+    resident_bytes: AtomicU64,
     /// The [`Moment`] of the last sample.
     sampled: AtomicU64,
     /// Whether the last attempt to make room found nothing that could give way.
@@ -37,6 +43,11 @@ impl Memory {
     pub fn budget_bytes(&self, settings: &Settings) -> Option<usize> {
         let limit = Some(settings.maxmemory.0).filter(|&limit| limit != 0)?;
         Some(self.budget_under(limit) as usize)
+    }
+
+    /// Whether the process is so far over its limit that writes must help to repack.
+    pub fn is_swollen(&self, limit_bytes: u64) -> bool {
+        self.resident_bytes.load(Relaxed) > limit_bytes.saturating_add(limit_bytes / 32)
     }
 
     fn budget_under(&self, limit_bytes: u64) -> u64 {
@@ -58,6 +69,7 @@ impl Node {
         let (resident, used) = (self.host.resident_bytes(), self.group.keyspace.used_bytes());
         let reserved = reserve.revise(settings.maxmemory.0, resident, used as u64, elapsed);
         memory.reserved_bytes.store(reserved, Relaxed);
+        memory.resident_bytes.store(resident, Relaxed);
     }
 
     /// Has the keyspace remember how keys are used, if the settings give that a purpose. A stripe

@@ -29,6 +29,10 @@ impl Runner {
     #[inline]
     pub fn lacks_room(&mut self) -> bool {
         self.conditions.budget_bytes.is_some_and(|budget| {
+            if self.has_writes && self.node.memory.is_swollen(self.conditions.settings.maxmemory.0)
+            {
+                self.repack();
+            }
             self.has_writes
                 && self.conditions.is_over_budget(&self.node)
                 && self.make_room(budget) == Room::Unfinished
@@ -41,6 +45,14 @@ impl Runner {
         self.conditions
             .budget_bytes
             .is_some_and(|budget| self.make_room(budget) == Room::Unfinished)
+    }
+
+    /// Works against fragmentation, for a moment. Says whether there is more to do.
+    pub fn repack(&mut self) -> bool {
+        self.conditions.budget_bytes.is_some() && {
+            self.node.release_memory_if_called(&mut self.seen_releases);
+            self.node.repack(self.conditions.settings.maxmemory.0 as usize, self.conditions.now)
+        }
     }
 
     /// One bounded slice of bringing the keyspace a little under its budget.

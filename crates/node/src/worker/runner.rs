@@ -46,6 +46,8 @@ pub(super) struct Runner {
     pub has_writes: bool,
     /// Whether each command of the last plan is timed.
     pub measures_all: bool,
+    /// See [`Node::release_memory_if_called`].
+    pub seen_releases: u64,
     /// The next of this worker's stripes to tidy, while a round is under way.
     tidying: Option<usize>,
 }
@@ -68,6 +70,7 @@ impl Runner {
             has_logged_writes: false,
             has_writes: false,
             measures_all: false,
+            seen_releases: 0,
             tidying: None,
         }
     }
@@ -234,7 +237,7 @@ impl Runner {
                 self.tidying = Some(stripe + self.node.workers());
             }
         }
-        let is_making_room = self.make_room_ahead();
+        let is_making_room = self.make_room_ahead() | self.repack();
         self.serve_woken();
         is_sweeping || self.tidying.is_some() || is_making_room
     }
