@@ -9,6 +9,7 @@
 //! - [`peers`] finds the other servers, and [`workspace`] builds Holdfast.
 
 mod bench;
+mod cgroup;
 mod differential;
 mod faults;
 mod group;

@@ -92,6 +92,17 @@ impl Process {
         Ok(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
     }
 
+    /// A counter of `/proc/PID/io`.
+    pub fn io(&self, name: &str) -> Result<u64> {
+        let counters = proc_file(self.child.id(), "io")?;
+        let value = counters.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+        Ok(value.with_context(|| format!("the kernel does not count {name}"))?.parse()?)
+    }
+
+    pub fn peak_resident_bytes(&self) -> Result<u64> {
+        size_bytes(&proc_file(self.child.id(), "status")?, "VmHWM:").context("the process ended")
+    }
+
     /// Resident memory, with the pages that forked children do not share.
     pub fn resident_bytes(&self) -> Result<u64> {
         let id = self.child.id();

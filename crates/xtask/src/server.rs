@@ -1,4 +1,4 @@
-//! One Holdfast, Valkey or memcached server, on free loopback ports and a folder of its own.
+//! One Holdfast, Valkey, Kvrocks or memcached server, on free loopback ports and a folder of its own.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -25,6 +25,7 @@ const DUMP: &str = "dump.rdb";
 enum Product {
     Holdfast,
     Valkey,
+    Kvrocks,
     Memcached,
 }
 
@@ -36,6 +37,8 @@ pub struct Launch {
     flags: Vec<String>,
     cores: Vec<usize>,
     spare_port: Option<&'static str>,
+    /// The list of members of a control group.
+    cgroup: Option<PathBuf>,
 }
 
 impl Launch {
@@ -46,6 +49,15 @@ impl Launch {
     /// Valkey without persistence.
     pub fn valkey(program: &Path) -> Launch {
         Launch::new(Product::Valkey, program).flag("save", "")
+    }
+
+    /// Kvrocks without a log, and with caches that suit this much memory.
+    pub fn kvrocks(program: &Path, memory_mib: u64) -> Launch {
+        Launch::new(Product::Kvrocks, program)
+            .flag("rocksdb.write_options.disable_wal", "yes")
+            .flag("rocksdb.block_cache_size", memory_mib / 3)
+            .flag("rocksdb.write_buffer_size", memory_mib / 16)
+            .flag("rocksdb.max_write_buffer_number", 2)
     }
 
     /// memcached with one worker, and room for all that is sent. It runs as root only if told to.
@@ -66,6 +78,7 @@ impl Launch {
             flags: Vec::new(),
             cores: Vec::new(),
             spare_port: None,
+            cgroup: None,
         }
     }
 
@@ -76,6 +89,11 @@ impl Launch {
 
     pub fn pinned(self, cores: &[usize]) -> Launch {
         Launch { cores: cores.to_vec(), ..self }
+    }
+
+    /// In the control group with this list of members.
+    pub fn within(self, members: PathBuf) -> Launch {
+        Launch { cgroup: Some(members), ..self }
     }
 
     /// Returns once the server answers PING with PONG.
@@ -147,6 +165,11 @@ impl Launch {
 
     fn spawn(&self, folder: &TempDir) -> Result<Process> {
         let mut command = Command::new(&self.program);
+        if let Some(members) = &self.cgroup {
+            // It joins before it starts, so that all its memory counts.
+            command = Command::new("sh");
+            command.args(["-c", r#"echo $$ > "$0" && exec "$@""#]).arg(members).arg(&self.program);
+        }
         // Holdfast reads settings from these, and a run must not depend on the caller's.
         for (name, _) in env::vars_os() {
             if name.to_string_lossy().starts_with("HOLDFAST_") {

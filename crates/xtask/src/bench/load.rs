@@ -78,7 +78,7 @@ fn drive(
         connection.in_flight = left.min(pipeline as u64) as usize;
         connection.send(requests.batch(connection.in_flight, &mut rng, |rng| {
             sent += 1;
-            if let Extent::EveryItem = extent { sent - 1 } else { rng.u64(..workload.items) }
+            if let Extent::EveryItem = extent { sent - 1 } else { workload.random_item(rng) }
         }))?;
         Ok(left > 0)
     };

@@ -2,15 +2,20 @@
 //!
 //! [`rows`] declares what is compared, in the terms of [`plan`] and [`workload`]. The [`lab`] keeps
 //! the loaded [`subject`]s and runs each [`trial`] once a round, with [`load`] and a [`probe`].
+//! A [`study`] is a group that has a run of its own.
 
 mod big_work;
+mod cache;
+mod device;
 mod etcd;
+mod flash;
 mod lab;
 mod load;
 mod plan;
 mod plot;
 mod probe;
 mod rows;
+mod study;
 mod subject;
 mod table;
 mod trial;
@@ -24,6 +29,8 @@ use anyhow::{Context, Result, ensure};
 
 use self::lab::Lab;
 use self::plan::{Figure, Row, Section, Trial};
+use self::study::{STUDIES, Study, Terms};
+use crate::scheduling;
 use crate::workspace::Build;
 
 #[derive(clap::Args)]
@@ -37,6 +44,9 @@ pub struct Options {
     /// The length of a timed run
     #[arg(long = "seconds", value_name = "S", default_value = "1", value_parser = seconds)]
     duration: Duration,
+    /// Divide the memory and the data of the groups `cache` and `flash` by this
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u64).range(1..=64))]
+    scale_down: u64,
     /// Also print every figure of every run, to stderr
     #[arg(long)]
     verbose: bool,
@@ -57,17 +67,22 @@ fn seconds(text: &str) -> Result<Duration> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    let is_named =
+        |study: &&Study| options.filters.iter().any(|it| it == study.name || it == "all");
+    let studies = Vec::from_iter(STUDIES.iter().filter(is_named));
     let sections = select(rows::sections(), &options.filters)?;
     if options.list {
         for section in &sections {
             section.rows.iter().for_each(|row| println!("{}: {}", section.name, row.name));
         }
+        studies.iter().for_each(|study| println!("{}: {}", study.name, study.summary));
         return Ok(());
     }
     let measures = |from: usize| {
         sections[from..].iter().flat_map(|section| &section.rows).flat_map(Row::measures)
     };
-    let mut lab = Lab::open(options.build.program()?, measures(0), options.duration)?;
+    let (holdfast, cores) = (options.build.program()?, scheduling::usable_cores()?);
+    let mut lab = Lab::open(holdfast.clone(), measures(0), options.duration)?;
     let (start, mut plotted) = (Instant::now(), Vec::new());
     println!("{} Medians of {} runs.\n\n{}", lab.description(), options.rounds, table::HEADER);
     for (index, section) in sections.iter().enumerate() {
@@ -102,12 +117,20 @@ pub fn run(options: &Options) -> Result<()> {
         ensure!(!plotted.is_empty(), "--plot needs rows of the group slices");
         std::fs::write(path, plot::svg(&plotted)?).with_context(|| path.display().to_string())?;
     }
+    drop(lab);
+    let Options { duration, rounds, scale_down, .. } = *options;
+    let terms =
+        Terms { holdfast: &holdfast, cores: &cores, duration, rounds: rounds.get(), scale_down };
+    for study in studies {
+        (study.run)(&terms).with_context(|| format!("in the group {:?}", study.name))?;
+    }
     eprintln!("\nmeasured in {:.0?}", start.elapsed());
     Ok(())
 }
 
 fn select(mut sections: Vec<Section>, filters: &[String]) -> Result<Vec<Section>> {
-    let groups: Vec<_> = sections.iter().map(|section| section.name).collect();
+    let studies = || STUDIES.iter().map(|study| study.name);
+    let groups: Vec<_> = sections.iter().map(|section| section.name).chain(studies()).collect();
     let matches = |filter: &str, group: &str, row: &Row| match filter {
         "all" => true,
         _ if groups.contains(&filter) => filter == group,
@@ -117,7 +140,7 @@ fn select(mut sections: Vec<Section>, filters: &[String]) -> Result<Vec<Section>
         let selects =
             |section: &Section| section.rows.iter().any(|row| matches(filter, section.name, row));
         ensure!(
-            sections.iter().any(selects),
+            sections.iter().any(selects) || studies().any(|name| name == filter),
             "no row matches {filter:?}: the groups are {}, and `all --list` prints their rows",
             groups.join(", ")
         );

@@ -30,6 +30,8 @@ pub enum Target {
     OursAtMost(f64),
     /// Either will do: this ratio, or this bound on Holdfast's own figure.
     RatioOrOursAtMost(f64, f64),
+    /// The two figures differ by no more than this.
+    Within(f64),
     /// The row is only reported.
     None,
 }
@@ -114,6 +116,9 @@ pub enum Figure {
     BytesPerItem,
     Seconds,
     PeakOverBefore,
+    Multiple,
+    Percent,
+    Mebibytes,
 }
 
 impl System {

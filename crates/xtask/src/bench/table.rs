@@ -11,10 +11,20 @@ pub fn median(mut figures: Vec<f64>) -> f64 {
 }
 
 pub fn line(row: &Row, ours: f64, peer: f64) -> String {
+    comparison(row.name, row.ours.figure, ours, (peer, &row.peer.setup.system.label()), row.target)
+}
+
+pub fn comparison(
+    name: &str,
+    figure: Figure,
+    ours: f64,
+    (peer, label): (f64, &str),
+    target: Target,
+) -> String {
     let ratio = ours / peer;
-    let show = |value| cell(row.ours.figure, value);
+    let show = |value| cell(figure, value);
     let verdict = |met| if met { "yes" } else { "**no**" };
-    let (target, met) = match row.target {
+    let (target, met) = match target {
         Target::RatioAtLeast(bound) => (format!("≥ {bound}x"), verdict(ratio >= bound)),
         Target::RatioAtMost(bound) => (format!("≤ {bound}x"), verdict(ratio <= bound)),
         Target::OursAtMost(bound) => (format!("ours ≤ {}", show(bound)), verdict(ours <= bound)),
@@ -22,10 +32,10 @@ pub fn line(row: &Row, ours: f64, peer: f64) -> String {
             format!("≤ {times}x, or ours ≤ {}", show(bound)),
             verdict(ratio <= times || ours <= bound),
         ),
+        Target::Within(bound) => (format!("within {bound}"), verdict((ours - peer).abs() <= bound)),
         Target::None => ("none".to_owned(), "-"),
     };
-    let (name, ours, peer) = (row.name, show(ours), show(peer));
-    let label = row.peer.setup.system.label();
+    let (ours, peer) = (show(ours), show(peer));
     format!("| {name} | {ours} | {peer} ({label}) | {ratio:.2}x | {target} | {met} |")
 }
 
@@ -44,7 +54,9 @@ fn cell(figure: Figure, value: f64) -> String {
         Figure::Millis => format!("{value:.0} ms"),
         Figure::BytesPerItem => format!("{value:.1} B"),
         Figure::Seconds => format!("{value:.2} s"),
-        Figure::PeakOverBefore => format!("{value:.2}x"),
+        Figure::PeakOverBefore | Figure::Multiple => format!("{value:.2}x"),
+        Figure::Percent => format!("{value:.1}%"),
+        Figure::Mebibytes => format!("{value:.0} MiB"),
     }
 }
 

@@ -7,17 +7,21 @@ use wire::{Frame, FrameError, encode_request};
 
 /// What `VALUE` stands for in a template.
 const VALUE: &str = "0123456789abcdefghijklmnopqrstuv";
+/// The length of what `NOISE` stands for.
+pub const NOISE_BYTES: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Workload {
     /// Words. A run of `#` becomes the item's number, a run of `?` random digits, `VALUE`
-    /// 32 bytes, and `DIGEST` the name of the script.
+    /// 32 bytes, `NOISE` random bytes, and `DIGEST` the name of the script.
     pub template: &'static str,
     /// Items are numbered from zero up to this.
     pub items: u64,
     pub expect: Expect,
     /// Lua that is loaded before the requests are sent.
     pub script: Option<&'static str>,
+    /// Whether random items follow [`zipf`], and are not all as likely.
+    pub is_skewed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,13 +31,15 @@ pub enum Expect {
     Values(usize),
     AnyInteger,
     AnyString,
+    /// Any string of [`NOISE_BYTES`].
+    Noise,
     /// These bytes from the port for memcached's clients, to which the template goes as it is.
     Memcached(&'static str),
 }
 
 impl Workload {
     pub const fn new(template: &'static str, items: u64, expect: Expect) -> Workload {
-        Workload { template, items, expect, script: None }
+        Workload { template, items, expect, script: None, is_skewed: false }
     }
 
     pub const fn running(self, script: &'static str) -> Workload {
@@ -47,6 +53,32 @@ impl Workload {
     pub const fn over(self, items: u64) -> Workload {
         Workload { items, ..self }
     }
+
+    pub const fn skewed(self) -> Workload {
+        Workload { is_skewed: true, ..self }
+    }
+
+    #[inline]
+    pub fn random_item(&self, rng: &mut fastrand::Rng) -> u64 {
+        match self.is_skewed {
+            true => scatter(zipf(self.items, rng), self.items),
+            false => rng.u64(..self.items),
+        }
+    }
+}
+
+/// A rank below `count`, by the continuous form of Zipf's law with the exponent 0.99.
+pub fn zipf(count: u64, rng: &mut fastrand::Rng) -> u64 {
+    const POWER: f64 = 1.0 - 0.99;
+    // A rank from 1 on has the stretch of half a step to each side.
+    let [low, high] = [0.5, count as f64 + 0.5].map(|end: f64| end.powf(POWER));
+    ((low + (high - low) * rng.f64()).powf(1.0 / POWER).round() as u64).clamp(1, count) - 1
+}
+
+/// Permutes the numbers below `count`, so that neighbours in rank are not neighbours on disk.
+pub fn scatter(number: u64, count: u64) -> u64 {
+    const PRIME: u128 = 2_654_435_761;
+    (u128::from(number) * PRIME % u128::from(count)) as u64
 }
 
 /// A batch of encoded requests, whose digits are rewritten in place.
@@ -55,11 +87,13 @@ pub struct Requests {
     request_bytes: usize,
     item_digits: Vec<Range<usize>>,
     random_digits: Vec<Range<usize>>,
+    noise: Vec<Range<usize>>,
 }
 
 impl Requests {
     pub fn new(workload: Workload, digest: &str, pipeline: usize) -> Requests {
         let words = workload.template.replace("VALUE", VALUE).replace("DIGEST", digest);
+        let words = words.replace("NOISE", &"~".repeat(NOISE_BYTES));
         let mut request = Vec::new();
         match workload.is_memcached() {
             true => request.extend(words.bytes()),
@@ -73,8 +107,15 @@ impl Requests {
             run.start = run.end - width;
         }
         let random_digits = take_runs(&mut request, b'?');
+        let noise = take_runs(&mut request, b'~');
         let request_bytes = request.len();
-        Requests { bytes: request.repeat(pipeline), request_bytes, item_digits, random_digits }
+        Requests {
+            bytes: request.repeat(pipeline),
+            request_bytes,
+            item_digits,
+            random_digits,
+            noise,
+        }
     }
 
     /// `count` requests, each for the item that `next_item` gives.
@@ -93,6 +134,7 @@ impl Requests {
             for run in &self.random_digits {
                 write_digits(&mut request[run.clone()], rng.u64(..));
             }
+            self.noise.iter().for_each(|run| rng.fill(&mut request[run.clone()]));
         }
         batch
     }
@@ -124,6 +166,7 @@ pub struct Replies {
     /// A batch of replies, or nothing if they vary.
     known: Vec<u8>,
     reply_bytes: usize,
+    pipeline: usize,
 }
 
 impl Replies {
@@ -134,14 +177,20 @@ impl Replies {
             Expect::Value => value,
             Expect::Memcached(reply) => reply.replace("VALUE", VALUE),
             Expect::Values(count) => format!("*{count}\r\n{}", value.repeat(count)),
-            Expect::AnyInteger | Expect::AnyString => String::new(),
+            Expect::AnyInteger | Expect::AnyString | Expect::Noise => String::new(),
         };
-        Replies { expect, known: reply.repeat(pipeline).into_bytes(), reply_bytes: reply.len() }
+        Replies {
+            expect,
+            known: reply.repeat(pipeline).into_bytes(),
+            reply_bytes: reply.len(),
+            pipeline,
+        }
     }
 
     /// Room for a batch of good replies, or for an error.
     pub fn buffer_bytes(&self) -> usize {
-        self.known.len() + 4096
+        let noise_bytes = if self.expect == Expect::Noise { NOISE_BYTES + 16 } else { 0 };
+        self.known.len() + self.pipeline * noise_bytes + 4096
     }
 
     /// Whether `input` is all of `count` good replies. Anything but the start of them is an error.
@@ -162,6 +211,9 @@ impl Replies {
             match (Frame::parse(input), self.expect) {
                 (Ok((Frame::Integer(_), length)), Expect::AnyInteger)
                 | (Ok((Frame::Bulk(_), length)), Expect::AnyString) => input = &input[length..],
+                (Ok((Frame::Bulk(value), length)), Expect::Noise) if value.len() == NOISE_BYTES => {
+                    input = &input[length..]
+                }
                 (Err(FrameError::Incomplete), _) => return Ok(false),
                 _ => return self.reject(input),
             }
@@ -191,6 +243,14 @@ mod tests {
             batch,
             b"*2\r\n$3\r\nGET\r\n$6\r\nk:0999\r\n*2\r\n$3\r\nGET\r\n$6\r\nk:0007\r\n"
         );
+    }
+
+    #[test]
+    fn the_first_tenth_of_ranks_gets_the_share_that_zipfs_law_gives_it() {
+        let weight = |ranks: u32| (1..=ranks).map(|rank| f64::from(rank).powf(-0.99)).sum::<f64>();
+        let mut rng = fastrand::Rng::with_seed(0);
+        let drawn = (0..20_000).filter(|_| zipf(10_000, &mut rng) < 1000).count();
+        assert!((drawn as f64 / 20_000.0 - weight(1000) / weight(10_000)).abs() < 0.015);
     }
 
     #[test]
