@@ -14,6 +14,7 @@ use node::{Host, PeerMessage, ProcessStats, Settings};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::peers::Links;
+use crate::resident::Resident;
 use crate::serve::Event;
 use crate::tls::Certificates;
 
@@ -51,6 +52,7 @@ impl Host for Machine {
 
     fn settings_changed(&self, settings: &Settings) {
         crate::logging::adjust(settings);
+        crate::purger::fit_pages_to(settings.maxmemory.0);
     }
 
     fn request_stop(&self) {
@@ -78,7 +80,7 @@ impl Host for Machine {
     }
 
     fn resident_bytes(&self) -> u64 {
-        crate::resident::bytes()
+        Resident::now().own_bytes
     }
 
     fn release_memory(&self) {
@@ -98,7 +100,7 @@ impl Host for Machine {
         ProcessStats {
             process_id: std::process::id(),
             io_backend: self.io_backend,
-            resident_bytes: self.resident_bytes(),
+            resident_bytes: Resident::now().bytes,
             user_cpu: time(field(14)),
             system_cpu: time(field(15)),
         }

@@ -38,7 +38,8 @@ pub trait Host: Send + Sync {
 
     fn process_stats(&self) -> ProcessStats;
 
-    /// The size of the process in memory, cheaply. Where it is unknown, `maxmemory` bounds only data.
+    /// The size of the process in memory without its code, cheaply. Where that is unknown,
+    /// `maxmemory` bounds only data.
     fn resident_bytes(&self) -> u64 {
         0
     }

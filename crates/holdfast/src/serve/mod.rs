@@ -44,6 +44,7 @@ pub enum Event {
 
 pub fn run(mut settings: Settings) -> Result<()> {
     crate::logging::start(&settings)?;
+    crate::purger::fit_pages_to(settings.maxmemory.0);
     let backend = Backend::choose(settings.io_backend)?;
     let certificates = Arc::<Certificates>::default();
     certificates.load(&settings)?;

@@ -20,7 +20,7 @@ const LEAST_THINNING: u64 = 8;
 /// With more keys than this in all miniatures, the sample is halved. They take about 40 bytes each.
 const MOST_KEYS: usize = 48 << 10;
 /// After this many sampled reads, the counts are halved, so that the curve follows the workload.
-const WINDOW_READS: f64 = 32768.0;
+const WINDOW_READS: f64 = 65536.0;
 /// A thread hands over what it has seen once it has this many sightings, or reads.
 const BATCH_SIGHTINGS: usize = 32;
 const BATCH_READS: u64 = 1024;
