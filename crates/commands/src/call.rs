@@ -1,15 +1,15 @@
 //! A request on data, from the stripes that it needs to its reply.
 
-use keyspace::{Db, Event, EventClasses, HashSeed, KeyHash, StripeSet};
+use keyspace::{Db, Event, EventClasses, HashSeed, Key, KeyHash, StripeSet};
 use wire::{Reply, Request};
 
-use crate::{Args, Block, Categories, Command, Error, Flags, KeyUse, Result, Slicer, Spec};
+use crate::{Args, Block, Categories, Command, Error, Flags, KeyUse, Result, Slicer, Spec, cold};
 
 /// Runs a command on data. It checks everything before it changes anything; if it fails, what it
 /// wrote of a reply is replaced by the error.
 pub type Handler = fn(&mut Db<'_>, &mut Args<'_>, &mut Reply<'_>) -> Result;
 
-/// How a command ended. Unless it left a job, it has written one reply.
+/// How a command ended. Unless it left a job or missed, it has written one reply.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ran {
     Done,
@@ -20,6 +20,8 @@ pub enum Ran {
     Replying,
     /// It has done nothing but leave a job, after which it is to be run again.
     Preparing,
+    /// It was allowed to give way, and needs data from flash. It changed nothing, and has no reply.
+    Missed,
 }
 
 impl Ran {
@@ -62,7 +64,7 @@ impl Call {
         call
     }
 
-    /// Runs `handler` and writes exactly one reply.
+    /// Runs `handler` and writes its reply.
     #[inline]
     pub fn run<H>(
         &self,
@@ -90,14 +92,18 @@ impl Call {
         args.slicer = slicer;
         (args.hashed, args.is_in_script) = (self.first_key, self.is_in_script);
         let (start, before) = (out.position(), *db.counters());
-        let result = match db.is_observed() {
-            false => handler(db, &mut args, out),
-            true => observed(&command.spec, request, db, |db| handler(db, &mut args, out)),
+        let result = match db.is_observed() || db.is_tiered() {
+            false => Some(handler(db, &mut args, out)),
+            true => self.attend(&command.spec, request, db, |db| handler(db, &mut args, out)),
         };
-        if !command.spec.flags.contains(Flags::READONLY) {
+        if !command.spec.flags.contains(Flags::READONLY) || result.is_none() {
             // The hit rate is that of reads; what a write looks up on its way does not count.
             (db.counters().hits, db.counters().misses) = (before.hits, before.misses);
         }
+        let Some(result) = result else {
+            out.rewind(start);
+            return Ran::Missed;
+        };
         if let Some(ran) = slicer.and_then(|slicer| slicer.outcome(&result)) {
             return ran;
         }
@@ -105,6 +111,25 @@ impl Call {
             return Ran::fail(&error, request, start, out);
         }
         args.block.map_or(Ran::Done, Ran::Blocked)
+    }
+
+    /// Runs a command that has listeners, or whose data may be on flash. None if it missed.
+    #[inline(never)]
+    fn attend(
+        &self,
+        spec: &Spec,
+        request: Request<'_>,
+        db: &mut Db<'_>,
+        run: impl FnOnce(&mut Db<'_>) -> Result,
+    ) -> Option<Result> {
+        let first_key = self
+            .first_key
+            .map(|(at, hash)| Key { bytes: request.get(at).unwrap_or_default(), hash });
+        let run = |db: &mut Db<'_>| match db.is_tiered() {
+            true => cold::attempt(spec, request, first_key, db, run),
+            false => Some(run(db)),
+        };
+        if db.is_observed() { observed(spec, request, db, run) } else { run(db) }
     }
 }
 
@@ -115,8 +140,8 @@ fn observed(
     spec: &Spec,
     request: Request<'_>,
     db: &mut Db<'_>,
-    run: impl FnOnce(&mut Db<'_>) -> Result,
-) -> Result {
+    run: impl FnOnce(&mut Db<'_>) -> Option<Result>,
+) -> Option<Result> {
     // What a script reads is what the commands that it calls read.
     if spec.categories().contains(Categories::SCRIPTING) {
         return run(db);
@@ -128,14 +153,14 @@ fn observed(
     let outer = db.begin_command(spec.naming);
     if db.listening().classes().contains(EventClasses::MISS) {
         for key in keys(KeyUse::RO).map(|key| db.key(key)).collect::<Vec<_>>() {
-            db.touch(key);
+            db.settle(key);
             if db.peek(key).is_none() {
                 db.notify(Event::MISS, key);
             }
         }
     }
     let result = run(db);
-    db.end_command(outer, result.is_err());
+    db.end_command(outer, !matches!(result, Some(Ok(()))));
     if db.actor().tracks_reads && spec.flags.contains(Flags::READONLY) {
         keys(KeyUse::empty()).for_each(|key| db.note_read(key));
     }

@@ -13,6 +13,7 @@
 mod args;
 mod block;
 mod call;
+mod cold;
 mod deadline;
 mod error;
 mod families;
@@ -34,6 +35,7 @@ mod table;
 pub use args::Args;
 pub use block::Block;
 pub use call::{Call, Handler, Ran};
+pub use cold::foresee;
 pub use error::{Error, Result};
 pub use families::{MEMCACHED_GROUP, data_commands, memcached_commands};
 pub use help::help;

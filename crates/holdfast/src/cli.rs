@@ -11,6 +11,7 @@ use keyspace::UnixMillis;
 
 use crate::backup::{self, Store};
 use crate::dialer::{DialFlags, Remote};
+use crate::overflow::MemoryFlag;
 use crate::{config, export, import, offline, operator, serve, sizing};
 
 /// How long a node may be silent during an export or a backup.
@@ -99,6 +100,8 @@ enum Command {
         #[arg(long = "for", value_name = "SERVER", default_value = "valkey")]
         reader: Reader,
         #[command(flatten)]
+        memory: MemoryFlag,
+        #[command(flatten)]
         node: Address,
     },
     /// Back up a running node.
@@ -123,6 +126,8 @@ enum Command {
         /// The moment, as 2026-03-01T14:30:00.250Z or in Unix seconds. By default, the latest.
         #[arg(long, value_name = "TIME", value_parser = backup::parse_time)]
         at: Option<UnixMillis>,
+        #[command(flatten)]
+        memory: MemoryFlag,
     },
 }
 
@@ -210,13 +215,13 @@ pub fn run() -> Result<()> {
             offline::rebuild(&directory.dir, accept_data_loss)
         }
         Some(Command::Import { file, directory }) => import::run(&file, &directory.dir),
-        Some(Command::Export { file, dir, reader, node }) => {
+        Some(Command::Export { file, dir, reader, memory, node }) => {
             let dialect = match reader {
                 Reader::Valkey => Dialect::Valkey,
                 Reader::Redis => Dialect::Redis,
             };
             match dir {
-                Some(dir) => export::from_directory(&dir, &file, dialect),
+                Some(dir) => export::from_directory(&dir, &file, dialect, &memory),
                 None => {
                     export::from_node(node.resolve()?.connect(TRANSFER_PATIENCE)?, &file, dialect)
                 }
@@ -230,8 +235,8 @@ pub fn run() -> Result<()> {
                 false => backup::take(node.connect(TRANSFER_PATIENCE)?, &store),
             }
         }
-        Some(Command::Restore { archive, directory, at }) => {
-            backup::restore(&archive.open()?, &directory.dir, at)
+        Some(Command::Restore { archive, directory, at, memory }) => {
+            backup::restore(&archive.open()?, &directory.dir, at, &memory)
         }
         Some(Command::Status { node, json }) => operator::status(&node.resolve()?, json),
         Some(Command::Sizing { node, json }) => sizing::run(&node.resolve()?, json),

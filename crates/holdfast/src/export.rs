@@ -12,18 +12,25 @@ use node::dataset::{RdbEncoder, Replay};
 use storage::OsDisk;
 
 use crate::machine::{replace_file, unix_now};
+use crate::overflow::MemoryFlag;
 use crate::payload::Payload;
 
 /// From a stopped node's directory, which is not changed.
-pub fn from_directory(dir: &Path, path: &Path, dialect: Dialect) -> Result<()> {
+pub fn from_directory(
+    dir: &Path,
+    path: &Path,
+    dialect: Dialect,
+    memory: &MemoryFlag,
+) -> Result<()> {
     let stored = Stored::read(Arc::new(OsDisk::open_read_only(dir)?))?;
     let stored = stored.with_context(|| format!("{dir:?} holds no Holdfast data"))?;
     let (seed, committed) = (stored.identity.seed, stored.committed()?);
     if let left @ 1.. = stored.last_position().index - committed {
         eprintln!("warning: {left} log entries are left out, since they may not have committed");
     }
-    let mut replay = Replay::new(seed);
-    replay.add_stored(&stored.entries, committed)?;
+    let (_folder, overflow) = memory.overflow(path.parent().unwrap_or(path))?;
+    let mut replay = Replay::new(seed, overflow);
+    replay.add_stored(&stored, committed)?;
     if replay.is_half_copied() {
         bail!(
             "{dir:?} holds only part of a full copy from the server that it follows; start the \

@@ -19,6 +19,7 @@ mod logging;
 mod machine;
 mod offline;
 mod operator;
+mod overflow;
 mod payload;
 mod peers;
 mod purger;

@@ -204,13 +204,13 @@ impl<'a> Iterator for Effects<'a> {
 
 impl<'a> Place<'a> {
     #[inline]
-    fn encode(self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(self, out: &mut Vec<u8>) {
         self.db.encode(out);
         out.put_bytes(self.key);
     }
 
     #[inline]
-    fn decode(reader: &mut Reader<'a>) -> Result<Place<'a>, Malformed> {
+    pub(crate) fn decode(reader: &mut Reader<'a>) -> Result<Place<'a>, Malformed> {
         Ok(Place { db: DbIndex::decode(reader)?, key: reader.bytes()? })
     }
 }

@@ -1,7 +1,7 @@
 //! Values that need no lock: frozen views of stored ones, and new ones that are being built.
 
 use crate::value::Draft;
-use crate::{Edit, HashSeed, Kind, Litter, Value};
+use crate::{Edit, HashSeed, Kind, Litter, Miss, Value, Walk};
 
 /// A value as it was at one instant. A packed one is copied, and a big one shares its chunks.
 pub struct Frozen {
@@ -38,7 +38,17 @@ impl Frozen {
             Value::Packed(_, bytes) => bytes.len(),
             Value::Big(big) if self.is_view => self.litter.pinned_bytes(big),
             Value::Big(big) => big.bytes(),
+            Value::Cold(_) => 0,
         }
+    }
+
+    /// For a collection with chunks on flash: the next stretch of `walk`, which it takes from that.
+    /// What is loaded for it goes with it, so a walk neither fills memory nor displaces anything.
+    pub fn take_stretch(&self, walk: &mut Walk) -> Option<Stretch> {
+        let Value::Big(big) = self.value() else { return None };
+        let (part, ranks, misses) = big.has_spilled().then(|| big.stretch(walk))?;
+        let part = Frozen { draft: Draft::Big(part), litter: self.litter.clone(), is_view: false };
+        Some(Stretch { part, walk: Walk { ranks, from: walk.from }, misses })
     }
 
     fn take(&mut self) -> Draft {
@@ -51,6 +61,14 @@ impl Frozen {
     pub(crate) fn into_draft(mut self) -> Draft {
         self.take()
     }
+}
+
+/// Some neighbouring chunks of a view. They can be walked, but not searched.
+pub struct Stretch {
+    pub part: Frozen,
+    pub walk: Walk,
+    /// Unless these are loaded first, the walk waits for each.
+    pub misses: Vec<Miss>,
 }
 
 impl Drop for Frozen {

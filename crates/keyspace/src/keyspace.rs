@@ -1,18 +1,24 @@
 //! The stripes of one group, and the work on them that changes nothing a client can see.
 
+mod load;
+mod spill;
+
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use flash::Flash;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::codec::Malformed;
-use crate::eviction::{Balance, Policy, Search};
+use self::spill::Spiller;
+pub use self::spill::Spilling;
+use crate::eviction::{Balance, Policy, Scope, Search};
 use crate::meter::Meter;
 use crate::stripe::Stripe;
+use crate::tier::Tier;
 use crate::{
-    Access, Audience, Db, DbIndex, Effect, Effects, HashSeed, KeyHash, Listeners, Litter, Repacked,
-    Repacker, STRIPES, Scratch, Sizing, SnapshotSlice, StripeSet, UnixMillis,
+    Access, Audience, Db, DbIndex, HashSeed, KeyHash, Listeners, Litter, Repacked, Repacker,
+    STRIPES, Scratch, Sizing, SnapshotSlice, StripeSet, UnixMillis,
 };
 
 /// How long work that can be put off waits for a lock, which a script may hold for any time.
@@ -28,6 +34,12 @@ pub struct Keyspace {
     seed: HashSeed,
     pub(crate) stripes: Stripes,
     pub litter: Litter,
+    /// What checkpoints refer to, and the same again if values are to spill there.
+    flash: Option<Arc<Flash>>,
+    pub(crate) tier: Option<Arc<Tier>>,
+    spiller: Mutex<Spiller>,
+    dirty_chunk_bytes: Meter,
+    spillable_bytes: Meter,
     /// The group's time. It never goes back, whatever the machines' clocks do.
     clock: AtomicU64,
     pub(crate) mirroring: AtomicU8,
@@ -88,13 +100,25 @@ impl std::iter::Sum for Census {
 
 impl Keyspace {
     pub fn new(seed: HashSeed) -> Keyspace {
+        Keyspace::with_flash(seed, None, 0)
+    }
+
+    /// Values and chunks of `least_bytes` or more spill to `flash`. If that has no size, what a
+    /// checkpoint has there is read into memory.
+    pub fn with_flash(seed: HashSeed, flash: Option<Arc<Flash>>, least_bytes: usize) -> Keyspace {
+        let roomy = flash.clone().filter(|flash| flash.size_bytes() > 0);
+        let tier = roomy.map(|flash| Arc::new(Tier::new(flash, least_bytes)));
         let litter = Litter::default();
-        let stripes =
-            (0..STRIPES).map(|_| Padded(Mutex::new(Stripe::new(seed, litter.clone())))).collect();
+        let stripe = |_| Padded(Mutex::new(Stripe::new(seed, litter.clone(), tier.clone())));
         Keyspace {
             seed,
-            stripes,
+            stripes: (0..STRIPES).map(stripe).collect(),
             litter,
+            flash,
+            tier,
+            spiller: Mutex::new(Spiller::new(seed.hash(b"spilling").0)),
+            dirty_chunk_bytes: Meter::new(),
+            spillable_bytes: Meter::new(),
             clock: AtomicU64::new(0),
             mirroring: AtomicU8::new(0),
             held_bytes: Meter::new(),
@@ -192,18 +216,36 @@ impl Keyspace {
     /// The memory of all data. Stripes are visited in turn, so this is not of one instant, and one
     /// that is in use counts as it did the last time.
     pub fn bytes(&self) -> usize {
-        self.measure(&self.held_bytes, Stripe::bytes) + self.litter.bytes()
+        self.measure(&self.held_bytes, Stripe::bytes) + self.litter.bytes() + self.tier_bytes()
     }
 
     /// Likewise, the part of it that only a deletion would free.
     pub fn used_bytes(&self) -> usize {
-        self.measure(&self.used_bytes, Stripe::used_bytes)
+        for (index, stripe) in self.stripes.iter().enumerate() {
+            stripe.0.try_lock().into_iter().for_each(|stripe| self.remeasure(index, &stripe));
+        }
+        self.last_used_bytes()
     }
 
     /// Likewise, with every stripe as it was last measured.
     #[inline]
     pub fn last_used_bytes(&self) -> usize {
-        self.used_bytes.total()
+        self.used_bytes.total() + self.tier_bytes()
+    }
+
+    /// Call it under the stripe's lock.
+    #[inline]
+    pub(crate) fn remeasure(&self, index: usize, stripe: &Stripe) {
+        self.used_bytes.set(index, stripe.used_bytes());
+        if self.tier.is_some() {
+            self.dirty_chunk_bytes.set(index, stripe.dirty_chunk_bytes());
+            self.spillable_bytes.set(index, stripe.spillable_bytes());
+        }
+    }
+
+    #[inline]
+    fn tier_bytes(&self) -> usize {
+        self.tier.as_ref().map_or(0, |tier| tier.bytes())
     }
 
     /// Starts or stops remembering how keys are used, in the stripes that are not in use.
@@ -214,8 +256,10 @@ impl Keyspace {
 
     /// Where to look for victims next. None if `policy` lets no key go.
     pub fn plan_search(&self, policy: Policy) -> Option<Search> {
-        let survey = |stripe: usize| Some(self.stripes[stripe].0.try_lock()?.field(policy));
-        self.balance.lock().plan(policy, survey)
+        let survey = |stripe: usize| {
+            Some(self.stripes[stripe].0.try_lock()?.field(policy, Scope::Everything))
+        };
+        self.balance.lock().plan((policy, Scope::Everything), survey)
     }
 
     pub fn end_search(&self, search: Search) {
@@ -264,19 +308,5 @@ impl Keyspace {
 
     pub fn cancel_snapshot(&self) {
         self.stripes.iter().for_each(|stripe| stripe.0.lock().cancel_snapshot());
-    }
-
-    /// Applies one block of a stripe's snapshot. Different stripes can be loaded at once.
-    pub fn load(&self, stripe: usize, block: &[u8]) -> Result<(), Malformed> {
-        let mut locked = self.stripes.get(stripe).ok_or(Malformed)?.0.lock();
-        for effect in Effects::new(block) {
-            let Effect::Key(place, change) = effect? else { return Err(Malformed) };
-            let key = self.seed.key(place.key);
-            if key.hash.stripe() != stripe {
-                return Err(Malformed);
-            }
-            locked.table_mut(place.db).apply(key, &change);
-        }
-        Ok(())
     }
 }

@@ -12,8 +12,9 @@
 //!   effects too, while writes go on.
 //! - [`Keyspace::plan_search`] and [`Db::evict`] make room, by a [`Policy`]. [`Sizing`] predicts
 //!   what more or less of it would do.
+//! - With flash, values and chunks spill there. Work that needs one gives way with a [`Miss`], or waits.
 //!
-//! Nothing here reads a clock, does I/O or draws its own randomness.
+//! Nothing here reads a clock or draws its own randomness, and flash is its only I/O.
 
 pub mod codec;
 mod db;
@@ -38,23 +39,25 @@ mod replay;
 mod sizing;
 mod snapshot;
 mod staged;
+mod stored;
 mod stripe;
 mod table;
+mod tier;
 mod time;
 mod value;
 
 pub use db::{
-    Access, Actor, Audience, Counters, Db, Mirroring, Mode, Naming, Outcome, Published, Scratch,
-    Touch, WrongType,
+    Access, Actor, Admission, Audience, Counters, Db, Mirroring, Mode, Naming, Outcome, Published,
+    Scratch, Touch, WrongType,
 };
 pub use effect::{Cause, Change, Effect, Effects, Message, Place};
 pub use event::{Event, EventClasses};
 pub use eviction::{Order, Policy, Search};
-pub use frozen::{Builder, Frozen};
+pub use frozen::{Builder, Frozen, Stretch};
 pub use key::{DATABASES, DbIndex, HashSeed, Key, KeyHash, STRIPES, StripeSet};
 pub use key_listing::KeyListing;
 use keyspace::Prefetch;
-pub use keyspace::{Census, Keyspace};
+pub use keyspace::{Census, Keyspace, Spilling};
 pub use label::Label;
 pub use listeners::{Listeners, Listening};
 pub use litter::Litter;
@@ -64,7 +67,9 @@ pub use replacement::Replacement;
 pub use sizing::{Curve, Question, Sizing};
 pub use snapshot::SnapshotSlice;
 pub use staged::StagedString;
+pub use stored::{Unloadable, expand, has_field_deadlines};
 pub use table::Entry;
+pub use tier::{Damaged, Miss, patiently, take_wait};
 pub use time::UnixMillis;
 pub use value::{
     Activity, Big, Collection, Consumer, Delivery, Edit, Element, End, Field, Group, Hash, Item,

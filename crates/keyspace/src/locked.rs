@@ -100,9 +100,7 @@ impl<'a> Locked<'a> {
             }
             Effect::Copy { from, to } => {
                 let key = seed.key(from.key);
-                let entry = self.table_of(from.db, key).get_labelled(key);
-                let detached = entry
-                    .map(|(entry, label)| (entry.value.into(), entry.deadline, label.outdated()));
+                let detached = self.table_of(from.db, key).copy(key);
                 self.put(to, detached, seed);
             }
             Effect::Publish(_) => {}

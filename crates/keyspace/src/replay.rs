@@ -3,10 +3,12 @@
 //! Changes to single keys commute across stripes, so a long run of them is shared out among threads.
 //! Any other effect ends the run.
 
-use crate::codec::Malformed;
 use crate::locked::Locked;
 use crate::stripe::Stripe;
-use crate::{Change, DbIndex, Effect, Effects, HashSeed, Key, Message, Prefetch, STRIPES};
+use crate::{
+    Change, Damaged, DbIndex, Effect, Effects, HashSeed, Key, Message, Prefetch, STRIPES,
+    Unloadable, patiently,
+};
 
 /// A shorter run takes less time than starting threads for it.
 const MIN_SHARED_RUN: usize = 4096;
@@ -25,7 +27,7 @@ pub(crate) fn replay<'a>(
     records: impl Iterator<Item = &'a [u8]>,
     threads: usize,
     mut publish: impl FnMut(Message<'_>),
-) -> Result<(), Malformed> {
+) -> Result<(), Unloadable> {
     let mut run = Vec::new();
     for effect in records.flat_map(Effects::new) {
         match effect? {
@@ -34,30 +36,31 @@ pub(crate) fn replay<'a>(
             }
             Effect::Publish(message) => publish(message),
             other => {
-                apply_run(locked, &run, threads);
+                apply_run(locked, &run, threads)?;
                 run.clear();
                 locked.apply(&other, seed);
             }
         }
     }
-    apply_run(locked, &run, threads);
-    Ok(())
+    Ok(apply_run(locked, &run, threads)?)
 }
 
-fn apply_run(locked: &mut Locked<'_>, run: &[Step<'_>], threads: usize) {
+fn apply_run(locked: &mut Locked<'_>, run: &[Step<'_>], threads: usize) -> Result<(), Damaged> {
     if run.is_empty() {
-        return;
+        return Ok(());
     }
     let mut stripes: Vec<&mut Stripe> = locked.all_mut().collect();
     if threads == 1 || run.len() < MIN_SHARED_RUN {
-        return apply_share(&mut stripes, 0, run);
+        return patiently(|| apply_share(&mut stripes, 0, run));
     }
     let share = STRIPES.div_ceil(threads);
     std::thread::scope(|scope| {
-        for (number, stripes) in stripes.chunks_mut(share).enumerate() {
-            scope.spawn(move || apply_share(stripes, number * share, run));
-        }
-    });
+        let threads =
+            Vec::from_iter(stripes.chunks_mut(share).enumerate().map(|(number, stripes)| {
+                scope.spawn(move || patiently(|| apply_share(stripes, number * share, run)))
+            }));
+        threads.into_iter().try_for_each(|thread| thread.join().expect("a panic ends the process"))
+    })
 }
 
 /// Applies the steps that fall into `stripes`, of which the first has the index `first`.

@@ -1,14 +1,18 @@
 //! Everything under one lock: a share of each database's keys.
 
-use crate::eviction::{Field, Policy, Search};
+use std::sync::Arc;
+
+use crate::eviction::{Field, Policy, Scope, Search};
 use crate::marks::Marks;
 use crate::recent_writes::RecentWrites;
 use crate::table::{Table, Thrift};
+use crate::tier::Tier;
 use crate::{DATABASES, DbIndex, HashSeed, KeyHash, Litter, Prefetch, Repacker, SnapshotSlice};
 
 pub(crate) struct Stripe {
     seed: HashSeed,
     litter: Litter,
+    tier: Option<Arc<Tier>>,
     tables: [Option<Box<Table>>; DATABASES + 1],
     /// Flushed tables, which are freed a little at a time once no snapshot or listing needs them.
     discarded: Vec<Table>,
@@ -21,11 +25,12 @@ pub(crate) struct Stripe {
 }
 
 impl Stripe {
-    pub fn new(seed: HashSeed, litter: Litter) -> Stripe {
+    pub fn new(seed: HashSeed, litter: Litter, tier: Option<Arc<Tier>>) -> Stripe {
         let tables = Default::default();
         Stripe {
             seed,
             litter,
+            tier,
             tables,
             discarded: Vec::new(),
             recent: RecentWrites::default(),
@@ -62,7 +67,8 @@ impl Stripe {
     #[inline]
     pub fn table_mut(&mut self, db: DbIndex) -> &mut Table {
         self.tables[db.slot()].get_or_insert_with(|| {
-            let mut table = Box::new(Table::new(self.seed).littering(&self.litter));
+            let tier = self.tier.clone().filter(|_| db != DbIndex::SYSTEM);
+            let mut table = Box::new(Table::new(self.seed, tier).littering(&self.litter));
             table.set_ranked(self.is_ranked && db != DbIndex::SYSTEM);
             table
         })
@@ -80,9 +86,9 @@ impl Stripe {
     }
 
     /// The server's own keys never give way.
-    pub fn field(&self, policy: Policy) -> Field {
+    pub fn field(&self, policy: Policy, scope: Scope) -> Field {
         let tables = DbIndex::selectable().filter_map(|db| self.table(db));
-        tables.fold(Field::default(), |sum, table| sum + table.field(policy))
+        tables.fold(Field::default(), |sum, table| sum + table.field(policy, scope))
     }
 
     /// Gives the databases whose tables take part. They come first by turns, since a search may end early.
@@ -126,6 +132,14 @@ impl Stripe {
 
     pub fn discarded_keys(&self) -> usize {
         self.discarded.iter().map(|table| table.census().keys).sum()
+    }
+
+    pub fn dirty_chunk_bytes(&self) -> usize {
+        self.tables.iter().flatten().map(|table| table.dirty_chunk_bytes()).sum()
+    }
+
+    pub fn spillable_bytes(&self) -> usize {
+        self.tables.iter().flatten().map(|table| table.spillable_bytes()).sum()
     }
 
     pub fn flush(&mut self, db: DbIndex) {

@@ -258,7 +258,7 @@ fn follows<M: Model>() {
                 assert!(block.len() < 128 << 10);
                 loaded.keyspace.load(stripe, block)
             };
-            slice.drain(load).unwrap();
+            slice.drain_whole(load).unwrap();
         }
         assert!(loaded.contents::<M>() == model);
     }

@@ -144,7 +144,7 @@ fn a_snapshot_is_of_one_instant_whatever_is_written_meanwhile() {
                 }
                 fixture.keyspace.reclaim_step(random.usize(..STRIPES));
                 let done = fixture.keyspace.snapshot_step(stripe, &mut slice);
-                slice.drain(|block| loaded.keyspace.load(stripe, block)).unwrap();
+                slice.drain_whole(|block| loaded.keyspace.load(stripe, block)).unwrap();
                 !done
             });
         }

@@ -41,7 +41,7 @@ pub use memory::MemoryPolicy;
 pub use node::{Crew, Node, Placement};
 pub use pacing::Courier;
 pub use peer::PeerMessage;
-pub use settings::{Durability, Settings};
+pub use settings::{Durability, Settings, Size};
 pub use shipping::Shipper;
 pub use upstream::{LinkStatus, StreamPlace, Upstream};
 pub use worker::{ConnectionId, Intake, Interest, Interruption, ScriptRunner, Worker};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use consensus::{Identity, LogWriter, Member, Moment, NodeId, Result, Started, Stored};
 use flash::Flash;
 use keyspace::UnixMillis;
-use keyspace::codec::Malformed;
+use keyspace::{Scratch, Unloadable};
 use parking_lot::Mutex;
 use storage::{Disk, Options};
 
@@ -91,8 +91,7 @@ impl Node {
     ) -> Arc<Node> {
         let (workers, started) = (settings.threads.max(1) as usize, host.now());
         let me = member(&placement, &settings);
-        let group =
-            Group::new(&placement.identity, me, settings.durability, flash, workers + 1, started);
+        let group = Group::new(&placement.identity, me, &settings, flash, workers + 1, started);
         let channels = Arc::<Channels>::default();
         group.keyspace.set_audience(channels.clone());
         group.keyspace.listeners.set_classes(settings.notify_keyspace_events.effective());
@@ -150,8 +149,9 @@ impl Node {
     }
 
     /// With durability off, and before any worker starts: adds a block of [`crate::dataset::import`].
-    pub fn preload(&self, stripe: usize, block: &[u8]) -> std::result::Result<(), Malformed> {
-        self.group.keyspace.load(stripe, block)
+    pub fn preload(&self, stripe: usize, block: &[u8]) -> std::result::Result<(), Unloadable> {
+        self.group.keyspace.load(stripe, block)?;
+        Ok(self.spill_now(&mut Scratch::new(0))?)
     }
 
     /// Takes a message from an authenticated peer. It never waits.

@@ -81,7 +81,7 @@ fn expire(scale: Timescale, db: &mut Db, args: &mut Args, out: &mut Reply) -> Re
     let (key, amount) = (args.key()?, args.bytes()?);
     let conditions = Conditions::parse(args.by_ref())?;
     let deadline = scale.deadline(amount, i64::MIN, db.now(), args)?;
-    let allowed = db.get(key).is_some_and(|entry| conditions.allow(entry.deadline, deadline));
+    let allowed = db.glance(key).is_some_and(|entry| conditions.allow(entry.deadline, deadline));
     if allowed {
         expire_at(db, key, deadline);
     }
@@ -100,7 +100,7 @@ pub(super) fn expire_at(db: &mut Db, key: Key, deadline: UnixMillis) {
 
 /// TTL key, and its forms on other scales
 fn ttl(scale: Timescale, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let deadline = db.get(args.key()?).map(|entry| entry.deadline);
+    let deadline = db.glance(args.key()?).map(|entry| entry.deadline);
     out.integer(match deadline {
         None => -2,
         Some(None) => -1,
@@ -112,7 +112,7 @@ fn ttl(scale: Timescale, db: &mut Db, args: &mut Args, out: &mut Reply) -> Resul
 /// PERSIST key
 fn persist(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let key = args.key()?;
-    let had_deadline = db.get(key).is_some_and(|entry| entry.deadline.is_some());
+    let had_deadline = db.glance(key).is_some_and(|entry| entry.deadline.is_some());
     if had_deadline {
         db.set_deadline(key, None);
     }

@@ -45,7 +45,7 @@ pub(super) const COMMANDS: &[Command] = &[
     <Command>::new("scan", -2, scan, "Gives the keys a page at a time.")
         .flags(&[F::READONLY])
         .whole_keyspace(),
-    <Command>::new("touch", -2, exists, "Counts the given keys that exist, as EXISTS does.")
+    <Command>::new("touch", -2, touch, "Counts the given keys that exist, and marks them as used.")
         .flags(&[F::READONLY, F::FAST])
         .keys(&[KeySpec::every(1, 1, &[K::RO])]),
     <Command>::new("type", 2, type_of, "Gives the type of a key's value.")
@@ -70,16 +70,22 @@ fn exists(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     Ok(())
 }
 
+/// TOUCH key [key ...]
+fn touch(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    out.count(args.keys().filter(|&key| db.count_use(key)).count());
+    Ok(())
+}
+
 /// TYPE key
 fn type_of(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    out.status(db.get(args.key()?).map_or("none", |entry| entry.value.kind().name()));
+    out.status(db.glance(args.key()?).map_or("none", |entry| entry.value.kind().name()));
     Ok(())
 }
 
 /// RENAME key new-key
 fn rename(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (from, to) = (args.key()?, args.key()?);
-    db.get(from).ok_or(Error::NO_SUCH_KEY)?;
+    db.glance(from).ok_or(Error::NO_SUCH_KEY)?;
     if from != to {
         db.rename(from, db.selected(), to);
     }
@@ -90,7 +96,7 @@ fn rename(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 /// RENAMENX key new-key
 fn renamenx(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (from, to) = (args.key()?, args.key()?);
-    db.get(from).ok_or(Error::NO_SUCH_KEY)?;
+    db.glance(from).ok_or(Error::NO_SUCH_KEY)?;
     let free = !db.contains(to);
     if free {
         db.rename(from, db.selected(), to);

@@ -47,6 +47,7 @@ fn encoding(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
         Value::Big(Big::Set(_) | Big::Hash(_)) => "hashtable",
         Value::Big(Big::SortedSet(_)) => "skiplist",
         Value::Big(Big::Stream(_)) => "stream",
+        Value::Cold(_) => unreachable!("it was loaded"),
     }));
     Ok(())
 }

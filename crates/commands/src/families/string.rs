@@ -247,7 +247,7 @@ fn set_with_options(
         Some(deadline) if deadline <= db.horizon() => db.expire_now(key),
         Some(deadline) => put_expiring(db, key, value, deadline),
         None if option.has_keyword() => {
-            let kept = db.get(key).and_then(|entry| entry.deadline);
+            let kept = db.glance(key).and_then(|entry| entry.deadline);
             db.put_string(key, value, kept);
         }
         None => db.put_string(key, value, None),

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use keyspace::Frozen;
+use keyspace::{Damaged, Frozen, Miss};
 use parking_lot::Mutex;
 use wire::Reply;
 
@@ -23,6 +23,8 @@ pub enum Progress {
     Failed(Error),
     /// The job has written nothing. Its request is to be run again, with this on offer.
     Prepared(Box<Prepared>),
+    /// It cannot go on, and may have written part of a reply.
+    Damaged(Damaged),
 }
 
 /// A future is only the compiler's way to write the state machine: nothing wakes it, and any thread
@@ -55,14 +57,21 @@ impl Job {
     /// Does about `work`, and at least one element's. Call it until it gives other than `Paused`.
     pub fn step(&mut self, work: usize, out: &mut Reply<'_>) -> Progress {
         self.baton.lock().begin_slice(work, out);
-        let polled = self.future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        let poll = || self.future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        let polled = keyspace::patiently(poll);
         self.baton.lock().end_slice(out);
         match polled {
-            Poll::Pending => Progress::Paused,
-            Poll::Ready(Ok(None)) => Progress::Replied,
-            Poll::Ready(Ok(Some(prepared))) => Progress::Prepared(prepared),
-            Poll::Ready(Err(error)) => Progress::Failed(error),
+            Ok(Poll::Pending) => Progress::Paused,
+            Ok(Poll::Ready(Ok(None))) => Progress::Replied,
+            Ok(Poll::Ready(Ok(Some(prepared)))) => Progress::Prepared(prepared),
+            Ok(Poll::Ready(Err(error))) => Progress::Failed(error),
+            Err(damaged) => Progress::Damaged(damaged),
         }
+    }
+
+    /// What its next slices need from flash. Unless that is loaded first, they wait for it.
+    pub fn take_misses(&mut self) -> Vec<Miss> {
+        std::mem::take(&mut self.baton.lock().misses)
     }
 
     /// About how much memory would be freed without it.

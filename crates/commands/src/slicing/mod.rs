@@ -158,6 +158,7 @@ impl Args<'_> {
         });
         match (job.step(self.slice_work(), out), self.slicer) {
             (Progress::Failed(error), _) => return Err(error),
+            (Progress::Damaged(damaged), _) => damaged.raise(),
             (Progress::Paused, Some(slicer)) => slicer.leave(job),
             (Progress::Paused, None) => unreachable!("work without a limit never pauses"),
             (Progress::Replied | Progress::Prepared(_), _) => {}

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use keyspace::{Builder, Edit, Element, Frozen, Walk};
+use keyspace::{Builder, Edit, Element, Frozen, Miss, Stretch, Walk};
 use parking_lot::Mutex;
 use wire::{Protocol, Reply};
 
@@ -41,6 +41,7 @@ pub(super) struct Baton {
     work_left: usize,
     pub held_bytes: usize,
     pub is_growing: bool,
+    pub misses: Vec<Miss>,
 }
 
 impl Baton {
@@ -154,6 +155,31 @@ impl Pace {
         mut walk: Walk,
         mut visit: impl FnMut(Element<'_>, &mut Pace) -> bool,
     ) {
+        while !walk.is_done()
+            && let Some(Stretch { part, walk, misses }) = view.take_stretch(&mut walk)
+        {
+            if !misses.is_empty() {
+                self.baton().misses = misses;
+                self.end_slice();
+            }
+            let visit = |element: Element<'_>, pace: &mut Pace| {
+                pace.count_wait();
+                visit(element, pace)
+            };
+            if !self.walk_loaded(&part, walk, visit).await {
+                return;
+            }
+        }
+        self.walk_loaded(view, walk, visit).await;
+    }
+
+    /// False if `visit` ended it.
+    async fn walk_loaded(
+        &mut self,
+        view: &Frozen,
+        mut walk: Walk,
+        mut visit: impl FnMut(Element<'_>, &mut Pace) -> bool,
+    ) -> bool {
         let mut goes_on = true;
         while goes_on && !walk.is_done() {
             self.rest().await;
@@ -163,6 +189,26 @@ impl Pace {
                 goes_on && !self.is_spent()
             });
         }
+        goes_on
+    }
+
+    /// Counts a search in another collection.
+    #[inline]
+    pub fn spend_search(&mut self, name: &[u8]) {
+        self.spend(work::SEARCH + work::of_bytes(name.len()));
+        self.count_wait();
+    }
+
+    /// A wait for flash takes as long as a slice.
+    #[inline]
+    fn count_wait(&mut self) {
+        if keyspace::take_wait() {
+            self.end_slice();
+        }
+    }
+
+    fn end_slice(&mut self) {
+        self.spend(usize::MAX);
     }
 
     /// Makes an edit of one element.

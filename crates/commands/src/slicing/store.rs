@@ -72,6 +72,7 @@ impl Args<'_> {
     fn prepare(&self, mut job: Job, out: &mut Reply<'_>) -> Result<Box<Prepared>> {
         match (job.step(self.slicer.map_or(usize::MAX, |slicer| slicer.work), out), self.slicer) {
             (Progress::Prepared(prepared), _) => Ok(prepared),
+            (Progress::Damaged(damaged), _) => damaged.raise(),
             (Progress::Paused, Some(slicer)) => {
                 slicer.leave(job);
                 Err(PREPARING)

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use std::sync::Arc;
+
+use flash::{Flash, Pins};
 use holdfast_commands::{Call, Handler, Progress, Ran, Slicer, Table, data_commands};
 use keyspace::*;
 use wire::{Batch, Frame, Protocol, Reply};
@@ -20,12 +23,19 @@ pub struct Fixture {
     /// None to run each command to its end in place.
     pub slice_work: Option<usize>,
     pub log: Vec<Vec<u8>>,
+    /// How often the last request gave way.
+    pub rounds: usize,
     scratch: Scratch,
 }
 
 impl Fixture {
     pub fn new() -> Fixture {
-        let keyspace = Keyspace::new(HashSeed([3; 16]));
+        Fixture::with_flash(None)
+    }
+
+    /// With flash, everything spills after each request.
+    pub fn with_flash(flash: Option<Arc<Flash>>) -> Fixture {
+        let keyspace = Keyspace::with_flash(HashSeed([3; 16]), flash, 1);
         keyspace.advance_clock(START);
         Fixture {
             table: Table::new(data_commands()),
@@ -34,6 +44,7 @@ impl Fixture {
             protocol: Protocol::Resp2,
             slice_work: None,
             log: Vec::new(),
+            rounds: 0,
             scratch: Scratch::new(1),
         }
     }
@@ -72,12 +83,23 @@ impl Fixture {
                 let handler = command.handler.expect("a container alone has the wrong arity");
                 let call = Call::plan(&command, request, self.keyspace.seed(), |_| {});
                 let slicer = self.slice_work.map(|work| Slicer::new(work, &self.keyspace.litter));
-                while let Ran::Replying | Ran::Preparing = self.with(call.stripes, |db| {
-                    call.run_sliced(&command, handler, request, slicer.as_ref(), db, &mut out)
-                }) {
+                let seed = self.log.len() as u64;
+                self.rounds = 0;
+                while let ran @ (Ran::Replying | Ran::Preparing | Ran::Missed) =
+                    self.with(call.stripes, |db| {
+                        db.let_give_way(Some(seed));
+                        call.run_sliced(&command, handler, request, slicer.as_ref(), db, &mut out)
+                    })
+                {
+                    if ran == Ran::Missed {
+                        let misses = self.scratch.take_misses();
+                        self.load(misses);
+                        continue;
+                    }
                     let slicer = slicer.as_ref().unwrap();
                     let (mut job, mut progress) = (slicer.take_job().unwrap(), Progress::Paused);
                     while let Progress::Paused = progress {
+                        self.load(job.take_misses());
                         meanwhile(self);
                         progress = job.step(slicer.work, &mut out);
                     }
@@ -90,6 +112,7 @@ impl Fixture {
                         _ => break,
                     }
                 }
+                self.spill();
             }
         }
         let (frame, length) = Frame::parse(&bytes).expect("the reply is whole and well formed");
@@ -97,12 +120,29 @@ impl Fixture {
         frame
     }
 
+    fn load(&mut self, misses: Vec<Miss>) {
+        self.rounds += usize::from(!misses.is_empty());
+        for miss in misses {
+            let bytes = miss.extent().read().unwrap();
+            self.keyspace.install(miss, bytes, || false);
+        }
+    }
+
+    pub fn spill(&mut self) {
+        if let Some(flash) = self.keyspace.flash() {
+            self.keyspace.used_bytes();
+            self.keyspace.spill_now(0, &mut self.scratch).unwrap();
+            flash.sync().unwrap();
+        }
+    }
+
     pub fn contents(&mut self) -> Contents {
         let mut contents = Contents::new();
         self.with(StripeSet::ALL, |db| {
             for index in DbIndex::selectable().chain([DbIndex::SYSTEM]) {
                 db.select(index);
-                db.for_each(|Entry { key, deadline, value }| {
+                db.for_each(|_| {});
+                db.visit_stored(index, |Entry { key, deadline, value }| {
                     contents.insert((index, key.to_vec()), (deadline, describe(value)));
                 });
             }
@@ -113,18 +153,39 @@ impl Fixture {
     /// Checks that a replay of the log and a load of a snapshot each give these contents.
     pub fn assert_recoverable(&mut self) {
         let expected = self.contents();
-        let mut replayed = Fixture::new();
-        let records = self.log.iter().map(Vec::as_slice);
-        replayed.with(StripeSet::ALL, |db| db.replay(records, 1)).unwrap();
+        let flash = self.keyspace.flash().cloned();
+        let mut replayed = Fixture::with_flash(flash.clone());
+        for (number, records) in self.log.chunks(self.log.len() / 20 + 1).enumerate() {
+            let records = records.iter().map(Vec::as_slice);
+            replayed.with(StripeSet::ALL, |db| db.replay(records, 1 + number % 2)).unwrap();
+            replayed.spill();
+        }
         assert_eq!(replayed.contents(), expected, "after a replay");
 
-        let (mut loaded, mut slice) = (Fixture::new(), SnapshotSlice::default());
+        let (mut loaded, mut expanded) = (Fixture::with_flash(flash.clone()), Fixture::new());
+        let (mut slice, mut pins, mut blocks) =
+            (SnapshotSlice::default(), Pins::default(), Vec::new());
         self.with(StripeSet::ALL, |db| db.begin_snapshot());
         for stripe in 0..STRIPES {
             while !self.keyspace.snapshot_step(stripe, &mut slice) {}
-            slice.drain(|block| loaded.keyspace.load(stripe, block)).unwrap();
+            let keep = |block: &[u8]| {
+                blocks.push((stripe, block.to_vec()));
+                Ok::<_, ()>(())
+            };
+            slice.drain(&mut pins, keep).unwrap();
+        }
+        for (stripe, block) in blocks {
+            loaded.keyspace.load(stripe, &block).unwrap();
+            let mut rest = &block[..];
+            while !rest.is_empty() {
+                expanded
+                    .keyspace
+                    .load(stripe, &expand(&mut rest, flash.as_ref()).unwrap())
+                    .unwrap();
+            }
         }
         assert_eq!(loaded.contents(), expected, "after a snapshot");
+        assert_eq!(expanded.contents(), expected, "after a backup");
     }
 }
 

@@ -1,5 +1,6 @@
 //! The commands, run as the node runs them but with no sockets and no disk.
 
+mod cold;
 mod dump;
 mod events;
 mod fixture;

@@ -1,4 +1,5 @@
-//! Runs the files of `tests/transcripts`, in place and in the smallest slices. Their lines are:
+//! Runs the files of `tests/transcripts`: in place and in the smallest slices, in memory and with
+//! every value on flash. Their lines are:
 //!
 //! ```text
 //! > COMMAND args   a request, with its reply on the next line
@@ -19,8 +20,10 @@ macro_rules! transcripts {
         #[test]
         fn $family() {
             let transcript = include_str!(concat!("../transcripts/", stringify!($family), ".txt"));
-            run(transcript, None);
-            run(transcript, Some(0));
+            for slice_work in [None, Some(0)] {
+                run(transcript, Fixture::new(), slice_work);
+                run(transcript, crate::cold::fixture(), slice_work);
+            }
         }
     )+};
 }
@@ -28,8 +31,8 @@ macro_rules! transcripts {
 transcripts!(strings, keys, expiry, hashes, field_expiry, lists, sets, sorted_sets);
 transcripts!(bitmaps, hyperloglogs, geo, sort, streams, stream_groups, dump);
 
-fn run(transcript: &str, slice_work: Option<usize>) {
-    let (mut fixture, mut mismatches) = (Fixture::new(), Vec::new());
+fn run(transcript: &str, mut fixture: Fixture, slice_work: Option<usize>) {
+    let mut mismatches = Vec::new();
     fixture.slice_work = slice_work;
     let mut lines = (1..).zip(transcript.lines());
     while let Some((number, line)) = lines.next() {

@@ -2,18 +2,24 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use keyspace::UnixMillis;
+use anyhow::{Context, Result, anyhow, bail};
 use keyspace::codec::Reader;
+use keyspace::{UnixMillis, Unloadable};
 use node::dataset::Replay;
 
 use super::catalog::{Base, Catalog};
 use super::{Store, show_time};
 use crate::machine::founder;
+use crate::overflow::MemoryFlag;
 use crate::staging;
 
 /// Makes `dir` a group of one, with every archived write up to `at`, or with all.
-pub fn restore(store: &Store, dir: &Path, at: Option<UnixMillis>) -> Result<()> {
+pub fn restore(
+    store: &Store,
+    dir: &Path,
+    at: Option<UnixMillis>,
+    memory: &MemoryFlag,
+) -> Result<()> {
     let (catalog, until) = (Catalog::of(&store.names()?), at.unwrap_or(UnixMillis(u64::MAX)));
     let first = catalog.bases.first();
     let first = first.with_context(|| format!("{:?} holds no backup", store.location()))?;
@@ -21,7 +27,8 @@ pub fn restore(store: &Store, dir: &Path, at: Option<UnixMillis>) -> Result<()> 
         bail!("the earliest backup is of {}, after {}", show_time(first.time), show_time(until));
     };
     let (disk, identity) = (staging::open_fresh(dir)?, founder());
-    let mut replay = Replay::new(identity.seed);
+    let (_folder, overflow) = memory.overflow(dir)?;
+    let mut replay = Replay::new(identity.seed, overflow);
     load_base(store, base, &mut replay)?;
     let (reached, is_exact) = apply_log(store, &catalog, base, until, &mut replay)?;
     if replay.is_half_copied() {
@@ -34,7 +41,7 @@ pub fn restore(store: &Store, dir: &Path, at: Option<UnixMillis>) -> Result<()> 
     replay.cut_ties();
     let keys = replay.keys();
     staging::found(&*disk, &identity, |founding| {
-        Ok(replay.snapshot(|stripe, block| founding.add(stripe, block))?)
+        replay.snapshot(|stripe, block| Ok(founding.add(stripe, block)?))
     })?;
     if at.is_some_and(|at| !is_exact && at > reached) {
         let (reached, until) = (show_time(reached), show_time(until));
@@ -52,8 +59,9 @@ fn load_base(store: &Store, base: Base, replay: &mut Replay) -> Result<()> {
         let body = store.get(&name)?;
         let mut blocks = Reader(&body);
         while !blocks.is_empty() {
-            let added = blocks.bytes().and_then(|block| replay.add_block(block));
-            added.with_context(|| unreadable(&name))?;
+            let added =
+                blocks.bytes().map_err(Into::into).and_then(|block| replay.add_block(block));
+            added.map_err(|error| explain(error, &name))?;
         }
     }
     Ok(())
@@ -93,7 +101,7 @@ fn apply_log(
             // Two archivers may have stored the same entries.
             if index > applied {
                 let (last, is_past) =
-                    replay.add_records(records, until).with_context(|| unreadable(&name))?;
+                    replay.add_records(records, until).map_err(|error| explain(error, &name))?;
                 (applied, reached) = (index, reached.max(last.unwrap_or_default()));
                 if is_past {
                     return Ok((reached, true));
@@ -104,6 +112,11 @@ fn apply_log(
     Ok((reached, false))
 }
 
-fn unreadable(name: &str) -> String {
-    format!("{name} is intact but cannot be understood; it may come from a newer Holdfast")
+fn explain(error: Unloadable, name: &str) -> anyhow::Error {
+    match error {
+        Unloadable::Malformed(_) => {
+            anyhow!("{name} is intact but cannot be understood; it may come from a newer Holdfast")
+        }
+        other => other.into(),
+    }
 }

@@ -9,6 +9,7 @@ mod durability;
 mod eviction;
 mod failover;
 mod fixture;
+mod flash;
 mod forbidden_keys;
 mod healing;
 mod logins;

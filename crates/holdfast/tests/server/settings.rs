@@ -32,7 +32,7 @@ fn a_bad_setting_is_refused_by_name() {
         ("--durability maybe", "expected one of sync, async, off"),
         ("--checkpoint-log-size 1xb", "expected a size"),
         ("--maxmemory-policy lru", "expected one of volatile-lru, "),
-        ("--flash-size 1gb", "this version has no flash tier"),
+        ("--flash-size 1gb", "maxmemory"),
         ("--cluster-enabled yes", "this version has no cluster mode"),
         ("--durability async --join 127.0.0.1:1", "is for a single node"),
         ("--join no-port", "expected HOST:PORT"),

@@ -5,7 +5,7 @@ use crate::{Collection, Entry, Hash, Key, List, Set, SortedSet, Stream};
 
 #[inline]
 fn view<'a, C: Collection<'a>>(entry: Option<Entry<'a>>) -> Result<C, WrongType> {
-    entry.map_or(Ok(C::default()), |entry| C::of(entry.value).ok_or(WrongType))
+    entry.map_or(Ok(C::default()), |entry| C::of(entry.value.loaded()).ok_or(WrongType))
 }
 
 impl Db<'_> {

@@ -22,13 +22,14 @@ impl Db<'_> {
                 self.delete_victim(db, Key { bytes: &name, hash: victim.hash });
             }
         }
-        search.findings.field = Some(self.locked.stripe(search.stripe).field(search.policy));
+        search.findings.field =
+            Some(self.locked.stripe(search.stripe).field(search.policy, search.scope));
         self.used_bytes(StripeSet::single(search.stripe));
     }
 
     /// How often `key` was used lately, as far as eviction tells uses apart. Asking is not a use.
     pub fn uses(&mut self, key: Key<'_>) -> Option<u8> {
-        self.touch(key);
+        self.settle(key);
         self.locked.stripe(key.hash.stripe()).table(self.access.db)?.uses(key)
     }
 
@@ -36,7 +37,14 @@ impl Db<'_> {
         self.keyspace.shows_uses.load(Relaxed)
     }
 
-    fn delete_victim(&mut self, db: DbIndex, key: Key<'_>) {
+    /// Counts a use of `key` without needing its value, and says whether it is there.
+    pub fn count_use(&mut self, key: Key<'_>) -> bool {
+        let is_there = self.contains(key);
+        self.note_use(key);
+        is_there
+    }
+
+    pub(super) fn delete_victim(&mut self, db: DbIndex, key: Key<'_>) {
         self.scratch.counters.evicted_keys += 1;
         self.within(db, |db| db.change_unsampled(key, Change::Delete(Cause::Eviction)));
     }

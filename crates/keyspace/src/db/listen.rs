@@ -45,14 +45,14 @@ impl Db<'_> {
 
     /// Gives a token for [`Db::is_unchanged`].
     pub fn watch(&mut self, key: Key<'_>) -> u64 {
-        self.touch(key);
+        self.settle(key);
         let watch = (self.random().u64(..), self.peek(key).is_some());
         self.mark(key).watch.get_or_insert(watch).0
     }
 
     /// Whether `key` has not been written, nor expired, since this keyspace gave `token` for it.
     pub fn is_unchanged(&mut self, key: Key<'_>, token: u64) -> bool {
-        self.touch(key);
+        self.settle(key);
         let mark = self.locked.stripe(key.hash.stripe()).marks.get(self.access.db, key.hash);
         mark.and_then(|mark| mark.watch).is_some_and(|(current, _)| current == token)
     }

@@ -8,6 +8,8 @@ mod mirror;
 mod notify;
 mod read;
 mod sample;
+mod spill;
+mod tiered;
 mod touch;
 mod upkeep;
 mod views;
@@ -21,12 +23,15 @@ pub use self::listen::{Audience, Published};
 pub use self::mirror::Mirroring;
 use self::notify::CommandEvents;
 pub use self::notify::Naming;
+pub use self::spill::Admission;
 pub use self::touch::{Actor, Touch};
 
 use crate::locked::Locked;
 use crate::sizing::Sightings;
 use crate::stripe::Stripe;
-use crate::{DbIndex, HashSeed, Key, KeyHash, Keyspace, Seq, StagedString, StripeSet, UnixMillis};
+use crate::{
+    DbIndex, HashSeed, Key, KeyHash, Keyspace, Miss, Seq, StagedString, StripeSet, UnixMillis,
+};
 
 /// A key holds another type than the command works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +75,13 @@ pub struct Counters {
     pub evicted_keys: u64,
 }
 
+impl Counters {
+    #[inline(always)]
+    fn count_lookup(&mut self, is_found: bool) {
+        *(if is_found { &mut self.hits } else { &mut self.misses }) += 1;
+    }
+}
+
 /// What one thread's successive [`Db`]s reuse.
 pub struct Scratch {
     effects: Vec<u8>,
@@ -81,6 +93,9 @@ pub struct Scratch {
     noted_bytes: usize,
     random: fastrand::Rng,
     pub(crate) sightings: Sightings,
+    /// See [`Db::let_give_way`].
+    rerun_seed: Option<u64>,
+    misses: Vec<Miss>,
     pub counters: Counters,
     /// Whether its work is that of the server whose data is being mirrored.
     pub speaks_for_source: bool,
@@ -100,6 +115,8 @@ impl Scratch {
             noted_bytes: 0,
             random: fastrand::Rng::with_seed(random_seed),
             sightings: Sightings::default(),
+            rerun_seed: None,
+            misses: Vec::new(),
             counters: Counters::default(),
             speaks_for_source: false,
             staged: None,

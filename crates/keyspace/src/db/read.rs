@@ -3,7 +3,8 @@
 use super::{Db, Mirroring, Mode, WrongType};
 use crate::key::STRIPE_BITS;
 use crate::{
-    Cause, Census, Change, DbIndex, Edit, Entry, ItemBuffer, Key, KeyHash, Prefetch, STRIPES, Seq,
+    Cause, Census, Change, DbIndex, Edit, Entry, ItemBuffer, Items, Key, KeyHash, Prefetch,
+    STRIPES, Seq, patiently,
 };
 
 /// A cursor is a hash without these low bits, so that it is exact even as a JavaScript number.
@@ -30,14 +31,33 @@ impl Db<'_> {
         self.sample_read(key);
         let table = self.locked.stripe_mut(key.hash.stripe()).existing_table_mut(self.access.db);
         let entry = table.and_then(|table| table.get_for_use(key));
-        let counters = &mut self.scratch.counters;
-        *(if entry.is_some() { &mut counters.hits } else { &mut counters.misses }) += 1;
+        self.scratch.counters.count_lookup(entry.is_some());
+        entry
+    }
+
+    /// As [`Db::get`], for all but the value. It never reads flash, and so may give
+    /// [`crate::Value::Cold`]. Nor is it a use of the key.
+    #[inline]
+    pub fn glance(&mut self, key: Key<'_>) -> Option<Entry<'_>> {
+        self.settle(key);
+        let table = self.locked.stripe(key.hash.stripe()).table(self.access.db);
+        let entry = table.and_then(|table| table.get(key));
+        self.scratch.counters.count_lookup(entry.is_some());
         entry
     }
 
     /// Does what [`Db::get`] does before it looks. [`Db::peek`] can then hold several keys at once.
     #[inline]
     pub fn touch(&mut self, key: Key<'_>) {
+        self.settle(key);
+        if self.is_tiered() {
+            self.warm(key);
+        }
+    }
+
+    /// Likewise for [`Db::glance`].
+    #[inline]
+    pub fn settle(&mut self, key: Key<'_>) {
         let stripe = self.locked.stripe(key.hash.stripe());
         let expired = stripe.table(self.access.db).is_some_and(|table| table.is_due(key, self.now));
         if stripe.recent.last() > self.access.committed {
@@ -56,7 +76,7 @@ impl Db<'_> {
 
     #[inline]
     pub fn contains(&mut self, key: Key<'_>) -> bool {
-        self.get(key).is_some()
+        self.glance(key).is_some()
     }
 
     #[inline]
@@ -70,7 +90,7 @@ impl Db<'_> {
         self.locked.all().filter_map(|stripe| stripe.table(db)).map(|table| table.census()).sum()
     }
 
-    /// Visits every key, in no order. Needs all stripes.
+    /// Visits every key, in no order, and loads no value. Needs all stripes.
     pub fn for_each(&mut self, mut visit: impl FnMut(Entry<'_>)) {
         self.depend_on_everything();
         let mut expired = Vec::new();
@@ -151,6 +171,12 @@ impl Db<'_> {
         let buffer: ItemBuffer = due.take(fields).map(|(_, name)| name).collect();
         let names = buffer.items();
         self.scratch.counters.expired_fields += is_made * names.iter().count() as u64;
-        self.edit(key, Edit::RemoveFields { names, cause: Cause::Expiry });
+        let mut remove = |names: Items<'_>| {
+            patiently(|| self.edit(key, Edit::RemoveFields { names, cause: Cause::Expiry }))
+        };
+        // A field in a damaged chunk has to stay, and is an error to whoever comes to it.
+        if remove(names).is_err() {
+            names.iter().for_each(|name| _ = remove(ItemBuffer::from_iter([name]).items()));
+        }
     }
 }

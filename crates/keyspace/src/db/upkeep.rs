@@ -1,9 +1,8 @@
 //! What the server, and no command, does under locks: expiry, snapshots and replay.
 
 use super::Db;
-use crate::codec::Malformed;
 use crate::recent_writes::RecentWrites;
-use crate::{DbIndex, Entry, Listening, StripeSet, replay};
+use crate::{DbIndex, Entry, Listening, StripeSet, Unloadable, replay};
 
 impl Db<'_> {
     /// Deletes the expired keys of one page in the locked stripes, and some expired fields of each
@@ -22,9 +21,8 @@ impl Db<'_> {
 
     /// [`crate::Keyspace::used_bytes`], with `stripes` measured now and the others as they last were.
     pub fn used_bytes(&self, stripes: StripeSet) -> usize {
-        let meter = &self.keyspace.used_bytes;
-        stripes.iter().for_each(|index| meter.set(index, self.locked.stripe(index).used_bytes()));
-        meter.total()
+        stripes.iter().for_each(|index| self.keyspace.remeasure(index, self.locked.stripe(index)));
+        self.keyspace.last_used_bytes()
     }
 
     /// Whether any field of any hash has a deadline. Needs all stripes.
@@ -33,12 +31,10 @@ impl Db<'_> {
         tables.flatten().any(|table| table.has_field_deadlines())
     }
 
-    /// All that a database holds, whatever the time, in no order. Needs all stripes.
-    pub fn stored(&self, db: DbIndex) -> impl Iterator<Item = Entry<'_>> {
-        self.locked
-            .all()
-            .filter_map(move |stripe| stripe.table(db))
-            .flat_map(|table| table.entries())
+    /// Visits all that a database holds, whatever the time, in no order. Needs all stripes.
+    pub fn visit_stored(&self, db: DbIndex, mut visit: impl FnMut(Entry<'_>)) {
+        let tables = self.locked.all().filter_map(|stripe| stripe.table(db));
+        tables.for_each(|table| table.visit_whole(&mut visit));
     }
 
     /// Marks this instant for [`crate::Keyspace::snapshot_step`], in place of any earlier one.
@@ -51,12 +47,12 @@ impl Db<'_> {
     }
 
     /// Applies the effects of committed records, on up to `threads` threads, without recording
-    /// them again. Needs all stripes.
+    /// them again. Needs all stripes. After an error, only some have been applied.
     pub fn replay<'r>(
         &mut self,
         records: impl Iterator<Item = &'r [u8]>,
         threads: usize,
-    ) -> Result<(), Malformed> {
+    ) -> Result<(), Unloadable> {
         // Watches do not outlast the leadership under which they were placed.
         if self.listening().contains(Listening::MARKS) {
             self.keyspace.listeners.set(Listening::MARKS, false);

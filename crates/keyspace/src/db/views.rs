@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Db, Mode, WrongType};
-use crate::table::ListingTerms;
+use crate::table::{Detached, Held, ListingTerms};
 use crate::value::{Draft, MAX_PACKED_BYTES};
 use crate::{
     Big, Change, Effect, Frozen, Key, KeyListing, Kind, Label, Litter, Replacement, StagedString,
@@ -65,7 +65,7 @@ impl<'a> Db<'a> {
             self.delete(key);
             return;
         };
-        self.touch(key);
+        self.settle(key);
         let earlier_bytes = self.scratch.effects.len();
         self.delete(key);
         self.put_ready(key, (change, earlier_bytes), effects, (value.into_draft(), None));
@@ -109,7 +109,9 @@ impl<'a> Db<'a> {
                 0 if self.is_logged() => self.scratch.effects = effects,
                 _ => self.scratch.effects.append(&mut effects),
             }
-            self.locked.table_of(self.access.db, key).put(key, (draft, deadline, Label::default()));
+            let (held, label) = (Held::Draft(draft), Label::default());
+            let detached = Detached { held, deadline, label, extent: None };
+            self.locked.table_of(self.access.db, key).put(key, detached);
         }
     }
 }

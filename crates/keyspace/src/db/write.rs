@@ -1,7 +1,7 @@
 //! Changes. Every one passes through [`Db::record`], so none can miss the log.
 
 use super::{Db, Mode};
-use crate::{Cause, Change, DbIndex, Edit, Effect, Key, Place, UnixMillis};
+use crate::{Cause, Change, DbIndex, Edit, Effect, Key, Place, UnixMillis, tier};
 
 impl Db<'_> {
     /// Replaces whatever is at `key`, and its deadline.
@@ -19,9 +19,14 @@ impl Db<'_> {
     /// of the log learns of it without knowing the value.
     #[inline]
     pub fn edit(&mut self, key: Key<'_>, edit: Edit<'_>) {
-        if self.record(&Effect::Key(self.place(key), Change::Edit(edit)), &[key])
-            && self.locked.table_of(self.access.db, key).edit(key, &edit)
-        {
+        let has_emptied = match self.is_tiered() {
+            true => self.edit_tiered(key, &edit),
+            false => {
+                self.record_edit(key, &edit)
+                    && self.locked.table_of(self.access.db, key).edit(key, &edit)
+            }
+        };
+        if has_emptied {
             let cause =
                 if let Edit::RemoveFields { cause, .. } = edit { cause } else { Cause::Command };
             self.record(&Effect::Key(self.place(key), Change::Delete(cause)), &[]);
@@ -104,6 +109,11 @@ impl Db<'_> {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn record_edit(&mut self, key: Key<'_>, edit: &Edit<'_>) -> bool {
+        self.record(&Effect::Key(self.place(key), Change::Edit(*edit)), &[key])
+    }
+
     /// Notes an effect that is about to be applied. False if it must not be.
     #[inline(always)]
     pub(super) fn record(&mut self, effect: &Effect<'_>, written: &[Key<'_>]) -> bool {
@@ -119,6 +129,9 @@ impl Db<'_> {
             }
         }
         self.scratch.counters.changes += 1;
+        if self.is_tiered() {
+            tier::stop_giving_way();
+        }
         if !self.listening().is_empty() {
             self.tell_listeners(effect, written);
         }

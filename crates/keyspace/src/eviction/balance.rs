@@ -1,6 +1,6 @@
 //! What is decided for all stripes together: where to search next, and among which keys.
 
-use super::{Field, Findings, Order, Policy, Search, Tenure};
+use super::{Field, Findings, Order, Policy, Scope, Search, Tenure};
 use crate::UnixMillis;
 
 /// The bounds of the newcomers' share of the keys.
@@ -51,7 +51,7 @@ impl Balance {
     /// None if no key may go. `survey` looks at a stripe, unless it is in use.
     pub fn plan(
         &mut self,
-        policy: Policy,
+        (policy, scope): (Policy, Scope),
         survey: impl Fn(usize) -> Option<Field>,
     ) -> Option<Search> {
         let (stripe, among) = self.next_visit(policy).or_else(|| {
@@ -69,6 +69,7 @@ impl Balance {
         Some(Search {
             stripe,
             policy,
+            scope,
             among,
             pace: pace.min(MOST_PACE),
             latest_deadline: self.latest_deadline,
@@ -80,7 +81,7 @@ impl Balance {
 
     pub fn learn(&mut self, search: Search) {
         let steps = search.steps();
-        let Findings { field, judged, victims, returns, deadlines } = search.findings;
+        let Findings { field, judged, victims, returns, deadlines, .. } = search.findings;
         field.into_iter().for_each(|field| self.set_field(search.stripe, field));
         self.vain_steps = if judged == 0 { self.vain_steps + steps } else { 0 };
 
@@ -104,6 +105,11 @@ impl Balance {
             self.latest_deadline = Some(*self.deadlines.select_nth_unstable(soonest).1);
             self.deadlines.clear();
         }
+    }
+
+    /// How many keys may go.
+    pub fn contenders(&self) -> usize {
+        self.total.contenders
     }
 
     fn next_visit(&self, policy: Policy) -> Option<(usize, Tenure)> {

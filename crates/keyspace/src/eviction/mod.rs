@@ -31,6 +31,17 @@ pub enum Order {
     Deadline,
 }
 
+/// Which keys a search is among.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// To delete them.
+    Everything,
+    /// Those whose values are in memory, and could go to flash whole.
+    Spillable,
+    /// Those of them whose values are there already.
+    Clean,
+}
+
 /// The two parts of S3-FIFO.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tenure {
@@ -75,6 +86,7 @@ impl Field {
 pub struct Search {
     pub stripe: usize,
     pub(crate) policy: Policy,
+    pub(crate) scope: Scope,
     pub(crate) among: Tenure,
     /// The share of a table's keys that is judged.
     pace: f32,
@@ -93,6 +105,8 @@ pub(crate) struct Findings {
     pub field: Option<Field>,
     pub judged: usize,
     pub victims: usize,
+    /// By spilling, which can fail.
+    pub freed_bytes: usize,
     /// Earlier victims that have come back.
     pub returns: [u32; 2],
     pub deadlines: Vec<UnixMillis>,

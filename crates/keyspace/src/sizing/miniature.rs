@@ -1,7 +1,7 @@
 //! A cache of sampled keys: a real table, in which each value is only a size.
 
 use super::Held;
-use crate::eviction::Balance;
+use crate::eviction::{Balance, Scope};
 use crate::table::Table;
 use crate::{Change, DbIndex, Entry, HashSeed, Key, KeyHash, Policy, UnixMillis};
 
@@ -24,7 +24,7 @@ pub(super) struct Miniature {
 
 impl Miniature {
     pub fn new(seed: HashSeed) -> Miniature {
-        let mut table = Table::new(seed);
+        let mut table = Table::new(seed, None);
         table.set_ranked(true);
         Miniature { seed, table, balance: Balance::new(1, 0), bytes: 0 }
     }
@@ -54,9 +54,10 @@ impl Miniature {
         /// What is left over waits for the next write.
         const MOST_SEARCHES: usize = 64;
         for _ in 0..MOST_SEARCHES {
-            let survey = |_| Some(self.table.field(policy));
+            let survey = |_| Some(self.table.field(policy, Scope::Everything));
             let is_over = self.bytes > budget_bytes;
-            let search = is_over.then(|| self.balance.plan(policy, survey)).flatten();
+            let search =
+                is_over.then(|| self.balance.plan((policy, Scope::Everything), survey)).flatten();
             let Some(mut search) = search else { return };
             self.table.join_search(&mut search);
             while self.bytes > budget_bytes

@@ -3,10 +3,16 @@
 //! A general allocator would round a 51-byte entry up to 64 bytes and need an 8-byte pointer to it.
 //! Here it takes 52 and 4. Pages also give expiry and snapshots something sequential to walk.
 
+use std::sync::Arc;
+
+use flash::Extent;
+
 use super::Entry;
-use super::cell::Cell;
+use super::cell::{Body, Cell, Form};
 use super::repack::rehouse_big;
+use super::tally::Tally;
 use crate::prefetch::prefetch;
+use crate::tier::Tier;
 use crate::{Big, Label, Litter, Repacker, Value};
 
 const MAX_CELLS: usize = 512;
@@ -83,14 +89,15 @@ struct Page {
     used: u16,
     capacity: u16,
     /// None for an entry's own page.
-    class: Option<u8>,
+    class: Option<u16>,
+    form: Form,
     /// Its place in its class's list of open pages.
     open_at: Option<u32>,
     /// The value of each cell, in a class for big values; else empty.
     bigs: Box<[Option<Big>]>,
 }
 
-/// The pages of one cell size, for either packed or big values.
+/// The pages of one cell size, and one form.
 #[derive(Default)]
 struct Class {
     open: Vec<u32>,
@@ -108,11 +115,20 @@ pub(super) struct Heap {
     spare_bytes: usize,
     expiring_hashes: usize,
     pub litter: Litter,
+    pub tier: Option<Arc<Tier>>,
+    /// Kept only with a tier.
+    pub tally: Tally,
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        while self.tally.extents() > 0 && self.drop_last_page() {}
+    }
 }
 
 /// The class of an entry and the size of its cell: steps of 4 bytes, then of a sixteenth.
 #[inline]
-fn class_of(cell: &Cell<'_>) -> (Option<u8>, usize) {
+fn class_of(cell: &Cell<'_>) -> (Option<u16>, usize) {
     let bytes = cell.bytes();
     if bytes > MAX_SHARED_CELL_BYTES {
         return (None, bytes);
@@ -120,10 +136,16 @@ fn class_of(cell: &Cell<'_>) -> (Option<u8>, usize) {
     let coarseness = ((bytes - 1) | 64).ilog2() - 6;
     let steps = ((bytes - 1) >> (2 + coarseness)) + 1;
     let size_class = coarseness as usize * 16 + steps - 1;
-    (Some(size_class as u8 * 2 + u8::from(cell.packed.is_none())), steps << (2 + coarseness))
+    (Some((size_class * Form::COUNT) as u16 + cell.form() as u16), steps << (2 + coarseness))
 }
 
 impl Heap {
+    pub fn new(tier: Option<Arc<Tier>>) -> Heap {
+        let mut heap = Heap::default();
+        heap.tier = tier;
+        heap
+    }
+
     /// The memory of its pages and big values.
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -138,6 +160,20 @@ impl Heap {
     #[inline]
     pub fn has_expiring_hashes(&self) -> bool {
         self.expiring_hashes > 0
+    }
+
+    /// Whether `page` could hold a value that spills whole.
+    pub fn may_have_spillable(&self, page: usize) -> bool {
+        let is_wide = |tier: &Arc<Tier>| self.blocks[page].cell_bytes > tier.least_bytes;
+        match self.form_of(page) {
+            Form::Packed => self.tier.as_ref().is_some_and(is_wide),
+            Form::Big => true,
+            Form::Cold => false,
+        }
+    }
+
+    pub fn form_of(&self, page: usize) -> Form {
+        self.pages[page].form
     }
 
     /// One past the highest page number.
@@ -180,10 +216,11 @@ impl Heap {
 
     #[inline(always)]
     pub fn entry(&self, handle: Handle) -> Entry<'_> {
-        let Cell { key, deadline, packed, .. } = Cell::read(self.cell_bytes(handle));
-        let value = match packed {
-            Some((kind, bytes)) => Value::Packed(kind, bytes),
-            None => {
+        let Cell { key, deadline, body, .. } = Cell::read(self.cell_bytes(handle));
+        let value = match body {
+            Body::Packed(kind, bytes) => Value::Packed(kind, bytes),
+            Body::Cold(kind) => Value::Cold(kind),
+            Body::Big => {
                 let big = self.pages[handle.page()].bigs[handle.cell()].as_ref();
                 Value::Big(big.expect("a big value is beside its cell"))
             }
@@ -196,6 +233,13 @@ impl Heap {
         Label::unpack(self.cell(handle).label)
     }
 
+    /// Another reference to an entry's copy on flash, if it has one.
+    #[inline]
+    pub fn extent(&self, handle: Handle) -> Option<Extent> {
+        let tier = self.tier.as_ref()?;
+        self.cell(handle).extent.map(|id| tier.flash.share(id))
+    }
+
     #[inline(always)]
     pub fn cell(&self, handle: Handle) -> Cell<'_> {
         Cell::read(self.cell_bytes(handle))
@@ -205,14 +249,30 @@ impl Heap {
     #[inline]
     pub fn fits(&self, handle: Handle, cell: &Cell<'_>) -> bool {
         class_of(cell).1 == self.blocks[handle.page()].cell_bytes
-            && cell.packed.is_some() == self.cell(handle).packed.is_some()
+            && cell.form() == self.cell(handle).form()
     }
 
-    /// Fills a place that was allocated for `cell`, or that it [fits](Heap::fits).
+    /// Fills a place that was allocated for `cell`, or that it [fits](Heap::fits) and that has been
+    /// [vacated](Heap::vacate). The caller holds its extent meanwhile.
     #[inline]
     pub fn write(&mut self, handle: Handle, cell: &Cell<'_>) {
         let block = &mut self.blocks[handle.page()];
         cell.write(&mut block.cells[handle.cell() * block.cell_bytes..][..block.cell_bytes]);
+        if let Some(tier) = &self.tier {
+            self.tally.count_cell(cell, tier, 1);
+            cell.extent.into_iter().for_each(|id| _ = tier.flash.share(id).into_id());
+        }
+    }
+
+    /// Lets go of the extent of an entry that is about to be overwritten.
+    #[inline]
+    pub fn vacate(&mut self, handle: Handle) {
+        if let Some(tier) = &self.tier {
+            let (cell, mut tally) = (self.cell(handle), self.tally);
+            tally.count_cell(&cell, tier, -1);
+            cell.extent.into_iter().for_each(|id| tier.flash.release(id));
+            self.tally = tally;
+        }
     }
 
     #[inline]
@@ -220,6 +280,9 @@ impl Heap {
         let big = self.pages[handle.page()].bigs.get_mut(handle.cell())?.take()?;
         self.bytes -= big.bytes();
         self.expiring_hashes -= usize::from(Value::Big(&big).expiring_hash().is_some());
+        if self.tier.is_some() {
+            self.tally.count_big(&big, -1);
+        }
         Some(big)
     }
 
@@ -235,6 +298,9 @@ impl Heap {
         self.discard_big(handle);
         self.bytes += big.bytes();
         self.expiring_hashes += usize::from(Value::Big(&big).expiring_hash().is_some());
+        if self.tier.is_some() {
+            self.tally.count_big(&big, 1);
+        }
         self.pages[handle.page()].bigs[handle.cell()] = Some(big);
     }
 
@@ -243,7 +309,7 @@ impl Heap {
         let open = class.and_then(|class| self.classes.get(usize::from(class))?.open.last());
         let number = match open {
             Some(&number) => number as usize,
-            None => self.add_page(class, cell_bytes, cell.packed.is_none()),
+            None => self.add_page(class, cell_bytes, cell.form()),
         };
         let page = &mut self.pages[number];
         let place = page.live.first_absent();
@@ -261,6 +327,7 @@ impl Heap {
 
     pub fn free(&mut self, handle: Handle) {
         self.discard_big(handle);
+        self.vacate(handle);
         let page = &mut self.pages[handle.page()];
         let was_full = page.used == page.capacity;
         page.live.remove(handle.cell());
@@ -305,6 +372,9 @@ impl Heap {
 
     /// Frees the last page of a table that is being thrown away, and says whether there was one.
     pub fn drop_last_page(&mut self) -> bool {
+        if let Some(last) = self.pages.len().checked_sub(1).filter(|_| self.tally.extents() > 0) {
+            self.handles(last).for_each(|handle| self.vacate(handle));
+        }
         let (Some(page), Some(block)) = (self.pages.pop(), self.blocks.pop()) else { return false };
         let big_bytes: usize = page.bigs.iter().flatten().map(Big::bytes).sum();
         // A page that was removed earlier left an empty place, which is no longer counted.
@@ -313,7 +383,7 @@ impl Heap {
         true
     }
 
-    fn add_page(&mut self, class: Option<u8>, cell_bytes: usize, for_bigs: bool) -> usize {
+    fn add_page(&mut self, class: Option<u16>, cell_bytes: usize, form: Form) -> usize {
         let capacity = class.map(usize::from).map_or(1, |class| {
             if self.classes.len() <= class {
                 self.classes.resize_with(class + 1, Class::default);
@@ -327,8 +397,8 @@ impl Heap {
             capacity
         });
         let block = Block { cells: vec![0; capacity * cell_bytes].into(), cell_bytes };
-        let bigs = vec![None; if for_bigs { capacity } else { 0 }].into();
-        let page = Page { capacity: capacity as u16, class, bigs, ..Page::default() };
+        let bigs = vec![None; if form == Form::Big { capacity } else { 0 }].into();
+        let page = Page { capacity: capacity as u16, class, form, bigs, ..Page::default() };
         self.bytes += page_bytes(&page, &block);
         self.spare_bytes += block.cells.len();
         let number = self.unused_pages.pop().map_or(self.pages.len(), |number| number as usize);

@@ -1,18 +1,22 @@
 //! The keys of one database in one stripe.
 
 mod cell;
+mod cold;
 mod deadlines;
 mod heap;
 mod index;
 mod listing;
 mod ranking;
 mod repack;
+mod tally;
 mod victims;
 mod walk;
 
+use flash::Extent;
 use triomphe::Arc;
 
-use self::cell::Cell;
+use self::cell::{Body, Cell, Form};
+pub(crate) use self::cold::Position;
 use self::deadlines::Deadlines;
 pub(crate) use self::heap::Thrift;
 use self::heap::{Handle, Heap};
@@ -23,6 +27,7 @@ use self::ranking::Ranking;
 use self::victims::Hand;
 use self::walk::Walk;
 use crate::label::PackedLabel;
+use crate::tier::Tier;
 use crate::value::{Draft, MAX_PACKED_BYTES};
 use crate::{
     Big, Census, Change, DbIndex, Edit, HashSeed, Key, KeyHash, Kind, Label, Litter, Prefetch,
@@ -40,14 +45,16 @@ pub struct Entry<'a> {
 impl Entry<'_> {
     /// The memory that it takes, without a label, or its share of spare room in pages and buckets.
     pub fn bytes(&self) -> usize {
-        let (packed, big_bytes) = match self.value {
-            Value::Packed(kind, bytes) => (Some((kind, bytes)), 0),
-            Value::Big(big) => (None, big.bytes()),
+        let (body, big_bytes) = match self.value {
+            Value::Packed(kind, bytes) => (Body::Packed(kind, bytes), 0),
+            Value::Big(big) => (Body::Big, big.bytes()),
+            Value::Cold(kind) => (Body::Cold(kind), 0),
         };
         // A tag and a handle.
         const INDEX_BYTES: usize = 1 + size_of::<Handle>();
         INDEX_BYTES
-            + Cell { key: self.key, deadline: self.deadline, packed, label: None }.bytes()
+            + Cell { key: self.key, deadline: self.deadline, body, label: None, extent: None }
+                .bytes()
             + big_bytes
     }
 
@@ -69,7 +76,18 @@ impl Entry<'_> {
 }
 
 /// An entry that is out of its table.
-pub(crate) type Detached = (Draft, Option<UnixMillis>, Label);
+pub(crate) struct Detached {
+    pub held: Held,
+    pub deadline: Option<UnixMillis>,
+    pub label: Label,
+    /// A copy of the value on flash.
+    pub extent: Option<Extent>,
+}
+
+pub(crate) enum Held {
+    Draft(Draft),
+    Cold(Kind),
+}
 
 pub(crate) struct Table {
     index: Index,
@@ -87,10 +105,10 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub fn new(seed: HashSeed) -> Table {
+    pub fn new(seed: HashSeed, tier: Option<std::sync::Arc<Tier>>) -> Table {
         Table {
             index: Index::new(seed),
-            heap: Heap::default(),
+            heap: Heap::new(tier),
             len: 0,
             with_deadline: 0,
             deadline_sum: 0,
@@ -177,12 +195,12 @@ impl Table {
             }
             (Change::Edit(edit), _) => _ = self.edit_at(key, old, &edit),
             (Change::SetDeadline(deadline), Some(handle)) => {
-                let (draft, _, label) = self.detach(handle);
-                self.store_draft(key, old, (draft, deadline, label));
+                let detached = Detached { deadline, ..self.detach(handle) };
+                self.store_detached(key, old, detached);
             }
             (Change::SetLabel(label), Some(handle)) => {
-                let (draft, deadline, _) = self.detach(handle);
-                self.store_draft(key, old, (draft, deadline, label));
+                let detached = Detached { label, ..self.detach(handle) };
+                self.store_detached(key, old, detached);
             }
             (Change::Delete(_), Some(handle)) => self.remove(key.hash, handle),
             (Change::SetDeadline(_) | Change::SetLabel(_) | Change::Delete(_), None) => {}
@@ -198,14 +216,29 @@ impl Table {
 
     pub fn take(&mut self, key: Key<'_>) -> Option<Detached> {
         let handle = self.open(key)?;
-        let (draft, deadline, label) = self.detach(handle);
+        let detached = self.detach(handle);
         self.remove(key.hash, handle);
-        Some((draft, deadline, label.outdated()))
+        Some(Detached { label: detached.label.outdated(), ..detached })
+    }
+
+    pub fn copy(&self, key: Key<'_>) -> Option<Detached> {
+        let handle = self.index.find(key, &self.heap)?;
+        let Entry { deadline, value, .. } = self.heap.entry(handle);
+        Some(Detached {
+            held: if let Value::Cold(kind) = value {
+                Held::Cold(kind)
+            } else {
+                Held::Draft(value.into())
+            },
+            deadline,
+            label: self.heap.label(handle).outdated(),
+            extent: self.heap.extent(handle),
+        })
     }
 
     pub fn put(&mut self, key: Key<'_>, detached: Detached) {
         let old = self.open(key);
-        self.store_draft(key, old, detached);
+        self.store_detached(key, old, detached);
     }
 
     /// Visits the keys of one page that [are due](Table::is_due), which the caller then sees to.
@@ -227,7 +260,7 @@ impl Table {
         let Some(page) = self.heap.close_sparse_page(thrift) else { return false };
         for old in self.heap.handles(page) {
             self.before_change(old);
-            let big = self.heap.take_big(old);
+            let (big, _extent) = (self.heap.take_big(old), self.heap.extent(old));
             let mut copy = std::mem::take(&mut self.spare);
             copy.resize(self.heap.cell(old).bytes(), 0);
             self.heap.cell(old).write(&mut copy);
@@ -258,6 +291,9 @@ impl Table {
     }
 
     pub fn walk_step(&mut self, slice: &mut SnapshotSlice) {
+        if slice.writes_back && !self.write_back_step(slice) {
+            return;
+        }
         self.walk.take_if(|walk| walk.step(&self.heap, slice));
     }
 
@@ -284,68 +320,85 @@ impl Table {
         self.listings.iter_mut().for_each(|listing| listing.before_change(handle, &self.heap));
     }
 
+    /// Takes an entry's value out. The caller stores it again or removes the entry.
     fn detach(&mut self, handle: Handle) -> Detached {
-        (self.draft(handle), self.heap.cell(handle).deadline, self.heap.label(handle))
+        let held = self.take_value(handle);
+        let Cell { deadline, label, .. } = self.heap.cell(handle);
+        Detached { held, deadline, label: Label::unpack(label), extent: self.heap.extent(handle) }
     }
 
-    /// Takes a value out. The caller stores it again or removes its entry.
-    fn draft(&mut self, handle: Handle) -> Draft {
-        match self.heap.cell(handle).packed {
-            Some((kind, bytes)) => {
+    #[inline]
+    fn take_value(&mut self, handle: Handle) -> Held {
+        match self.heap.cell(handle).body {
+            Body::Packed(kind, bytes) => {
                 let mut packed = std::mem::take(&mut self.spare);
                 bytes.clone_into(&mut packed);
-                Draft::Packed(kind, packed)
+                Held::Draft(Draft::Packed(kind, packed))
             }
-            None => Draft::Big(self.heap.take_big(handle).expect("a big value is beside its cell")),
+            Body::Big => Held::Draft(Draft::Big(
+                self.heap.take_big(handle).expect("a big value is beside its cell"),
+            )),
+            Body::Cold(kind) => Held::Cold(kind),
         }
     }
 
     fn edit_at(&mut self, key: Key<'_>, old: Option<Handle>, edit: &Edit<'_>) -> bool {
-        let mut draft = match old {
-            Some(handle) => self.draft(handle),
+        if let Some(edited) = self.edited_copy(old, edit) {
+            return self.store_edited(key, old, edited);
+        }
+        let mut draft = match old.map(|handle| self.take_value(handle)) {
+            Some(Held::Draft(draft)) => draft,
+            Some(Held::Cold(_)) => unreachable!("a cold value is edited as a copy"),
             None => {
                 self.spare.clear();
                 Draft::Packed(edit.kind(), std::mem::take(&mut self.spare))
             }
         };
-        let was_big = matches!(draft, Draft::Big(_));
         edit.apply(&mut draft, &self.index.seed());
+        self.store_edited(key, old, draft)
+    }
+
+    /// Says whether the edit emptied a collection, and so deleted its key.
+    #[inline]
+    fn store_edited(&mut self, key: Key<'_>, old: Option<Handle>, draft: Draft) -> bool {
         if draft.is_emptied() {
             if let Draft::Packed(_, lent) = draft {
                 self.spare = lent;
             }
             return old.map(|handle| self.remove(key.hash, handle)).is_some();
         }
+        let cell = old.map(|handle| self.heap.cell(handle));
+        let stays = cell.is_some_and(|it| {
+            matches!(it, Cell { body: Body::Big, label: None, extent: None, .. })
+        });
         match (old, draft) {
-            // Its cell is as it was, unless it is a string with a label.
-            (Some(handle), Draft::Big(big))
-                if was_big
-                    && (big.kind() != Kind::String || self.heap.cell(handle).label.is_none()) =>
-            {
-                self.put_big(handle, big)
-            }
+            (Some(handle), Draft::Big(big)) if stays => self.put_big(handle, big),
             (_, draft) => {
-                let cell = old.map(|handle| self.heap.cell(handle));
                 let label = Label::unpack(cell.and_then(|cell| cell.label)).outdated();
-                self.store_draft(key, old, (draft, cell.and_then(|cell| cell.deadline), label));
+                let deadline = cell.and_then(|cell| cell.deadline);
+                let held = Held::Draft(draft);
+                self.store_detached(key, old, Detached { held, deadline, label, extent: None });
             }
         }
         false
     }
 
-    fn store_draft(
-        &mut self,
-        key: Key<'_>,
-        old: Option<Handle>,
-        (draft, deadline, label): Detached,
-    ) {
-        let label = label.pack();
-        match draft {
-            Draft::Packed(kind, bytes) => {
-                self.store(key, old, deadline, label.as_ref(), Some((kind, &bytes)), None);
+    #[inline]
+    fn store_detached(&mut self, key: Key<'_>, old: Option<Handle>, detached: Detached) -> Handle {
+        let (label, extent) = (detached.label.pack(), detached.extent.as_ref().map(Extent::id));
+        let (deadline, label) = (detached.deadline, label.as_ref());
+        let cell = Cell { key: key.bytes, deadline, body: Body::Big, label, extent };
+        match detached.held {
+            Held::Draft(Draft::Packed(kind, bytes)) => {
+                let cell = Cell { body: Body::Packed(kind, &bytes), ..cell };
+                let handle = self.store(key.hash, old, &cell, None);
                 self.spare = bytes;
+                handle
             }
-            Draft::Big(big) => self.store(key, old, deadline, label.as_ref(), None, Some(big)),
+            Held::Draft(Draft::Big(big)) => self.store(key.hash, old, &cell, Some(big)),
+            Held::Cold(kind) => {
+                self.store(key.hash, old, &Cell { body: Body::Cold(kind), ..cell }, None)
+            }
         }
     }
 
@@ -358,38 +411,44 @@ impl Table {
         label: Option<&PackedLabel>,
         value: &[u8],
     ) {
+        let cell = |body| Cell { key: key.bytes, deadline, body, label, extent: None };
         match value.len() <= MAX_PACKED_BYTES {
-            true => self.store(key, old, deadline, label, Some((Kind::String, value)), None),
+            true => self.store(key.hash, old, &cell(Body::Packed(Kind::String, value)), None),
             false => {
                 let big = Big::String(Arc::new(value.to_vec()));
-                self.store(key, old, deadline, label, None, Some(big));
+                self.store(key.hash, old, &cell(Body::Big), Some(big))
             }
-        }
+        };
     }
 
-    /// Stores a value, which is either `packed` or `big`, in the place of the entry `old`.
+    /// Stores a cell, with its value if that is `big`, in the place of the entry `old`.
     #[inline]
     fn store(
         &mut self,
-        key: Key<'_>,
+        hash: KeyHash,
         old: Option<Handle>,
-        deadline: Option<UnixMillis>,
-        label: Option<&PackedLabel>,
-        packed: Option<(Kind, &[u8])>,
+        cell: &Cell<'_>,
         big: Option<Big>,
-    ) {
-        self.count_deadline(old.and_then(|old| self.heap.cell(old).deadline), deadline);
-        let cell = Cell { key: key.bytes, deadline, packed, label };
+    ) -> Handle {
+        self.count_deadline(old.and_then(|old| self.heap.cell(old).deadline), cell.deadline);
         let handle = match old {
-            Some(old) if self.heap.fits(old, &cell) => old,
-            _ => self.place(key.hash, old, &cell),
+            Some(old) if self.heap.fits(old, cell) => {
+                self.heap.vacate(old);
+                old
+            }
+            _ => self.place(hash, old, cell),
         };
-        self.fill(handle, &cell, big);
+        self.fill(handle, cell, big);
+        handle
     }
 
     /// Gives a key a new cell, and frees its `old` one.
     fn place(&mut self, hash: KeyHash, old: Option<Handle>, cell: &Cell<'_>) -> Handle {
         let new = self.heap.allocate(cell);
+        let is_cold = |handle: Handle| {
+            self.heap.tier.is_some() && self.heap.form_of(handle.page()) == Form::Cold
+        };
+        let (was_cold, is_cold) = (old.is_some_and(is_cold), is_cold(new));
         if let Some(walk) = &mut self.walk {
             walk.settle(new);
         }
@@ -401,7 +460,12 @@ impl Table {
             self.index.insert(hash, new, &self.heap);
             self.len += 1;
         }
-        self.note_placed(hash, old, new);
+        // Only what is in memory is ranked.
+        let departed = old.filter(|_| was_cold || is_cold);
+        departed.into_iter().for_each(|old| self.note_departure(old));
+        if !is_cold {
+            self.note_placed(hash, old.filter(|_| !was_cold), new);
+        }
         new
     }
 

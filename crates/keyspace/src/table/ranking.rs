@@ -7,6 +7,8 @@ use crate::KeyHash;
 use crate::eviction::Ghosts;
 
 const MOST_USES: u8 = 2;
+/// In place of its uses: it was loaded from flash, and the use that it was loaded for is to come.
+const AWAITED: u8 = 3;
 const STAMPS: usize = 63;
 
 /// A cell's byte: two bits of uses, and six of a stamp, which is zero once the key has settled.
@@ -18,7 +20,11 @@ pub(super) struct Mark(u8);
 
 impl Mark {
     pub fn uses(self) -> u8 {
-        self.0 & 3
+        if self.is_awaited() { 0 } else { self.0 & 3 }
+    }
+
+    pub fn is_awaited(self) -> bool {
+        self.0 & 3 == AWAITED
     }
 
     pub fn is_newcomer(self) -> bool {
@@ -64,9 +70,14 @@ impl Ranking {
     #[inline]
     pub fn note_use(&mut self, handle: Handle, heap: &Heap) {
         let mark = self.mark(handle);
-        if mark.uses() < MOST_USES {
-            self.set_mark(handle, Mark(mark.0 + 1), heap);
+        if mark.0 & 3 != MOST_USES {
+            self.set_mark(handle, Mark(mark.0 & !3 | (mark.0 & 3).wrapping_add(1) & 3), heap);
         }
+    }
+
+    /// Its next use does not count, or every key of a scan would seem to have been used twice.
+    pub fn note_awaited(&mut self, handle: Handle, heap: &Heap) {
+        self.set_mark(handle, Mark(self.mark(handle).0 | AWAITED), heap);
     }
 
     /// Most commands read a key before they change it, which must not count twice.
@@ -126,7 +137,7 @@ impl Ranking {
             self.newcomers.shrink_to(self.newcomers.len() * 5 / 4);
         }
         (mark.stamp() == stamp).then(|| {
-            self.set_mark(handle, Mark(mark.uses()), heap);
+            self.set_mark(handle, Mark(mark.0 & 3), heap);
             handle
         })
     }

@@ -1,9 +1,8 @@
 //! How a table offers victims to a [`Search`].
 
-use super::cell::Cell;
-use super::heap::Handle;
+use super::heap::{Handle, Heap};
 use super::{Entry, Table};
-use crate::eviction::{Field, Order, Policy, Search, Tenure};
+use crate::eviction::{Field, Order, Policy, Scope, Search, Tenure};
 use crate::{Key, KeyHash};
 
 /// By [`Order::Random`], the hand takes one key in this many.
@@ -78,24 +77,31 @@ impl Table {
     /// How many keys compete for memory.
     #[inline]
     fn ranked_keys(&self) -> usize {
-        self.len
+        self.len - self.heap.tally.cold
     }
 
     /// Whether the hand may leave out a whole page.
-    fn has_no_contenders(&self, page: usize, policy: Policy) -> bool {
-        policy.is_volatile && !self.deadlines.has(page)
+    fn has_no_contenders(&self, page: usize, search: &Search) -> bool {
+        match search.scope {
+            Scope::Everything => search.policy.is_volatile && !self.deadlines.has(page),
+            Scope::Spillable | Scope::Clean => !self.heap.may_have_spillable(page),
+        }
     }
 
-    pub fn field(&self, policy: Policy) -> Field {
-        let keys = self.ranked_keys();
-        let contenders = if policy.is_volatile { self.with_deadline } else { keys };
+    pub fn field(&self, policy: Policy, scope: Scope) -> Field {
+        let (keys, contenders) = match scope {
+            Scope::Everything if policy.is_volatile => (self.len, self.with_deadline),
+            Scope::Everything => (self.len, self.len),
+            Scope::Spillable => (self.ranked_keys(), self.heap.tally.spillable),
+            Scope::Clean => (self.ranked_keys(), self.heap.tally.clean),
+        };
         let newcomers = self.ranking.as_ref().map_or(0, |ranking| ranking.newcomers());
         Field { keys, contenders, newcomers }
     }
 
     /// Call it once for each search, before [`Table::next_victim`].
     pub fn join_search(&mut self, search: &mut Search) {
-        let quota = search.quota(self.field(search.policy));
+        let quota = search.quota(self.field(search.policy, search.scope));
         self.hand.credit = (self.hand.credit + quota).min(MOST_CREDIT);
         let returns = self.ranking.iter_mut().flat_map(|it| std::mem::take(&mut it.returns));
         search.findings.returns.iter_mut().zip(returns).for_each(|(sum, more)| *sum += more);
@@ -106,7 +112,7 @@ impl Table {
     pub(super) fn next_victim(
         &mut self,
         search: &mut Search,
-        is_eligible: impl Fn(&Cell<'_>) -> bool,
+        is_eligible: impl Fn(&Heap, Handle) -> bool,
     ) -> Option<Victim> {
         while self.hand.credit >= 1.0 && search.steps_left > 0 {
             search.steps_left -= 1;
@@ -114,11 +120,12 @@ impl Table {
                 Tenure::Newcomer => {
                     self.ranking.as_mut().filter(|it| it.newcomers() > 0)?.dequeue(&self.heap)
                 }
-                Tenure::Settled => self.advance_hand(search.policy),
+                Tenure::Settled => self.advance_hand(search),
             };
             let is_contender = |&handle: &Handle| {
                 let cell = self.heap.cell(handle);
-                (cell.deadline.is_some() || !search.policy.is_volatile) && is_eligible(&cell)
+                (cell.deadline.is_some() || !search.policy.is_volatile)
+                    && is_eligible(&self.heap, handle)
             };
             let Some(handle) = next.filter(is_contender) else { continue };
             self.hand.credit -= 1.0;
@@ -126,7 +133,9 @@ impl Table {
             if self.judge(handle, search) {
                 let (hash, keys) =
                     (self.index.seed().hash(self.heap.cell(handle).key), self.ranked_keys());
-                self.ranking.iter_mut().for_each(|it| it.ghosts.add(hash, search.among, keys));
+                // One that goes before it was read at all is back at once, which proves nothing.
+                let ranking = self.ranking.as_mut().filter(|it| !it.mark(handle).is_awaited());
+                ranking.into_iter().for_each(|it| it.ghosts.add(hash, search.among, keys));
                 search.findings.victims += 1;
                 return Some(Victim { handle, hash });
             }
@@ -136,7 +145,7 @@ impl Table {
 
     /// Likewise, for a caller that deletes victims, and so can take any.
     pub fn next_to_evict(&mut self, search: &mut Search) -> Option<(Victim, Entry<'_>)> {
-        let victim = self.next_victim(search, |_| true)?;
+        let victim = self.next_victim(search, |_, _| true)?;
         Some((victim, self.heap.entry(victim.handle)))
     }
 
@@ -160,10 +169,10 @@ impl Table {
     }
 
     /// Moves on by a cell or a page, and gives the key that it passed, unless that is a newcomer's.
-    fn advance_hand(&mut self, policy: Policy) -> Option<Handle> {
+    fn advance_hand(&mut self, search: &Search) -> Option<Handle> {
         let Hand { page, cell, .. } = self.hand;
         let is_worth_a_look =
-            page < self.heap.page_limit() && !self.has_no_contenders(page, policy);
+            page < self.heap.page_limit() && !self.has_no_contenders(page, search);
         let Some(handle) = is_worth_a_look.then(|| self.heap.next_live(page, cell)).flatten()
         else {
             self.hand.page = if page + 1 < self.heap.page_limit() { page + 1 } else { 0 };
@@ -171,7 +180,7 @@ impl Table {
             return None;
         };
         self.hand.cell = handle.cell() + 1;
-        let ranking = self.ranking.as_ref().filter(|_| policy.order == Order::Usage);
+        let ranking = self.ranking.as_ref().filter(|_| search.policy.order == Order::Usage);
         (!ranking.is_some_and(|ranking| ranking.mark(handle).is_newcomer())).then_some(handle)
     }
 }

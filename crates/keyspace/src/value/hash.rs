@@ -92,11 +92,15 @@ fn split_payload(payload: &[u8]) -> (Option<UnixMillis>, &[u8]) {
 
 #[derive(Clone, Debug)]
 pub struct BigHash {
-    fields: NameTree,
-    by_deadline: Tree,
+    pub(super) fields: NameTree,
+    pub(super) by_deadline: Tree,
 }
 
 impl BigHash {
+    pub(super) fn new(seed: &HashSeed) -> BigHash {
+        BigHash { fields: NameTree::new(seed), by_deadline: Tree::default() }
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.fields.bytes() + self.by_deadline.bytes()
     }
@@ -159,7 +163,7 @@ pub(super) fn put(draft: &mut Draft, field: Field<'_>, seed: &HashSeed) {
         {
             return;
         }
-        let mut big = BigHash { fields: NameTree::new(seed), by_deadline: Tree::default() };
+        let mut big = BigHash::new(seed);
         draft.view::<Hash>().iter().for_each(|field| big.put(field));
         *draft = Draft::Big(Big::Hash(Arc::new(big)));
     }

@@ -1,8 +1,8 @@
 //! Values, in their two forms: packed into the key's own cell, or big and apart from it.
 //!
 //! Each type's module gives the layout of its forms, a view that reads either, and what each
-//! [`Edit`] does to them. All collections are made of `records`. Layouts exist only in memory: logs
-//! and checkpoints hold effects.
+//! [`Edit`] does to them. All collections are made of `records`. Flash holds packed values and
+//! chunks as they are in memory, so those layouts are a stored format: never change one.
 
 mod edit;
 mod hash;
@@ -16,6 +16,7 @@ mod short_buffer;
 mod sorted_set;
 mod stream;
 mod string;
+mod trees;
 mod walk;
 
 use triomphe::Arc;
@@ -26,6 +27,7 @@ pub use self::hash::{Field, Hash};
 pub use self::items::{Item, ItemBuffer, Items};
 pub use self::list::{End, List};
 pub(crate) use self::records::Rubble;
+pub(crate) use self::records::{Content, Piece, Sweep, Urge};
 pub use self::set::Set;
 pub use self::sorted_set::{Scored, SortedSet};
 pub use self::stream::{
@@ -156,13 +158,17 @@ impl Big {
 pub enum Value<'a> {
     Packed(Kind, &'a [u8]),
     Big(&'a Big),
+    /// It is on flash. Only what asks for a key without its value ever sees this.
+    Cold(Kind),
 }
+
+const UNLOADED: &str = "a value is loaded before it is read";
 
 impl<'a> Value<'a> {
     #[inline]
     pub fn kind(self) -> Kind {
         match self {
-            Value::Packed(kind, _) => kind,
+            Value::Packed(kind, _) | Value::Cold(kind) => kind,
             Value::Big(big) => big.kind(),
         }
     }
@@ -172,7 +178,25 @@ impl<'a> Value<'a> {
         match self {
             Value::Packed(Kind::String, bytes) => Some(bytes),
             Value::Big(Big::String(bytes)) => Some(bytes),
+            Value::Cold(Kind::String) => unreachable!("{UNLOADED}"),
             _ => None,
+        }
+    }
+
+    /// Keeps a cold value from being taken for one of the wrong type.
+    #[inline]
+    pub(crate) fn loaded(self) -> Self {
+        assert!(!matches!(self, Value::Cold(_)), "{UNLOADED}");
+        self
+    }
+
+    /// Its bytes, if it is one that goes to flash whole and not by chunks.
+    #[inline]
+    pub(crate) fn flat(self) -> Option<&'a [u8]> {
+        match self {
+            Value::Packed(_, bytes) => Some(bytes),
+            Value::Big(Big::String(bytes)) => Some(bytes),
+            Value::Big(_) | Value::Cold(_) => None,
         }
     }
 
@@ -279,6 +303,14 @@ impl Draft {
     fn view<'a, C: Collection<'a>>(&'a self) -> C {
         self.value().view()
     }
+
+    /// From the bytes that [`Value::flat`] gave.
+    pub fn from_flat(kind: Kind, bytes: Vec<u8>) -> Draft {
+        match bytes.len() <= MAX_PACKED_BYTES {
+            true => Draft::Packed(kind, bytes),
+            false => Draft::Big(Big::String(Arc::new(bytes))),
+        }
+    }
 }
 
 impl From<Value<'_>> for Draft {
@@ -286,6 +318,7 @@ impl From<Value<'_>> for Draft {
         match value {
             Value::Packed(kind, bytes) => Draft::Packed(kind, bytes.to_vec()),
             Value::Big(big) => Draft::Big(big.clone()),
+            Value::Cold(_) => unreachable!("{UNLOADED}"),
         }
     }
 }

@@ -58,7 +58,7 @@ pub(super) fn remove_from_packed(packed: &mut Vec<u8>, name: &[u8]) {
 #[derive(Clone, Debug)]
 pub struct NameTree {
     seed: HashSeed,
-    tree: Tree,
+    pub(super) tree: Tree,
 }
 
 /// Where a name is, or would go. It holds until its tree is changed.

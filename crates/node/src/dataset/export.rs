@@ -3,8 +3,7 @@
 use commands::rdb::{Dialect, FileWriter};
 use keyspace::codec::Malformed;
 use keyspace::{
-    Access, Change, Db, DbIndex, Edit, Effect, Effects, HashSeed, Keyspace, Mode, Scratch,
-    StripeSet, UnixMillis,
+    Access, Db, DbIndex, Effect, Effects, HashSeed, Keyspace, Mode, Scratch, StripeSet, UnixMillis,
 };
 
 /// Builds each value anew from its effects, which come one after the other, and writes it once
@@ -83,14 +82,4 @@ fn write_out(bench: &mut Db<'_>, db: DbIndex, key: &[u8], file: &mut FileWriter)
         _ => file.add_key(db, keyspace::Entry { key, ..entry }),
     }
     bench.delete(workpiece);
-}
-
-/// Whether a block of a snapshot gives any field of a hash a deadline.
-pub(crate) fn has_field_deadlines(block: &[u8]) -> bool {
-    Effects::new(block).any(|effect| match effect {
-        Ok(Effect::Key(_, Change::Edit(Edit::PutFields(fields)))) => {
-            fields.iter().any(|field| field.deadline.is_some())
-        }
-        _ => false,
-    })
 }

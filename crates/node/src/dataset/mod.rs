@@ -8,9 +8,8 @@ mod import;
 mod replay;
 
 pub use self::export::RdbEncoder;
-pub(crate) use self::export::has_field_deadlines;
 pub use self::import::{BadLibrary, Imported, import};
-pub use self::replay::Replay;
+pub use self::replay::{Overflow, Replay};
 
 /// The stack that a thread needs to [`import`], which tries out libraries of functions.
 pub const STACK_BYTES: usize = scripts::STACK_BYTES;

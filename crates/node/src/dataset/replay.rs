@@ -1,53 +1,83 @@
 //! The state that a snapshot and the records after it lead to.
 
-use consensus::{Entries, Error};
+use std::sync::Arc;
+
+use consensus::{Error, Stored};
+use flash::Flash;
 use keyspace::codec::Malformed;
 use keyspace::{
-    Access, Db, DbIndex, HashSeed, Keyspace, Mode, STRIPES, Scratch, SnapshotSlice, StripeSet,
-    UnixMillis,
+    Access, Damaged, Db, DbIndex, HashSeed, Keyspace, Mode, STRIPES, Scratch, SnapshotSlice,
+    StripeSet, UnixMillis, Unloadable,
 };
 
 use crate::group::records::{self, Assembler};
+use crate::group::unloadable;
 use crate::upstream::{CopyState, Upstream};
 
 /// The keys of the system database that concern one group's nodes and links, and not its data.
 const TIES: [&[u8]; 2] = [b"receipt:", crate::upstream::KEY];
 
-/// It holds all of the data in memory, as a node would. Nothing in it expires.
+const LEAST_SPILLED_BYTES: usize = 64;
+
+/// It holds all of the data, as a node would. Nothing in it expires.
 pub struct Replay {
     keyspace: Keyspace,
     scratch: Scratch,
+    most_bytes: usize,
+}
+
+/// Where a [`Replay`] keeps the values that do not fit in `memory_bytes`.
+pub struct Overflow {
+    pub flash: Arc<Flash>,
+    pub memory_bytes: usize,
 }
 
 impl Replay {
-    pub fn new(seed: HashSeed) -> Replay {
-        Replay { keyspace: Keyspace::new(seed), scratch: Scratch::new(0) }
+    pub fn new(seed: HashSeed, overflow: Overflow) -> Replay {
+        let keyspace = Keyspace::with_flash(seed, Some(overflow.flash), LEAST_SPILLED_BYTES);
+        Replay { keyspace, scratch: Scratch::new(0), most_bytes: overflow.memory_bytes }
     }
 
     /// Applies a directory's checkpoint, and its log up to the index `through`.
-    pub fn add_stored(&mut self, entries: &Entries, through: u64) -> consensus::Result {
-        let unreadable = |index| Error::Unreadable(format!("the data near entry {index}"));
+    pub fn add_stored(&mut self, stored: &Stored, through: u64) -> consensus::Result {
+        let near = |index: u64| format!("the data near entry {index}");
         let (mut first, mut block, mut assembler) = (1, Vec::new(), Assembler::default());
-        if let Some(checkpoint) = entries.checkpoint() {
+        if let Some(checkpoint) = stored.entries.checkpoint() {
             first = checkpoint.position().index + 1;
             let mut number = 0;
             while checkpoint.file.read_block(number, &mut block)? {
-                self.add_block(&block).map_err(|Malformed| unreadable(first - 1))?;
+                let mut rest = &block[..];
+                while !rest.is_empty() {
+                    let effects = keyspace::expand(&mut rest, Some(&stored.flash));
+                    let added = effects.and_then(|effects| self.add_block(&effects));
+                    added.map_err(|error| unloadable(error, near(first - 1)))?;
+                }
                 number += 1;
             }
         }
         for index in first..=through {
-            let (term, entry) = entries.records(index)?.ok_or_else(|| unreadable(index))?;
-            let whole = assembler.add(term, entry).map_err(|Malformed| unreadable(index))?;
+            let unreadable = || Error::Unreadable(near(index));
+            let (term, entry) = stored.entries.records(index)?.ok_or_else(unreadable)?;
+            let whole = assembler.add(term, entry).map_err(|Malformed| unreadable())?;
             let added = whole.map(|whole| self.add_records(&whole, UnixMillis(u64::MAX)));
-            added.transpose().map_err(|Malformed| unreadable(index))?;
+            added.transpose().map_err(|error| unloadable(error, near(index)))?;
         }
         Ok(())
     }
 
-    /// Applies a block of a snapshot, which may have been taken under another seed.
-    pub fn add_block(&mut self, block: &[u8]) -> Result<(), Malformed> {
-        self.lock().replay([block].into_iter(), 1)
+    /// Applies a block of effects from a snapshot, which may have been taken under another seed.
+    pub fn add_block(&mut self, block: &[u8]) -> Result<(), Unloadable> {
+        self.apply([block].into_iter())
+    }
+
+    fn apply<'r>(&mut self, records: impl Iterator<Item = &'r [u8]>) -> Result<(), Unloadable> {
+        let mut db = self.lock();
+        db.replay(records, 1)?;
+        db.take_published();
+        db.used_bytes(StripeSet::ALL);
+        while db.litter().sweep() {}
+        drop(db);
+        Ok(self.keyspace.spill_now(self.most_bytes, &mut self.scratch)?)
     }
 
     /// Applies those of an entry's whole records that are no later than `until`. Gives the time of
@@ -56,7 +86,7 @@ impl Replay {
         &mut self,
         entry: &[u8],
         until: UnixMillis,
-    ) -> Result<(Option<UnixMillis>, bool), Malformed> {
+    ) -> Result<(Option<UnixMillis>, bool), Unloadable> {
         let (mut due, mut reached) = (Vec::new(), None);
         let last = records::split(entry, |time, effects| {
             if time <= until {
@@ -64,10 +94,7 @@ impl Replay {
                 reached = Some(time);
             }
         })?;
-        let mut db = self.lock();
-        db.replay(due.into_iter(), 1)?;
-        db.take_published();
-        while db.litter().sweep() {}
+        self.apply(due.into_iter())?;
         Ok((reached, last > until))
     }
 
@@ -98,7 +125,7 @@ impl Replay {
     }
 
     /// Gives `sink` each block of a snapshot, with its stripe.
-    pub fn snapshot<E>(
+    pub fn snapshot<E: From<Damaged>>(
         mut self,
         mut sink: impl FnMut(usize, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
@@ -108,7 +135,7 @@ impl Replay {
             let mut is_done = false;
             while !is_done {
                 is_done = self.keyspace.snapshot_step(stripe, &mut slice);
-                slice.drain(|block| sink(stripe, block))?;
+                slice.drain_whole(|block| sink(stripe, block))?;
             }
         }
         Ok(())

@@ -7,8 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use consensus::probe::{self, Bug, Path};
 use consensus::{Bell, Checkpoint, Entries, Error, Position, Result};
-use keyspace::codec::Malformed;
-use keyspace::{Access, Db, Keyspace, Listening, STRIPES, Scratch, Seq, StripeSet};
+use keyspace::{Access, Db, Listening, STRIPES, Scratch, Seq, StripeSet, Unloadable};
 use tracing::info;
 
 use super::records::{self, Assembler};
@@ -60,6 +59,7 @@ impl Applier {
         } else if self.has_lost_records() || !self.apply(applied + 1, through)? {
             self.reload(through)?;
         }
+        node.spill_now(&mut self.scratch)?;
         node.release_memory_if_called(&mut self.seen_releases);
         // A follower's sequencer ticks often enough, unless someone waits for this.
         let is_awaited = group.read_ticket.load(SeqCst) != group.readable_ticket.load(SeqCst);
@@ -77,7 +77,7 @@ impl Applier {
                 probe::reach(Path::SegmentsLoaded);
             }
             group.flash.iter().for_each(|flash| flash.begin_adoption());
-            load(&group.keyspace, &checkpoint, self.node.workers())?;
+            load(&self.node, &checkpoint)?;
             group.flash.iter().for_each(|flash| flash.end_adoption());
             group.keyspace.advance_clock(checkpoint.time);
             position = checkpoint.position();
@@ -119,7 +119,8 @@ impl Applier {
         self.node.host.observe_replay(&effects);
         let node = self.node.clone();
         self.arrive(exact, last, |db| {
-            db.replay(effects.iter().copied(), node.workers()).or(Err(unreadable(last)))?;
+            db.replay(effects.iter().copied(), node.workers())
+                .map_err(|error| unloadable(error, format!("the log near entry {last}")))?;
             if db.listening().contains(Listening::TRACKING) {
                 node.tracking.handle_records(&node, &effects);
             }
@@ -182,19 +183,21 @@ impl Applier {
 }
 
 /// Each lane of a checkpoint is one stripe, so threads load lanes without meeting.
-fn load(keyspace: &Keyspace, checkpoint: &Checkpoint, threads: usize) -> Result {
+fn load(node: &Node, checkpoint: &Checkpoint) -> Result {
+    let (keyspace, threads) = (&node.group.keyspace, node.workers());
     let (lanes, next) = (checkpoint.file.lanes(), AtomicUsize::new(0));
     let work = || {
-        let mut block = Vec::new();
+        let (mut block, mut scratch) = (Vec::new(), Scratch::new(0));
         while let Some(&lane) = lanes.get(next.fetch_add(1, SeqCst)) {
             let mut blocks = checkpoint.file.lane(lane);
             while blocks.read_next(&mut block)? {
-                keyspace.load(lane.into(), &block).map_err(|Malformed| {
-                    Error::Unreadable(format!(
-                        "the checkpoint at index {}",
-                        checkpoint.position().index
-                    ))
+                keyspace.load(lane.into(), &block).map_err(|error| {
+                    unloadable(
+                        error,
+                        format!("the checkpoint at index {}", checkpoint.position().index),
+                    )
                 })?;
+                node.spill_now(&mut scratch)?;
             }
         }
         Ok(())
@@ -209,4 +212,12 @@ fn load(keyspace: &Keyspace, checkpoint: &Checkpoint, threads: usize) -> Result 
             .try_for_each(|helper| helper.join().expect("a panic ends the process"))?;
         own
     })
+}
+
+pub(crate) fn unloadable(error: Unloadable, what: String) -> Error {
+    match error {
+        Unloadable::Malformed(_) => Error::Unreadable(what),
+        Unloadable::Storage(error) => error.into(),
+        Unloadable::Damaged(damaged) => storage::Error::from(damaged.damage).into(),
+    }
 }

@@ -230,14 +230,15 @@ impl Checkpointer {
                 group.inputs.send(Input::Checkpoint(Arc::new(checkpoint)));
                 Ok(Stage::Adopting { index: id.index, replaced })
             }
-            Stage::Writing { position, mut file, pins, mut stripes_left } => {
+            Stage::Writing { position, mut file, mut pins, mut stripes_left } => {
                 let mut slice = SnapshotSlice::default();
+                slice.writes_back = self.writes_back();
                 for _ in 0..BURST_STRIPES {
                     let Some(stripe) = stripes_left.pop_front() else { break };
                     if !group.keyspace.snapshot_step(stripe, &mut slice) {
                         stripes_left.push_back(stripe);
                     }
-                    slice.drain(|block| file.block(stripe as u16, block))?;
+                    slice.drain(&mut pins, |block| file.block(stripe as u16, block))?;
                 }
                 Ok(Stage::Writing { position, file, pins, stripes_left })
             }
@@ -253,6 +254,15 @@ impl Checkpointer {
             }
             Stage::Idle => Ok(stage),
         }
+    }
+
+    /// Whether values go to flash, for the checkpoint to refer to. A cache admits only some there, and
+    /// flash may itself be waiting for this checkpoint to let go of segments.
+    fn writes_back(&self) -> bool {
+        self.node.group.keyspace.is_tiered()
+            && self.node.settings().maxmemory_policy.eviction().is_none()
+            && !self.flash.is_full()
+            && !self.flash.needs().is_short
     }
 
     /// Stays idle if the keyspace is at no position just now.

@@ -35,11 +35,14 @@ impl Node {
     pub fn fingerprint(&self) -> u64 {
         let mut scratch = Scratch::new(0);
         let db = self.group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut scratch);
-        let hashes = DbIndex::selectable().chain([DbIndex::SYSTEM]).flat_map(|index| {
-            db.stored(index)
-                .map(move |it| hash((index.number(), it.key, it.deadline, content(it.value))))
-        });
-        hashes.fold(0, u64::wrapping_add)
+        let mut sum = 0u64;
+        for index in DbIndex::selectable().chain([DbIndex::SYSTEM]) {
+            db.visit_stored(index, |it| {
+                let content = content(it.value);
+                sum = sum.wrapping_add(hash((index.number(), it.key, it.deadline, content)));
+            });
+        }
+        sum
     }
 }
 

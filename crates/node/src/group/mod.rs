@@ -27,6 +27,7 @@ use keyspace::Keyspace;
 use parking_lot::Mutex;
 
 pub use self::applier::Applier;
+pub(crate) use self::applier::unloadable;
 pub use self::checkpointer::Checkpointer;
 pub(crate) use self::checkpointer::Checkpoints;
 pub use self::flash_writer::FlashWriter;
@@ -35,7 +36,7 @@ use self::journal::Journal;
 use self::repair::Repair;
 pub use self::sequencer::Sequencer;
 pub(crate) use self::sequencer::{Input, Operation};
-use crate::Durability;
+use crate::{Durability, Settings};
 
 /// A group as one of its members sees it.
 #[derive(Clone, Debug)]
@@ -98,13 +99,13 @@ impl Group {
     pub fn new(
         identity: &Identity,
         me: Member,
-        durability: Durability,
+        settings: &Settings,
         flash: Option<Arc<Flash>>,
         runners: usize,
         now: Moment,
     ) -> Group {
         // Without a log there is nothing to load, and nobody else who could lead.
-        let is_alone = durability == Durability::Off;
+        let is_alone = settings.durability == Durability::Off;
         let members = Vec::from_iter(is_alone.then_some(Member { votes: true, ..me }));
         let view = View {
             role: if is_alone { Role::Leader } else { Role::Learner },
@@ -117,7 +118,11 @@ impl Group {
             is_removed: false,
         };
         Group {
-            keyspace: Keyspace::new(identity.seed),
+            keyspace: Keyspace::with_flash(
+                identity.seed,
+                flash.clone(),
+                settings.flash_min_value_size.0 as usize,
+            ),
             flash,
             repair: Repair::default(),
             journal: Journal::new(runners),

@@ -4,17 +4,20 @@ mod policy;
 mod reserve;
 mod sizing;
 mod upkeep;
+mod write_budget;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use consensus::Moment;
+use keyspace::Scratch;
 use parking_lot::Mutex;
 
 pub use self::policy::MemoryPolicy;
 use self::reserve::Reserve;
 pub(crate) use self::sizing::Point;
 use self::upkeep::Upkeep;
+use self::write_budget::WriteBudget;
 use crate::{Node, Settings};
 
 /// Data may use this much of a limit whatever else the process needs, so that a limit below the
@@ -25,6 +28,7 @@ const SAMPLE_PERIOD: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub(crate) struct Memory {
     reserve: Mutex<Reserve>,
+    write_budget: Mutex<WriteBudget>,
     /// What the process needs besides its data.
     reserved_bytes: AtomicU64,
     upkeep: Mutex<Upkeep>,
@@ -72,13 +76,45 @@ impl Node {
         memory.resident_bytes.store(resident, Relaxed);
     }
 
+    /// For a thread that applies data which has been accepted already, and holds no stripe. It
+    /// waits for flash if it must.
+    pub(crate) fn spill_now(&self, scratch: &mut Scratch) -> storage::Result<()> {
+        let settings = self.settings();
+        self.watch_memory(&settings, self.host.now());
+        let Some(budget_bytes) = self.memory.budget_bytes(&settings) else { return Ok(()) };
+        self.group.keyspace.spill_now(budget_bytes, scratch)
+    }
+
+    /// Whether a cache is within `flash-write-budget`.
+    pub(crate) fn may_write_flash(&self, settings: &Settings, now: Moment) -> bool {
+        let (Some(flash), rate @ 1..) =
+            (self.group.keyspace.flash(), settings.flash_write_budget.0)
+        else {
+            return true;
+        };
+        self.memory.write_budget.lock().allows(rate, now, || {
+            let stats = flash.stats();
+            stats.put_bytes + stats.moved_bytes
+        })
+    }
+
     /// Has the keyspace remember how keys are used, if the settings give that a purpose. A stripe
     /// that is in use is left for the next call.
     pub(crate) fn rank_keys(&self, settings: &Settings) {
-        let is_wanted = settings.maxmemory.0 != 0 && settings.maxmemory_policy.goes_by_usage();
         let keyspace = &self.group.keyspace;
-        keyspace.set_ranked(is_wanted);
+        let has_purpose = settings.maxmemory_policy.goes_by_usage() || keyspace.is_tiered();
+        keyspace.set_ranked(settings.maxmemory.0 != 0 && has_purpose);
         keyspace.shows_uses.store(settings.maxmemory_policy.is_lfu(), Relaxed);
         keyspace.sizing.ask(self.sizing_question(settings));
     }
+}
+
+/// A little under the budget, so that writes seldom have to make room themselves.
+pub(crate) fn target_bytes(budget_bytes: usize) -> usize {
+    budget_bytes - (budget_bytes / 256).min(4 << 20)
+}
+
+/// Values spill while the keyspace takes more than this.
+pub(crate) fn spill_target_bytes(budget_bytes: usize, settings: &Settings) -> usize {
+    target_bytes(budget_bytes) / 100 * usize::from(settings.flash_spill_percent)
 }

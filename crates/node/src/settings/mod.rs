@@ -427,8 +427,17 @@ settings! {
     /// Which keys are deleted to make room: `noeviction` for none, `allkeys-` or `volatile-` with
     /// `lru`, `lfu` or `random`, or `volatile-ttl`.
     maxmemory_policy: MemoryPolicy = "maxmemory-policy" "POLICY", "noeviction", Live;
-    /// Not available in this version; only 0 is accepted.
-    flash_size: Size = "flash-size" "SIZE", "0", AtStart, only(Size(0), "flash tier");
+    /// The disk space, within `dir`, to which cold values [spill](flash.md) when memory is full.
+    /// It needs `maxmemory`. 0 keeps all data in memory.
+    flash_size: Size = "flash-size" "SIZE", "0", AtStart;
+    /// A shorter value, or chunk of a collection, stays in memory.
+    flash_min_value_size: Size = "flash-min-value-size" "SIZE", "64", AtStart;
+    /// Values spill to flash once data takes this share of what `maxmemory` leaves for it. Less
+    /// than 100 keeps room for a burst of writes.
+    flash_spill_percent: u16 = "flash-spill-percent" "PERCENT", "100", Live, within(0, 100);
+    /// Under a policy that evicts, the bytes a second that the leader may write to flash. Beyond
+    /// it, keys are evicted in place of being spilled. 0 is no limit.
+    flash_write_budget: Size = "flash-write-budget" "SIZE", "0", Live;
     /// Not available in this version; only `no` is accepted.
     cluster_enabled: bool = "cluster-enabled" "yes|no", "no", AtStart, only(false, "cluster mode");
     /// The port for memcached's clients, which see the strings of database 0. 0 turns it off.

@@ -14,6 +14,14 @@ pub(crate) trait Value: Sized {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
+impl std::str::FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Size, String> {
+        Size::parse(text)
+    }
+}
+
 impl Value for Size {
     fn parse(text: &str) -> Result<Size, String> {
         const UNITS: [(&str, u64); 10] = [

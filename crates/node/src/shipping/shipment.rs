@@ -11,7 +11,7 @@ use wire::{Protocol, Reply, encode_request};
 
 use super::blocks::Blocks;
 use super::{Cargo, PIPE_BYTES, Pipe};
-use crate::dataset::{RdbEncoder, has_field_deadlines};
+use crate::dataset::RdbEncoder;
 use crate::group::records::Assembler;
 use crate::pacing::Pacer;
 use crate::{Durability, Node};
@@ -38,7 +38,7 @@ enum Stage {
     /// A file's first bytes depend on whether any hash field has a deadline.
     Surveying {
         checkpoint: Arc<Checkpoint>,
-        blocks: Blocks,
+        next_block: usize,
     },
     File {
         blocks: Blocks,
@@ -186,15 +186,16 @@ impl Shipment {
                     self.begin_checkpoint(node, out)?
                 }
             },
-            Stage::Surveying { checkpoint, mut blocks } => match blocks.next(&group.keyspace)? {
-                Some(block) if !has_field_deadlines(&block) => {
-                    Stage::Surveying { checkpoint, blocks }
-                }
-                found => {
+            Stage::Surveying { checkpoint, next_block } => {
+                let mut block = Vec::new();
+                let is_there = checkpoint.file.read_block(next_block, &mut block)?;
+                if is_there && !keyspace::has_field_deadlines(&block, group.keyspace.flash())? {
+                    Stage::Surveying { checkpoint, next_block: next_block + 1 }
+                } else {
                     let time = checkpoint.time;
-                    self.begin_file(node, Blocks::stored(checkpoint), found.is_some(), time, out)
+                    self.begin_file(node, Blocks::stored(checkpoint), is_there, time, out)
                 }
-            },
+            }
             Stage::File { mut blocks, mut encoder } => match blocks.next(&group.keyspace)? {
                 Some(block) => {
                     *out = encoder.add(&block)?;
@@ -262,7 +263,7 @@ impl Shipment {
             Cargo::Rdb { is_functions_only: true, .. } => {
                 self.begin_file(node, blocks, false, time, out)
             }
-            Cargo::Rdb { .. } => Stage::Surveying { checkpoint, blocks },
+            Cargo::Rdb { .. } => Stage::Surveying { checkpoint, next_block: 0 },
             Cargo::Backup { .. } => self.begin_base(node, blocks, time, out),
         })
     }

@@ -120,8 +120,10 @@ impl Conditions {
     }
 
     fn can_make_room(&self, node: &Node) -> bool {
-        self.settings.maxmemory_policy.eviction().is_some()
-            && node.group.keyspace.mirroring() == Mirroring::Off
+        let keyspace = &node.group.keyspace;
+        keyspace.is_tiered()
+            || (self.settings.maxmemory_policy.eviction().is_some()
+                && keyspace.mirroring() == Mirroring::Off)
     }
 
     /// Counts what a command did to `stripes`, for the admission of the next.

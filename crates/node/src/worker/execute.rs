@@ -1,5 +1,7 @@
 //! What each kind of order does, under its locks.
 
+use std::cell::Cell;
+
 use commands::{Args, Block, Ran};
 use consensus::NodeId;
 use keyspace::codec::Put;
@@ -7,6 +9,7 @@ use keyspace::{Db, Key, KeyHash, Touch};
 use wire::{Batch, Reply, Request};
 
 use super::executor::Executor;
+use super::parking::Rerun;
 use super::runner::Plan;
 use super::session::BACKLOG_BYTES;
 use super::waiters::Waiter;
@@ -24,6 +27,8 @@ pub(super) enum Outcome {
     Exhausted,
     /// Its origin has moved on, and wants no answer.
     Superseded,
+    /// It has done nothing, and needs data from flash.
+    Missed,
 }
 
 pub(super) struct Execution<'a> {
@@ -33,6 +38,7 @@ pub(super) struct Execution<'a> {
     pub plans: &'a [Plan],
     pub woken_by: Option<KeyHash>,
     pub permit: Option<&'a Permit>,
+    pub rerun: &'a Cell<Rerun>,
 }
 
 impl Execution<'_> {
@@ -41,6 +47,7 @@ impl Execution<'_> {
         let requests = match &self.order.purpose {
             Purpose::Run | Purpose::Kill => match self.pipeline(db, executor, &mut bytes) {
                 (0, Some(_)) => return Outcome::Preparing,
+                (0, None) if !self.plans.is_empty() => return Outcome::Missed,
                 (requests, begun) => {
                     begun_bytes = begun;
                     requests
@@ -139,7 +146,12 @@ impl Execution<'_> {
         let mut requests = 0;
         while requests < self.plans.len() && bytes.len() < BACKLOG_BYTES {
             let start = bytes.len();
-            match self.run_request(requests, db, executor, bytes) {
+            let (mut rerun, may_park) = (self.rerun.get(), executor.engine.is_none());
+            let mut run = |db: &mut Db<'_>| self.run_request(requests, db, executor, bytes);
+            let ran = if may_park { rerun.run(db, run) } else { run(db) };
+            self.rerun.set(rerun);
+            match ran {
+                Ran::Missed => break,
                 Ran::Replying => return (requests + 1, Some(bytes.len() - start)),
                 Ran::Preparing if requests == 0 => return (0, Some(0)),
                 // It will be the first of the next order.
@@ -237,7 +249,9 @@ impl Execution<'_> {
                 || keys
                     .iter()
                     .filter(|key| self.woken_by.is_none_or(|woken_by| woken_by == key.hash))
-                    .any(|&key| db.get(key).is_some_and(|entry| entry.value.kind() == waiter.kind))
+                    .any(|&key| {
+                        db.glance(key).is_some_and(|entry| entry.value.kind() == waiter.kind)
+                    })
         };
         let blocked = match known {
             Some(waiter) if !is_worth_trying(&waiter) => waiter.blocked,

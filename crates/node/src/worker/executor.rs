@@ -66,7 +66,7 @@ impl Executor<'_> {
                 tally.add_call()
             }
             // It counts when its wait or its job is over.
-            Ran::Blocked(_) | Ran::Replying | Ran::Preparing => {}
+            Ran::Blocked(_) | Ran::Replying | Ran::Preparing | Ran::Missed => {}
             Ran::Done | Ran::Failed => {
                 let (caller, reply, has_failed) =
                     (self.caller, out.since(start), ran == Ran::Failed);

@@ -176,6 +176,8 @@ impl Intake {
         work: impl FnOnce(&mut Upstream, &mut Db<'_>, &mut Executor<'_>) -> Result,
     ) -> Result {
         let (node, upstream) = (self.runner.node.clone(), &mut self.upstream);
+        let room = node.spill_now(&mut self.runner.scratch);
+        room.map_err(|error| Interruption::Refused(error.to_string()))?;
         self.runner.conditions = Conditions::of(&node);
         node.group.keyspace.advance_clock(node.wall_clock());
         let caller = Caller::Member(node.id());

@@ -11,6 +11,7 @@ use keyspace::Seq;
 
 use super::growth::Successor;
 use super::runner::Runner;
+use super::serve::Start;
 use super::sliced::Sliced;
 use crate::diagnosis::Caller;
 use crate::peer::{Order, Replies, Verdict};
@@ -65,7 +66,9 @@ impl Runner {
         let Some((mut long, mut bytes, mut successor)) = queue.pop_front() else { return };
         let before = bytes.len();
         long.sliced.slice(&self.node, &mut bytes);
-        let overflowed = bytes.len() > self.conditions.reply_limit_bytes();
+        // Either way, its client's connection is closed.
+        let overflowed =
+            bytes.len() > self.conditions.reply_limit_bytes() || long.sliced.is_broken();
         if !long.sliced.has_ended() && !overflowed {
             let added_bytes = bytes.len() - before;
             successor.keep_up(&mut bytes, added_bytes);
@@ -79,7 +82,9 @@ impl Runner {
                 let verdict = Verdict::Done(Replies { bytes, overflowed, ..replies });
                 self.hold_answer(origin, order.id, verdict, depends_on);
             }
-            None => self.serve_order(origin, &order, attempt),
+            None => {
+                self.serve_order(origin, &order, Start { prepared: attempt, ..Start::default() })
+            }
         }
     }
 }

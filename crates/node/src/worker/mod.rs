@@ -13,6 +13,7 @@ mod intake;
 mod long_orders;
 mod notice;
 mod output;
+mod parking;
 mod readers;
 mod room;
 mod runner;
@@ -129,7 +130,6 @@ pub struct Worker {
     changed: Vec<ConnectionId>,
     forwarder: Forwarder,
     readers: Readers,
-    reads: flash::ReadQueue,
     seen_events: u64,
     /// The edition of the users that the sessions go by.
     seen_users: u64,
@@ -150,7 +150,6 @@ impl Worker {
             forwarder: Forwarder::new(group::first_serial(&node.placement.identity)),
             node,
             sessions: Slab::new(),
-            reads: flash::ReadQueue::default(),
             runnable: Vec::new(),
             watched: Vec::new(),
             changed: Vec::new(),
@@ -170,7 +169,7 @@ impl Worker {
 
     /// After each step, the host starts the reads that this gives. It steps again once any is done.
     pub fn reads(&mut self) -> &mut flash::ReadQueue {
-        &mut self.reads
+        &mut self.runner.parking.queue
     }
 
     pub fn handle_open(&mut self, endpoints: Endpoints) -> ConnectionId {
@@ -289,6 +288,7 @@ impl Worker {
             self.next_look = now + WAITING_TICK;
             self.look_at_watched();
         }
+        self.finish_reads();
         self.run_sessions();
         let served = self.node.host.now();
         self.post().delay.add_sample(served, served.since(now));
@@ -358,6 +358,7 @@ impl Worker {
             && self.sessions.is_empty()
             && self.forwarder.is_idle()
             && !self.runner.holds_answers()
+            && !self.runner.parking.holds_orders()
     }
 
     fn post(&self) -> &Post {

@@ -2,15 +2,18 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use keyspace::{DbIndex, Mirroring, StripeSet};
+use keyspace::{Admission, DbIndex, Mirroring, Policy, Spilling, StripeSet};
 
 use super::runner::Runner;
 use crate::diagnosis::Caller;
+use crate::memory::{spill_target_bytes, target_bytes};
 
 /// A slice ends once it has passed this many cells. Taking a lock and a victim count as several.
 const SLICE_STEPS: usize = 4096;
 const LOCK_STEPS: usize = 4;
 const VICTIM_STEPS: usize = 8;
+/// How many steps of spilling make a slice.
+const SPILL_STEPS: usize = 2;
 
 /// What a slice of making room came to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +21,8 @@ enum Room {
     Made,
     /// Another slice would make more.
     Unfinished,
+    /// More can be made once flash has caught up.
+    Blocked,
     /// Nothing can give way.
     Exhausted,
     /// This is not the time, or not the node, to make it.
@@ -35,7 +40,7 @@ impl Runner {
             }
             self.has_writes
                 && self.conditions.is_over_budget(&self.node)
-                && self.make_room(budget) == Room::Unfinished
+                && matches!(self.make_room(budget), Room::Unfinished | Room::Blocked)
                 && self.conditions.is_over_budget(&self.node)
         })
     }
@@ -61,7 +66,10 @@ impl Runner {
         let was_over = self.conditions.is_over_budget(&self.node);
         // They are for the work that waits for this.
         let hashes = std::mem::take(&mut self.hashes);
-        let room = self.evict(target_bytes(budget_bytes));
+        let room = match self.node.group.keyspace.is_tiered() {
+            true => self.spill_or_evict(budget_bytes),
+            false => self.evict(target_bytes(budget_bytes)),
+        };
         self.hashes = hashes;
         if was_over && !self.conditions.is_over_budget(&self.node) {
             self.node.notify();
@@ -73,6 +81,57 @@ impl Runner {
         room
     }
 
+    /// Each member spills by itself. Only the leader of a cache also deletes.
+    fn spill_or_evict(&mut self, budget_bytes: usize) -> Room {
+        let (node, settings) = (self.node.clone(), &self.conditions.settings);
+        let (keyspace, spilled_bytes) =
+            (&node.group.keyspace, spill_target_bytes(budget_bytes, settings));
+        if keyspace.last_used_bytes() <= spilled_bytes {
+            return Room::Made;
+        }
+        let policy = settings.maxmemory_policy.eviction().filter(|_| self.may_evict());
+        // Cold keys have to go too, before they take all of flash or nearly all of memory.
+        let is_crowded = keyspace.flash().is_some_and(|flash| flash.is_full())
+            || keyspace.last_used_bytes().saturating_sub(keyspace.spillable_bytes())
+                > budget_bytes / 4 * 3;
+        if policy.is_some()
+            && is_crowded
+            && let room @ (Room::Made | Room::Unfinished) = self.evict(target_bytes(budget_bytes))
+        {
+            return room;
+        }
+        for _ in 0..SPILL_STEPS {
+            match self.spill_step(spilled_bytes, policy) {
+                _ if keyspace.last_used_bytes() <= spilled_bytes => return Room::Made,
+                Spilling::Unfinished => {}
+                Spilling::Blocked => return Room::Blocked,
+                Spilling::Exhausted => return self.evict(target_bytes(budget_bytes)),
+            }
+        }
+        Room::Unfinished
+    }
+
+    fn spill_step(&mut self, target_bytes: usize, policy: Option<Policy>) -> Spilling {
+        let node = self.node.clone();
+        let Some(Policy { is_volatile, .. }) = policy else {
+            return node.group.keyspace.spill_step(target_bytes, &mut self.scratch);
+        };
+        let may_write = node.may_write_flash(&self.conditions.settings, self.conditions.now);
+        node.group.keyspace.spill_step_by(target_bytes, may_write, |search| {
+            let (stripe, caller) = (StripeSet::single(search.stripe), Caller::Member(node.id()));
+            let admission = Some(Admission { is_volatile, may_write });
+            self.lead(stripe, DbIndex::FIRST, caller, |db, _| db.spill(search, admission)).is_some()
+        })
+    }
+
+    fn may_evict(&self) -> bool {
+        let group = &self.node.group;
+        group.is_serving()
+            && group.keyspace.mirroring() == Mirroring::Off
+            && !self.conditions.is_any_paused()
+            && !self.is_backlogged()
+    }
+
     fn evict(&mut self, target_bytes: usize) -> Room {
         let node = self.node.clone();
         let (keyspace, mut steps) = (&node.group.keyspace, 0);
@@ -81,7 +140,7 @@ impl Runner {
             let Some(policy) = policy.filter(|_| keyspace.mirroring() == Mirroring::Off) else {
                 return Room::Exhausted;
             };
-            if !node.group.is_serving() || self.conditions.is_any_paused() || self.is_backlogged() {
+            if !self.may_evict() {
                 return Room::Deferred;
             }
             if steps >= SLICE_STEPS {
@@ -101,9 +160,4 @@ impl Runner {
         }
         Room::Made
     }
-}
-
-/// A little under the budget, so that writes seldom have to make room themselves.
-fn target_bytes(budget_bytes: usize) -> usize {
-    budget_bytes - (budget_bytes / 256).min(4 << 20)
 }

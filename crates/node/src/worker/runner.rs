@@ -14,6 +14,7 @@ use super::Stats;
 use super::conditions::Conditions;
 use super::executor::Executor;
 use super::long_orders::LongOrders;
+use super::parking::Parking;
 use super::serve::Desk;
 use crate::diagnosis::Caller;
 use crate::{Durability, Node};
@@ -37,6 +38,7 @@ pub(super) struct Runner {
     pub slicer: Slicer,
     /// See [`Executor::prepared_in`].
     pub prepared_in: Cell<Duration>,
+    pub parking: Parking,
     /// Only the runner of scripts has one.
     pub engine: Option<Box<Engine>>,
     /// The keys of the last plan, until they have been prefetched, and whether any is to be logged.
@@ -65,6 +67,7 @@ impl Runner {
             has_submitted: false,
             desk: Desk::default(),
             long_orders: LongOrders::default(),
+            parking: Parking::new(),
             engine: None,
             hashes: Vec::new(),
             has_logged_writes: false,

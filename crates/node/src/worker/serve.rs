@@ -3,6 +3,7 @@
 //! An order that may write is one record, which also stores its replies as a receipt in the system
 //! database. Whoever leads later finds the receipt exactly if the order took effect.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,6 +15,7 @@ use wire::{Batch, Reply, RequestParser};
 
 use super::execute::{Execution, Outcome};
 use super::long_orders::LongOrder;
+use super::parking::Rerun;
 use super::runner::{Plan, Runner};
 use super::sliced::Attempt;
 use super::waiters::Among;
@@ -33,6 +35,13 @@ struct HeldAnswer {
     verdict: Verdict,
 }
 
+/// What an order's first request brings from its earlier tries.
+#[derive(Default)]
+pub(super) struct Start {
+    pub prepared: Option<Attempt>,
+    pub rerun: Rerun,
+}
+
 /// A runner's state for serving orders.
 #[derive(Default)]
 pub(super) struct Desk {
@@ -44,13 +53,13 @@ pub(super) struct Desk {
 
 impl Runner {
     pub fn handle_order(&mut self, origin: NodeId, order: &Order) {
-        if !self.long_orders.has(origin, order) {
-            self.serve_order(origin, order, None);
+        // A repeat must not be refused while the first may still run.
+        if !self.long_orders.has(origin, order) && !self.parking.has_order(origin, order.id) {
+            self.serve_order(origin, order, Start::default());
         }
     }
 
-    /// `prepared` is for its first request.
-    pub fn serve_order(&mut self, origin: NodeId, order: &Order, prepared: Option<Attempt>) {
+    pub fn serve_order(&mut self, origin: NodeId, order: &Order, start: Start) {
         // This much needs no stripe, and so holds even if a script or a pause has the order refused.
         match order.purpose {
             Purpose::Block => self.node.waiters.lock().renew(origin, order.id, self.conditions.now),
@@ -63,14 +72,17 @@ impl Runner {
             Some(kind) => Some(Verdict::Busy(kind)),
             // It came here because of a script that has ended since.
             None if order.has_scripts && self.engine.is_none() => Some(Verdict::Refused),
-            None => {
-                self.attempt(origin, order, None, prepared).is_none().then_some(Verdict::Refused)
-            }
+            None => self.attempt(origin, order, None, start).is_none().then_some(Verdict::Refused),
         };
         if let Some(verdict) = verdict {
-            self.node.send(origin, Content::Answer(Answer { id: order.id, verdict, committed: 0 }));
+            self.answer_at_once(origin, order.id, verdict);
         }
         self.serve_woken();
+    }
+
+    /// For a verdict that depends on no record.
+    pub(super) fn answer_at_once(&self, origin: NodeId, id: OrderId, verdict: Verdict) {
+        self.node.send(origin, Content::Answer(Answer { id, verdict, committed: 0 }));
     }
 
     fn kill_script(&mut self, order: &Order) -> Verdict {
@@ -106,7 +118,7 @@ impl Runner {
                 if is_gone {
                     continue;
                 }
-                match self.attempt(waiter.origin, &waiter.order, Some(key), None) {
+                match self.attempt(waiter.origin, &waiter.order, Some(key), Start::default()) {
                     Some(true) => {}
                     Some(false) => among = Among::WokenByLoss,
                     None => break,
@@ -149,11 +161,11 @@ impl Runner {
         origin: NodeId,
         order: &Order,
         woken_by: Option<KeyHash>,
-        mut prepared: Option<Attempt>,
+        mut start: Start,
     ) -> Option<bool> {
         let (mut batch, mut plans) =
             (std::mem::take(&mut self.desk.batch), std::mem::take(&mut self.desk.plans));
-        let result = self.run_order(origin, order, woken_by, &mut prepared, &mut batch, &mut plans);
+        let result = self.run_order(origin, order, woken_by, &mut start, &mut batch, &mut plans);
         (self.desk.batch, self.desk.plans) = (batch, plans);
         self.end_attempt();
         let (outcome, depends_on) = result?;
@@ -171,7 +183,7 @@ impl Runner {
             Outcome::Preparing => {
                 let (number, request) = request(0);
                 let command = (&self.node.commands.command(number).spec, request, order.db);
-                let sliced = self.take_preparation(command, prepared, order.protocol);
+                let sliced = self.take_preparation(command, start.prepared, order.protocol);
                 self.long_orders.add(LongOrder {
                     origin,
                     order: order.clone(),
@@ -182,7 +194,7 @@ impl Runner {
             }
             Outcome::Done(replies) => Verdict::Done(replies),
             Outcome::Blocked(blocked) if woken_by.is_none() => Verdict::Blocked(blocked),
-            Outcome::Blocked(_) | Outcome::Superseded => return Some(true),
+            Outcome::Blocked(_) | Outcome::Superseded | Outcome::Missed => return Some(true),
             Outcome::Exhausted => return Some(false),
         };
         self.hold_answer(origin, order.id, verdict, depends_on);
@@ -194,7 +206,7 @@ impl Runner {
         origin: NodeId,
         order: &Order,
         woken_by: Option<KeyHash>,
-        prepared: &mut Option<Attempt>,
+        Start { prepared, rerun }: &mut Start,
         batch: &mut Batch,
         plans: &mut Vec<Plan>,
     ) -> Option<(Outcome, Seq)> {
@@ -231,6 +243,17 @@ impl Runner {
         if may_write && may_wait && (self.lacks_room() || self.is_backlogged()) {
             return None;
         }
+        if prepared.is_some() {
+            rerun.stop_giving_way();
+        }
+        if node.group.keyspace.is_tiered()
+            && matches!(order.purpose, Purpose::Run | Purpose::Exec(_))
+            && node.group.is_serving()
+            && rerun.take_preload(plans.len())
+            && self.park_order(origin, order, (batch, plans), rerun)
+        {
+            return Some((Outcome::Missed, Seq::NONE));
+        }
         if let Purpose::Exec(watches) = &order.purpose {
             stripes = watches
                 .iter()
@@ -257,7 +280,8 @@ impl Runner {
         }
         let may_slice = order.purpose == Purpose::Run && self.engine.is_none();
         self.begin_slicing(prepared, !may_write);
-        self.lead(stripes, order.db, caller, |db, executor| {
+        let rerun = Cell::new(*rerun);
+        let result = self.lead(stripes, order.db, caller, |db, executor| {
             executor.may_slice = may_slice;
             db.act_for(Actor { client, tracks_reads: order.tracks_reads });
             if let Some((serial, replies)) = receipt.and_then(|key| read_receipt(db, key))
@@ -272,14 +296,29 @@ impl Runner {
                     Outcome::Superseded
                 };
             }
-            let outcome =
-                Execution { origin, order, batch, plans, woken_by, permit: permit.as_ref() }
-                    .run(db, executor);
+            let outcome = Execution {
+                origin,
+                order,
+                batch,
+                plans,
+                woken_by,
+                permit: permit.as_ref(),
+                rerun: &rerun,
+            }
+            .run(db, executor);
             if let (Some(key), Outcome::Done(replies)) = (receipt, &outcome) {
                 write_receipt(db, key, order, replies);
             }
             outcome
-        })
+        });
+        match result {
+            Some((Outcome::Missed, _)) => {
+                _ = self.park_order(origin, order, (batch, plans), &mut rerun.get())
+            }
+            // Its origin sends the rest again.
+            _ => _ = self.scratch.take_misses(),
+        }
+        result
     }
 }
 

@@ -9,6 +9,7 @@ use wire::{Protocol, Reply, RequestParser};
 
 use super::growth::Successor;
 use super::output::{IDLE_BUFFER_BYTES, Output};
+use super::parking::Rerun;
 use super::sliced::Sliced;
 use super::transaction::Transaction;
 use super::{Exception, Notice};
@@ -33,6 +34,8 @@ pub(super) enum Wait {
     /// Its client has to read first.
     Reader,
     Pending(Pending),
+    /// What its next request needs is being read, for the party of this number.
+    Flash(usize),
     /// Its requests are at the leader, as the order in this slot.
     Leader(usize),
     /// The reads in the first `input_bytes` may run here once `ticket` is readable.
@@ -156,6 +159,7 @@ pub(super) struct Session {
     pub job: Option<Box<Sliced>>,
     /// What has been copied so far of the long string in its next request.
     pub staged: Option<Box<StagedString>>,
+    pub rerun: Rerun,
     /// Since when a read has waited for a follower to be allowed to answer it.
     pub read_waiting_since: Option<Moment>,
     /// How much of the input arrived before a read index that has been reached.
@@ -205,6 +209,7 @@ impl Session {
             wait: None,
             job: None,
             staged: None,
+            rerun: Rerun::default(),
             read_waiting_since: None,
             readable_bytes: 0,
             shown_bytes: 0,
@@ -240,7 +245,8 @@ impl Session {
     /// Whether it waits for something that only a look at the node will show.
     #[inline]
     pub fn needs_watching(&self) -> bool {
-        self.output.is_held() || !matches!(self.wait, None | Some(Wait::Reader | Wait::Leader(_)))
+        self.output.is_held()
+            || !matches!(self.wait, None | Some(Wait::Reader | Wait::Leader(_) | Wait::Flash(_)))
     }
 
     pub fn publish_activity(&mut self) {

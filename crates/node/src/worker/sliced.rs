@@ -6,9 +6,11 @@ use bytes::Bytes;
 use commands::{Job, Prepared, Progress, Spec};
 use consensus::probe::{self, Path};
 use keyspace::{DbIndex, Seq};
+use tracing::warn;
 use wire::{Batch, Protocol, Reply, Request};
 
 use super::claims::Claim;
+use super::parking::Parked;
 use super::runner::Runner;
 use super::session::{Session, Wait};
 use super::{ConnectionId, Worker};
@@ -141,11 +143,12 @@ impl Runner {
             Purpose::Reply { command, request, reply_bytes } => (command, request, reply_bytes),
             Purpose::Relay => return None,
             Purpose::Prepare(attempt) => {
-                let Some(Progress::Prepared(prepared)) = sliced.ending else {
-                    unreachable!("a job that prepares ends with its result")
-                };
                 let time = attempt.time + sliced.time;
-                return Some(Attempt { prepared: Some(prepared), time, ..attempt });
+                return Some(match sliced.ending {
+                    Some(Progress::Prepared(it)) => Attempt { prepared: Some(it), time, ..attempt },
+                    // It meets the damage again under its locks, where it can name the key.
+                    _ => Attempt { conflicts: MAX_CONFLICTS, time, ..attempt },
+                });
             }
         };
         let (node, start) = (&*self.node, out.len());
@@ -180,6 +183,20 @@ impl Sliced {
         if let Purpose::Reply { reply_bytes, .. } = &mut self.purpose {
             *reply_bytes += out.len() - start;
         }
+    }
+
+    /// Whether it has met damage in the middle of its reply, which can then be neither finished nor
+    /// taken back. It says so in the log.
+    pub fn is_broken(&self) -> bool {
+        let (Purpose::Reply { request, .. }, Some(Progress::Damaged(damaged))) =
+            (&self.purpose, &self.ending)
+        else {
+            return false;
+        };
+        let key = request.request(0, &[]).get(1).unwrap_or_default();
+        let key = key[..key.len().min(200)].escape_ascii();
+        warn!("closing a client, whose reply about '{key}' cannot be finished: {damaged}");
+        true
     }
 
     pub fn has_ended(&self) -> bool {
@@ -219,12 +236,22 @@ impl Worker {
             session.wait = Some(if must_pause { Wait::Node } else { Wait::Reader });
         }
         let sliced = session.job.as_mut().filter(|_| session.wait.is_none())?;
+        let misses = sliced.job.take_misses();
+        if !misses.is_empty() {
+            session.wait = Some(Wait::Flash(self.runner.parking.park(Parked::Session(id), misses)));
+            return None;
+        }
         sliced.slice(&self.node, &mut session.output.bytes);
         session.activity.last_active = self.runner.conditions.now;
         let Some(mut sliced) = session.job.take_if(|sliced| sliced.has_ended()) else {
             self.make_runnable(id);
             return None;
         };
+        if sliced.is_broken() {
+            self.readers.handle_job_end();
+            self.abort(id);
+            return None;
+        }
         let (messages, depends_on) = std::mem::take(&mut sliced.later);
         let caller = Caller::Client(session.state.client.id);
         let attempt = self.runner.conclude_job(*sliced, caller, &mut session.output.bytes);

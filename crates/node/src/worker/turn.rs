@@ -313,8 +313,12 @@ impl<'a> Steps<'a> {
     #[inline(always)]
     fn lead(&mut self, node: &Node, runner: &mut Runner, session: &mut Session) -> Flow {
         let (state, output, first) = (&mut session.state, &mut session.output, self.done);
+        let (rerun, mut has_missed) = (&mut session.rerun, false);
         // A write that is prepared has waited enough.
         let mut attempt = self.attempt.take().filter(|_| first == 0);
+        if attempt.is_some() {
+            rerun.stop_giving_way();
+        }
         let is_backlogged = attempt.is_none() && (runner.lacks_room() || runner.is_backlogged());
         let heeds_claims = attempt.is_none() && node.claims.is_any();
         let (batch, input, selected) = (self.batch, self.input.unread(), state.db);
@@ -362,9 +366,13 @@ impl<'a> Steps<'a> {
                         ))
                 {
                     let reply_start = out.position();
-                    match executor.run(number, &plan.call, self.request(), db, &mut out) {
+                    let request = self.request();
+                    match rerun
+                        .run(db, |db| executor.run(number, &plan.call, request, db, &mut out))
+                    {
                         Ran::Done | Ran::Failed => self.done += 1,
                         Ran::Blocked(_) => return out.rewind(reply_start),
+                        Ran::Missed => return has_missed = true,
                         ran => {
                             return unfinished = Some((ran, number, out.position() - reply_start));
                         }
@@ -379,6 +387,15 @@ impl<'a> Steps<'a> {
         }
         if let Some(unfinished) = unfinished {
             self.take_job(unfinished, attempt, runner, session);
+        }
+        if has_missed && self.done == first {
+            let wait = self.await_flash(runner, session);
+            runner.serve_woken();
+            return Flow::Wait(wait);
+        }
+        if has_missed {
+            // It misses again once the replies before it have been seen to.
+            runner.scratch.take_misses();
         }
         runner.serve_woken();
         match ran {
@@ -423,13 +440,15 @@ impl<'a> Steps<'a> {
         let (call, db, start) =
             (&self.plans[self.done].call, session.state.db, session.output.bytes.len());
         let (actor, caller) = (session.state.actor(), Caller::Client(session.state.client.id));
-        let mut out = session.reply().limited(runner.conditions.reply_limit_bytes());
+        let mut out = Reply::new(&mut session.output.bytes, session.state.protocol)
+            .limited(runner.conditions.reply_limit_bytes());
         runner.begin_slicing(&mut None, true);
         match runner.follow(call.stripes, db, caller, |db, executor| {
             db.act_for(actor);
             executor.may_slice = true;
-            executor.run(number, call, self.request(), db, &mut out)
+            session.rerun.run(db, |db| executor.run(number, call, self.request(), db, &mut out))
         }) {
+            Some((Ran::Missed, _)) => Flow::Wait(self.await_flash(runner, session)),
             Some((Ran::Done | Ran::Failed, depends_on)) => gate(start, depends_on, runner, session),
             Some((Ran::Replying, depends_on)) => {
                 let unfinished = (Ran::Replying, number, out.position() - start);
@@ -439,6 +458,7 @@ impl<'a> Steps<'a> {
             _ => {
                 runner.slicer.take_job();
                 out.rewind(start);
+                runner.scratch.take_misses();
                 to_leader(session)
             }
         }

@@ -38,7 +38,7 @@ impl Worker {
             }
             let session = &mut self.sessions[id.0];
             let is_over = match &mut session.wait {
-                None | Some(Wait::Reader | Wait::Leader(_)) => false,
+                None | Some(Wait::Reader | Wait::Leader(_) | Wait::Flash(_)) => false,
                 Some(Wait::Node) => true,
                 Some(Wait::Pending(finish)) => {
                     let start = session.output.bytes.len();

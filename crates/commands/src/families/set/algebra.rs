@@ -6,7 +6,7 @@ use keyspace::{
 };
 use wire::Reply;
 
-use crate::slicing::{Pace, work};
+use crate::slicing::Pace;
 use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(in crate::families) const COMMANDS: &[Command] = &[
@@ -160,7 +160,7 @@ fn add(set: &mut Builder, member: &[u8], pace: &mut Pace) {
 
 /// A member's score in a sorted set, or 1 in a plain one.
 pub(in crate::families) fn score_in(set: Value, member: &[u8], pace: &mut Pace) -> Option<f64> {
-    pace.spend(work::SEARCH + work::of_bytes(member.len()));
+    pace.spend_search(member);
     match SortedSet::of(set) {
         Some(sorted) => sorted.score(member),
         None => Set::of(set)?.contains(member).then_some(1.0),

@@ -18,6 +18,8 @@ const CACHE_LINE_BYTES: usize = 64;
 pub(super) struct Leaf {
     buffer: Arc<[u8]>,
     used_bytes: u32,
+    /// Since the hand that spills chunks last passed.
+    pub is_written: bool,
 }
 
 #[inline]
@@ -58,12 +60,28 @@ impl Leaf {
         Leaf {
             buffer: allocate(bytes.max(room_bytes), |out| chunk::write(out, records)),
             used_bytes,
+            is_written: true,
         }
+    }
+
+    /// One with the [content](Leaf::content) of another.
+    pub fn copy_of(content: &[u8]) -> Leaf {
+        Leaf {
+            buffer: allocate(content.len(), |out| out[..content.len()].copy_from_slice(content)),
+            used_bytes: content.len().try_into().expect("it was a leaf's"),
+            is_written: true,
+        }
+    }
+
+    /// The bytes of its chunk.
+    #[inline]
+    pub fn content(&self) -> &[u8] {
+        &self.buffer[..self.used()]
     }
 
     #[inline]
     pub fn chunk(&self) -> Chunk<'_> {
-        Chunk::new(&self.buffer[..self.used()])
+        Chunk::new(self.content())
     }
 
     /// The size of its allocation.
@@ -97,7 +115,7 @@ impl Leaf {
         }
         let buffer = Arc::get_mut(&mut self.buffer).expect("a shared leaf was just copied");
         chunk::splice(buffer, used, removed, new);
-        self.used_bytes = bytes as u32;
+        (self.used_bytes, self.is_written) = (bytes as u32, true);
         if bytes < used && bytes + bytes / 2 + 2 * CACHE_LINE_BYTES < self.buffer.len() {
             self.reallocate(bytes);
         }
@@ -138,7 +156,7 @@ impl Leaf {
     }
 
     fn reallocate(&mut self, bytes: usize) {
-        let content = &self.buffer[..self.used()];
+        let content = self.content();
         self.buffer = allocate(bytes, |out| out[..content.len()].copy_from_slice(content));
     }
 }

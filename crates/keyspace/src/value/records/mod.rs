@@ -12,7 +12,11 @@ use std::ops::Range;
 pub(super) use self::chunk::Chunk;
 pub(crate) use self::tree::Rubble;
 pub use self::tree::Tree;
-use super::MAX_PACKED_BYTES;
+pub(crate) use self::tree::{Content, Piece, Sweep, Urge};
+use super::{End, MAX_PACKED_BYTES};
+
+/// The most chunks that one miss asks for.
+const MOST_READ_AHEAD: usize = 64;
 
 /// A record to be written, in pieces, so that it is put together only in its place.
 pub(super) type Parts<'a> = &'a [&'a [u8]];
@@ -130,7 +134,7 @@ impl<'a> Records<'a> {
     #[inline]
     pub fn range(self, ranks: Range<usize>) -> Iter<'a> {
         let ranks = ranks.start..ranks.end.min(self.len());
-        Iter { records: self, ranks, chunk: Chunk::default(), chunk_rank: 0 }
+        Iter { records: self, ranks, chunk: Chunk::default(), chunk_rank: 0, chunks_read: 0 }
     }
 
     pub fn iter(self) -> Iter<'a> {
@@ -154,12 +158,21 @@ pub(crate) struct Iter<'a> {
     /// The chunk last read, and the rank of its first record.
     chunk: Chunk<'a>,
     chunk_rank: usize,
+    /// Of a tree with chunks on flash. A walk that has gone far is likely to go as far again.
+    chunks_read: usize,
 }
 
 impl<'a> Iter<'a> {
     #[inline]
-    fn at(&mut self, rank: usize) -> &'a [u8] {
+    fn at(&mut self, rank: usize, from: End) -> &'a [u8] {
         if rank.wrapping_sub(self.chunk_rank) >= self.chunk.len() {
+            if let Records::Tree(tree) = self.records
+                && tree.spilled() > 0
+            {
+                let ranks = self.ranks.start.min(rank)..self.ranks.end.max(rank + 1);
+                tree.read_ahead(ranks, from, self.chunks_read.min(MOST_READ_AHEAD));
+                self.chunks_read += 1;
+            }
             let (chunk, index) = self.records.chunk_at(rank);
             (self.chunk, self.chunk_rank) = (chunk, rank - index);
         }
@@ -172,7 +185,7 @@ impl<'a> Iterator for Iter<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<&'a [u8]> {
-        self.ranks.next().map(|rank| self.at(rank))
+        self.ranks.next().map(|rank| self.at(rank, End::Front))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -183,7 +196,7 @@ impl<'a> Iterator for Iter<'a> {
 impl DoubleEndedIterator for Iter<'_> {
     #[inline]
     fn next_back(&mut self) -> Option<Self::Item> {
-        self.ranks.next_back().map(|rank| self.at(rank))
+        self.ranks.next_back().map(|rank| self.at(rank, End::Back))
     }
 }
 

@@ -21,8 +21,8 @@ use crate::value::records::{Records, Rubble, Tree};
 #[derive(Clone, Debug)]
 pub struct BigSortedSet {
     seed: HashSeed,
-    by_score: Tree,
-    by_hash: Tree,
+    pub(in crate::value) by_score: Tree,
+    pub(in crate::value) by_hash: Tree,
 }
 
 /// The first record with `hash` that `accept`s what follows the hash, and its rank. If there is
@@ -44,7 +44,7 @@ fn find<'a>(
 }
 
 impl BigSortedSet {
-    pub(super) fn new(seed: &HashSeed) -> BigSortedSet {
+    pub(in crate::value) fn new(seed: &HashSeed) -> BigSortedSet {
         BigSortedSet { seed: *seed, by_score: Tree::default(), by_hash: Tree::default() }
     }
 

@@ -201,7 +201,15 @@ impl Stream {
 
     /// Gives the edits, each of bounded size, that build it from nothing.
     pub fn rebuild(&self, emit: &mut dyn FnMut(StreamEdit<'_>)) {
+        self.rebuild_entries(emit);
+        self.rebuild_the_rest(emit);
+    }
+
+    pub(crate) fn rebuild_entries(&self, emit: &mut dyn FnMut(StreamEdit<'_>)) {
         self.iter().for_each(|entry| emit(StreamEdit::Append(entry)));
+    }
+
+    pub(crate) fn rebuild_the_rest(&self, emit: &mut dyn FnMut(StreamEdit<'_>)) {
         emit(StreamEdit::SetHistory(self.history));
         for (group, state) in self.groups() {
             emit(StreamEdit::PutGroup { group, progress: state.progress });

@@ -44,7 +44,7 @@ impl<'a> StreamEntry<'a> {
 
 #[derive(Clone, Debug, Default)]
 pub struct Stream {
-    entries: Tree,
+    pub(super) entries: Tree,
     history: StreamHistory,
     groups: BTreeMap<Arc<[u8]>, Arc<Group>>,
     group_bytes: usize,
@@ -118,7 +118,7 @@ impl Stream {
 
     /// About how many chunks hold its entries, known without a walk.
     pub fn chunks(&self) -> usize {
-        self.entries.bytes().div_ceil(2048)
+        self.entries.dirty_bytes().div_ceil(2048) + self.entries.spilled()
     }
 
     pub(super) fn demolish(self, rubble: &mut Rubble) {

@@ -1,4 +1,4 @@
-//! What can stand before a request: the loading, its user's rules, and a follower's lag.
+//! What can stand before a request: the loading, its user's rules, a follower's lag, and flash.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use super::{Flow, Steps, refuse};
 use crate::Node;
 use crate::access::Standing;
 use crate::worker::admission::Admission;
+use crate::worker::parking::Parked;
 use crate::worker::runner::Runner;
 use crate::worker::session::{Session, Wait};
 
@@ -84,6 +85,14 @@ impl Steps<'_> {
         node.group.inputs.bell.ring();
         let input_bytes = self.input.unread().len() - self.batch.consumed_by(self.done);
         Some(Wait::ReadIndex { ticket, input_bytes })
+    }
+
+    /// After the next request has missed.
+    #[inline(never)]
+    pub(super) fn await_flash(&self, runner: &mut Runner, session: &mut Session) -> Wait {
+        let (requests, state) = ((self.batch, self.plans, self.input.unread()), &session.state);
+        let misses = runner.gather_misses(requests, self.done, state.db, &mut session.rerun);
+        Wait::Flash(runner.parking.park(Parked::Session(state.client.connection), misses))
     }
 
     /// For a login, or a command that shows users.

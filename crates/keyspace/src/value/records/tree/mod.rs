@@ -2,9 +2,10 @@
 //!
 //! It is a sequence, addressed by rank. If its owner keeps the records in byte order, it can be
 //! searched too: branches keep the first eight bytes under each child, and look further only on a
-//! tie.
+//! tie. A leaf may be on flash, while its branch still knows its prefix and length.
 
 mod rubble;
+mod spill;
 
 use std::hint::select_unpredictable;
 use std::ops::Range;
@@ -12,12 +13,16 @@ use std::ops::Range;
 use triomphe::Arc;
 
 pub(crate) use self::rubble::Rubble;
+pub(crate) use self::spill::{Content, Piece, Sweep, Urge};
 use super::leaf::Leaf;
 use super::{Chunk, Parts, Probe, prefix_of};
+use crate::tier::Spilled;
 
 const MAX_CHILDREN: usize = if cfg!(test) { 6 } else { 32 };
 /// A leaf's entry in its branch, and an allowance for spare entries and the branches above.
 const BRANCH_BYTES_PER_LEAF: usize = size_of::<Child>() * 5 / 4;
+/// What stays in memory of a leaf that is on flash.
+const SPILLED_BYTES: usize = BRANCH_BYTES_PER_LEAF + size_of::<(usize, Spilled)>();
 /// From this size on, spare room in the leaves at a tree's edges is a small share of it.
 const GROWING_BYTES: usize = 32 << 10;
 
@@ -25,7 +30,39 @@ const GROWING_BYTES: usize = 32 << 10;
 pub struct Tree {
     root: Vec<Child>,
     len: usize,
-    bytes: usize,
+    weight: Weight,
+}
+
+/// What a tree's leaves add up to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Weight {
+    /// The memory of those that are not on flash.
+    dirty_bytes: usize,
+    /// How many are.
+    spilled: usize,
+}
+
+impl Weight {
+    #[inline]
+    fn of(node: &Node) -> Weight {
+        match node {
+            Node::Leaf(leaf) => Weight { dirty_bytes: weight(leaf), spilled: 0 },
+            Node::Spilled(_) => Weight { dirty_bytes: 0, spilled: 1 },
+            Node::Branch(_) => unreachable!("leaves are at one depth"),
+        }
+    }
+
+    #[inline]
+    fn exchange(&mut self, old: Weight, new: Weight) {
+        self.dirty_bytes = self.dirty_bytes + new.dirty_bytes - old.dirty_bytes;
+        self.spilled = self.spilled + new.spilled - old.spilled;
+    }
+
+    /// Puts `new` in the place of a leaf.
+    fn replace(&mut self, leaf: &mut Node, new: Node) {
+        self.exchange(Weight::of(leaf), Weight::of(&new));
+        *leaf = new;
+    }
 }
 
 /// A subtree, which is never empty.
@@ -39,6 +76,7 @@ struct Child {
 #[derive(Clone, Debug)]
 enum Node {
     Leaf(Leaf),
+    Spilled(Arc<Spilled>),
     Branch(Arc<Vec<Child>>),
 }
 
@@ -56,10 +94,20 @@ impl Child {
         }
     }
 
+    /// Of a leaf. If it is cold, this gives way or waits.
+    #[inline]
+    fn chunk(&self) -> Chunk<'_> {
+        match &self.node {
+            Node::Leaf(leaf) => leaf.chunk(),
+            Node::Spilled(spilled) => Chunk::new(Spilled::bytes(spilled)),
+            Node::Branch(_) => unreachable!("leaves are at one depth"),
+        }
+    }
+
     fn first(&self) -> &[u8] {
         match &self.node {
-            Node::Leaf(leaf) => leaf.chunk().get(0),
             Node::Branch(children) => children[0].first(),
+            _ => self.chunk().get(0),
         }
     }
 }
@@ -70,21 +118,28 @@ impl Tree {
         self.len
     }
 
+    /// Its memory, but for chunks that are on flash too, which their tier counts.
     #[inline]
     pub(crate) fn bytes(&self) -> usize {
-        self.bytes
+        self.weight.dirty_bytes + self.weight.spilled * SPILLED_BYTES
     }
 
     /// The chunk that holds the record at `rank`, and its index there.
     #[inline]
-    pub(super) fn chunk_at(&self, mut rank: usize) -> (Chunk<'_>, usize) {
+    pub(super) fn chunk_at(&self, rank: usize) -> (Chunk<'_>, usize) {
+        let (leaf, index) = self.leaf_at(rank);
+        (leaf.chunk(), index)
+    }
+
+    #[inline]
+    fn leaf_at(&self, mut rank: usize) -> (&Child, usize) {
         let (mut children, mut len) = (&self.root, self.len);
         loop {
             let (index, offset) = locate(children, len, rank);
-            match &children[index].node {
-                Node::Leaf(leaf) => return (leaf.chunk(), offset),
-                Node::Branch(below) => (children, len, rank) = (below, children[index].len, offset),
-            }
+            let Node::Branch(below) = &children[index].node else {
+                return (&children[index], offset);
+            };
+            (children, len, rank) = (below, children[index].len, offset);
         }
     }
 
@@ -106,14 +161,17 @@ impl Tree {
             }
             next = later.get(index).or(next);
             match &children[index].node {
-                Node::Branch(below) => children = below,
-                Node::Leaf(leaf) => {
-                    leaf.prefetch();
-                    let (chunk, offset) = (leaf.chunk(), leaf.chunk().rank_of(probe));
-                    let here = (offset < chunk.len()).then(|| chunk.get(offset));
-                    return (rank + offset, here.or_else(|| next.map(Child::first)));
+                Node::Branch(below) => {
+                    children = below;
+                    continue;
                 }
+                Node::Leaf(leaf) => leaf.prefetch(),
+                Node::Spilled(_) => {}
             }
+            let chunk = children[index].chunk();
+            let offset = chunk.rank_of(probe);
+            let here = (offset < chunk.len()).then(|| chunk.get(offset));
+            return (rank + offset, here.or_else(|| next.map(Child::first)));
         }
     }
 
@@ -135,7 +193,7 @@ impl Tree {
         assert!(removed.end <= self.len, "an edit stays within its collection");
         while !removed.is_empty() || new.is_some() {
             let at_edge = removed.start == 0 || removed.start == self.len;
-            let mut step = Step { removed: removed.len(), new, at_edge, bytes: &mut self.bytes };
+            let mut step = Step { removed: removed.len(), new, at_edge, weight: &mut self.weight };
             step.descend(&mut self.root, self.len, removed.start);
             let added = usize::from(new.take().is_some());
             self.len = self.len + added - step.removed;
@@ -214,7 +272,7 @@ struct Step<'a> {
     /// Whether it is at either end of the whole tree.
     at_edge: bool,
     /// The tree's total.
-    bytes: &'a mut usize,
+    weight: &'a mut Weight,
 }
 
 impl Step<'_> {
@@ -225,6 +283,16 @@ impl Step<'_> {
         let (index, offset) = locate(children, len, rank);
         let (child, added) = (&mut children[index], usize::from(self.new.is_some()));
         match &mut child.node {
+            // One that goes whole is not read.
+            Node::Spilled(_) if added == 0 && offset == 0 && self.removed >= child.len => {
+                self.removed = child.len;
+                return self.put_leaves(children, index..index + 1, Vec::new());
+            }
+            Node::Spilled(spilled) => {
+                let leaf = Leaf::copy_of(Spilled::bytes(spilled));
+                self.weight.replace(&mut child.node, Node::Leaf(leaf));
+                return self.descend(children, len, rank);
+            }
             Node::Branch(below) => {
                 let below = Arc::make_mut(below);
                 self.descend(below, child.len, offset);
@@ -248,7 +316,7 @@ impl Step<'_> {
                     let leaves = self.overflow(leaf, removed);
                     return self.put_leaves(children, index..index + 1, leaves);
                 }
-                *self.bytes = *self.bytes + weight(leaf) - old_weight;
+                self.weight.dirty_bytes = self.weight.dirty_bytes + weight(leaf) - old_weight;
                 child.len = child.len + added - self.removed;
                 if offset == 0 {
                     child.first_prefix = prefix_of(leaf.chunk().get(0));
@@ -267,7 +335,7 @@ impl Step<'_> {
         let new = self.new.expect("only a new record takes room");
         // Growth at an edge leaves full leaves behind it, and a lone long record is never copied.
         if removed.is_empty() && (self.at_edge || leaf.chunk().len() == 1) {
-            let is_growing = self.at_edge && *self.bytes >= GROWING_BYTES;
+            let is_growing = self.at_edge && self.weight.dirty_bytes >= GROWING_BYTES;
             let fresh = if is_growing { Leaf::roomy(&[new]) } else { Leaf::new(&[new]) };
             let mut leaves = vec![leaf.clone(), fresh];
             leaves.rotate_left(usize::from(removed.start == 0));
@@ -278,10 +346,9 @@ impl Step<'_> {
 
     fn put_leaves(&mut self, children: &mut Vec<Child>, old: Range<usize>, leaves: Vec<Leaf>) {
         for child in &children[old.clone()] {
-            let Node::Leaf(leaf) = &child.node else { unreachable!("leaves are at one depth") };
-            *self.bytes -= weight(leaf);
+            self.weight.exchange(Weight::of(&child.node), Weight::default());
         }
-        *self.bytes += leaves.iter().map(weight).sum::<usize>();
+        self.weight.dirty_bytes += leaves.iter().map(weight).sum::<usize>();
         let (start, end) = (old.start, old.start + leaves.len());
         replace(children, old, leaves.into_iter().map(Child::leaf));
         self.merge(children, end);
@@ -299,14 +366,15 @@ impl Step<'_> {
                     self.put_leaves(children, pair, vec![both]);
                 }
             }
-            (Node::Branch(first), Node::Branch(second)) => {
-                if first.len() + second.len() <= MAX_CHILDREN / 2 {
-                    let mut both = [&first[..], second].concat();
-                    self.merge(&mut both, first.len());
-                    children.splice(pair, [Child::branch(both)]);
-                }
+            (Node::Branch(first), Node::Branch(second))
+                if first.len() + second.len() <= MAX_CHILDREN / 2 =>
+            {
+                let mut both = [&first[..], second].concat();
+                self.merge(&mut both, first.len());
+                children.splice(pair, [Child::branch(both)]);
             }
-            _ => unreachable!("leaves are at one depth"),
+            // A leaf on flash is not worth reading for this.
+            _ => {}
         }
     }
 }

@@ -12,6 +12,7 @@ fn check(children: &[Child]) -> (usize, Vec<usize>) {
     for child in children {
         let (len, (below, more)) = match &child.node {
             Node::Leaf(leaf) => (leaf.chunk().len(), (0, vec![weight(leaf)])),
+            Node::Spilled(_) => (child.chunk().len(), (0, vec![SPILLED_BYTES])),
             Node::Branch(below) => (below.iter().map(|child| child.len).sum(), check(below)),
         };
         assert_eq!((child.len, child.first_prefix), (len, prefix_of(child.first())));
