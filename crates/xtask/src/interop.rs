@@ -14,6 +14,8 @@ use crate::{differential, faults, memcached, moving, peers, security, tools};
 enum Suite {
     /// Generated commands, sent to both Holdfast and Valkey
     Differential,
+    /// The same with every value on flash
+    DifferentialCold,
     RedisPy,
     Ioredis,
     GoRedis,
@@ -95,6 +97,13 @@ fn run_suite(suite: Suite, holdfast: &Launch, nodes: usize, options: &Options) -
         Suite::Differential => {
             let valkey = Launch::valkey(&peers::VALKEY.program()?);
             differential::run(&options.differential, holdfast, &valkey, nodes)
+        }
+        Suite::DifferentialCold => {
+            let valkey = Launch::valkey(&peers::VALKEY.program()?);
+            // Its values are too small for any limit on memory to tell them from their keys.
+            let cold = holdfast.clone().flag("maxmemory", "32mb").flag("flash-size", "256mb");
+            let cold = cold.flag("flash-spill-percent", 0).flag("flash-min-value-size", 1);
+            differential::run(&options.differential.shortened(3), &cold, &valkey, nodes)
         }
         Suite::RedisPy => program("redis-py", Language::Python, Route::Sentinel),
         Suite::Ioredis => program("ioredis", Language::JavaScript, Route::Sentinel),

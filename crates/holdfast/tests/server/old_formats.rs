@@ -42,6 +42,9 @@ const WRITES: &str = r##"SET #:string "text\x00\xff"
     XACK #:stream group 1-1 3-1
     XDEL #:stream 3-1
     XTRIM #:stream MAXLEN 2
+    SETRANGE #:long 2000 end
+    EVAL "for n = 1, 300 do local c = redis.call c('RPUSH', '#:big-list', n) c('SADD', '#:big-set', n) c('HSET', '#:big-hash', n, -n) c('ZADD', '#:big-scores', n % 200 / 8, n) end" 0
+    HPEXPIREAT #:big-hash 7000000000003 FIELDS 1 7
     SET #:gone 1
     DEL #:gone
     COPY #:set #:spare
@@ -70,6 +73,13 @@ const READS: &str = "SELECT 0
     XRANGE #:stream - +
     XINFO GROUPS #:stream
     XPENDING #:stream group
+    GETRANGE #:long 2000 -1
+    LRANGE #:big-list 120 135
+    SMISMEMBER #:big-set 0 1 150 300
+    HMGET #:big-hash 0 1 150 300
+    HPEXPIRETIME #:big-hash FIELDS 2 7 8
+    ZMSCORE #:big-scores 0 1 150 201
+    ZRANGE #:big-scores 12 13 BYSCORE
     FCALL # 0
     SELECT 15
     STRLEN #:far
@@ -84,8 +94,11 @@ const READS: &str = "SELECT 0
 const MEMCACHED_WRITES: &str = "set #:item 42 0 1|v|mg #:lasting c";
 const MEMCACHED_READS: &str = "mg #:item f c v|mg #:lasting f c";
 
-fn new_server() -> Server {
-    Server::new(&format!("--memcached-port {}", free_port()))
+/// With these, a checkpoint has every value on flash.
+const ON_FLASH: &str = "--maxmemory 32mb --flash-size 64mb --flash-min-value-size 1";
+
+fn new_server(flags: &str) -> Server {
+    Server::new(&format!("{flags} --memcached-port {}", free_port()))
 }
 
 fn requests(lines: &str, place: &str) -> impl Iterator<Item = String> {
@@ -93,7 +106,7 @@ fn requests(lines: &str, place: &str) -> impl Iterator<Item = String> {
 }
 
 fn write_format(folder: &Path) {
-    let (mut server, archive, mut replies) = (new_server(), Archive::new(), String::new());
+    let (mut server, archive, mut replies) = (new_server(ON_FLASH), Archive::new(), String::new());
     server.start();
     let mut write = |server: &Server, place| {
         let mut client = server.connect();
@@ -154,17 +167,19 @@ fn the_directory_and_the_backup_of_every_format_version_open_whole() {
         write_format(&Path::new(FORMATS).join(version));
     }
     let folders = Vec::from_iter(fs::read_dir(FORMATS).unwrap().map(|entry| entry.unwrap().path()));
-    assert!(folders.iter().any(|folder| folder.ends_with("1")));
+    assert!(["1", "2"].iter().all(|version| folders.iter().any(|it| it.ends_with(version))));
     for folder in folders {
-        let mut server = new_server();
-        copy_files(&folder.join("data"), &server.dir(), |name, mut bytes| {
-            let (name, length) = name.rsplit_once('.').unwrap();
-            bytes.resize(length.parse().unwrap(), 0);
-            (name.to_owned(), bytes)
-        });
-        assert_replies(&mut server, &folder);
+        for flags in ["", ON_FLASH] {
+            let mut server = new_server(flags);
+            copy_files(&folder.join("data"), &server.dir(), |name, mut bytes| {
+                let (name, length) = name.rsplit_once('.').unwrap();
+                bytes.resize(length.parse().unwrap(), 0);
+                (name.to_owned(), bytes)
+            });
+            assert_replies(&mut server, &folder);
+        }
 
-        let mut server = new_server();
+        let mut server = new_server("");
         let (backup, dir) = (folder.join("backup"), server.dir());
         run(&["restore", backup.to_str().unwrap(), "--dir", dir.to_str().unwrap()]).unwrap();
         assert_replies(&mut server, &folder);

@@ -1,14 +1,15 @@
-//! The latest victims of a table, in a byte each.
+//! The latest victims of a table, in two bytes each.
 
 use super::Tenure;
 use crate::KeyHash;
 
 const WAYS: usize = 4;
-const WAS_SETTLED: u8 = 1 << 7;
+const WAS_SETTLED: u16 = 1 << 15;
 
-/// Each bucket is a queue of 7-bit tags, so about 3% of other keys are mistaken for a victim.
+/// Each bucket is a queue of 15-bit tags, so one other key in 8,000 is mistaken for a victim. With
+/// 7 bits, the mistakes of a long scan would add up, and win it the whole cache.
 #[derive(Default)]
-pub(crate) struct Ghosts(Box<[[u8; WAYS]]>);
+pub(crate) struct Ghosts(Box<[[u16; WAYS]]>);
 
 impl Ghosts {
     pub fn bytes(&self) -> usize {
@@ -36,8 +37,8 @@ impl Ghosts {
         Some(if ghost & WAS_SETTLED == 0 { Tenure::Newcomer } else { Tenure::Settled })
     }
 
-    fn place(&self, hash: KeyHash) -> (usize, u8) {
+    fn place(&self, hash: KeyHash) -> (usize, u16) {
         let at = (u128::from(hash.position()) * self.0.len() as u128) >> 64;
-        (at as usize, (hash.0 as u8 & !WAS_SETTLED).max(1))
+        (at as usize, (hash.0 as u16 & !WAS_SETTLED).max(1))
     }
 }

@@ -35,7 +35,7 @@ const SCRIPT_COMMANDS: usize = 1000;
 const SCRIPTS_PER_RESTART: usize = 5;
 const SHRINK_TIME: Duration = Duration::from_secs(30);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "differential")]
 #[command(next_help_heading = "The differential test")]
 pub struct Options {
@@ -51,6 +51,13 @@ pub struct Options {
     /// Stop once this many different commands have shown a mismatch
     #[arg(long, value_name = "N", default_value_t = 5)]
     mismatches: usize,
+}
+
+impl Options {
+    /// For a slower run.
+    pub fn shortened(&self, divisor: usize) -> Options {
+        Options { commands: self.commands.div_ceil(divisor), ..self.clone() }
+    }
 }
 
 pub fn run(options: &Options, holdfast: &Launch, valkey: &Launch, nodes: usize) -> Result<()> {
