@@ -91,13 +91,13 @@ fn ten_times_the_memory_outlasts_a_crash_and_a_start_reads_no_values() {
 
 #[test]
 fn a_scan_leaves_the_hot_values_in_memory() {
-    let server = Server::running(FLAGS);
-    fill(&server);
-    (0..4).for_each(|_| assert_values(&mut server.connect(), 0..150));
-    assert_filled(server.connect());
+    let server = Server::running("--maxmemory 8mb --flash-size 256mb");
+    write(&server, 0..KEYS);
+    (0..4).for_each(|_| assert_values(&mut server.connect(), 0..400));
+    assert_values(&mut server.connect(), 400..KEYS);
     let before = reads(&server);
-    assert_values(&mut server.connect(), 0..150);
-    assert!(reads(&server) - before < 15, "{}", reads(&server) - before);
+    assert_values(&mut server.connect(), 0..400);
+    assert!(reads(&server) - before < 20, "{}", reads(&server) - before);
 }
 
 #[test]

@@ -13,6 +13,7 @@ use storage::{CheckpointId, CheckpointWriter, Disk};
 use tracing::{debug, warn};
 
 use super::Input;
+use super::allowance::Allowance;
 use crate::Node;
 use crate::pacing::Pacer;
 
@@ -45,6 +46,7 @@ pub(crate) struct Checkpoints {
     report: Mutex<Report>,
     cut: Mutex<Option<(Seq, Position)>>,
     is_space_short: AtomicBool,
+    pub(super) allowance: Allowance,
     /// How many had succeeded when a new one was last suggested, plus one.
     suggested: AtomicU64,
 }
@@ -120,6 +122,7 @@ pub struct Checkpointer {
     ticket: u64,
     time: UnixMillis,
     written_bytes_at_start: u64,
+    offered_bytes_at_start: u64,
     /// How much log had been written when the current checkpoint began.
     written_bytes_at_checkpoint: u64,
     /// Of the log and of flash.
@@ -143,6 +146,7 @@ impl Checkpointer {
             ticket: 0,
             time: UnixMillis(0),
             written_bytes_at_start: 0,
+            offered_bytes_at_start: 0,
             written_bytes_at_checkpoint: 0,
             written_bytes_at_look: u64::MAX,
             next_look: Moment::PAST,
@@ -183,13 +187,33 @@ impl Checkpointer {
             }
             Err(error) => return Err(error),
         }
+        let is_behind = self.allow_writes();
         Ok(match self.stage {
+            Stage::Writing { .. } if is_behind && !self.flash.is_busy() => Duration::ZERO,
             // Then writes are refused until it is done.
             Stage::Writing { .. } if self.node.group.is_disk_full() => BURST_PAUSE,
             Stage::Writing { .. } => self.pacer.handle_burst(&self.node, now).max(BURST_PAUSE),
             Stage::Adopting { .. } => WAITING_PERIOD,
             Stage::Idle | Stage::Positioning(_) => self.next_look.since(now),
         })
+    }
+
+    /// Lets writes go as far as the checkpoint has earned, and says whether they are nearly there.
+    fn allow_writes(&self) -> bool {
+        let (group, was_held) = (&self.node.group, self.node.group.outruns_checkpoint());
+        let (allowance, lead_bytes) =
+            (&group.checkpoints.allowance, self.node.settings().checkpoint_log_size.0 / 4);
+        match &self.stage {
+            Stage::Writing { file, .. } if self.writes_back() => {
+                let put_bytes = self.flash.stats().offered_bytes - self.offered_bytes_at_start;
+                allowance.grant(self.written_bytes_at_start + lead_bytes, put_bytes + file.bytes());
+            }
+            _ => allowance.lift(),
+        }
+        if was_held && !group.outruns_checkpoint() {
+            self.node.notify();
+        }
+        allowance.left_bytes(&group.disk_use) < lead_bytes / 2
     }
 
     fn advance(&mut self, stage: Stage) -> Result<Stage> {
@@ -270,6 +294,7 @@ impl Checkpointer {
         let group = &self.node.group;
         self.ticket = group.checkpoints.last_ticket.load(SeqCst);
         self.written_bytes_at_start = group.disk_use.written_bytes.load(SeqCst);
+        self.offered_bytes_at_start = self.flash.stats().offered_bytes;
         let mut db = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
         self.time = db.now();
         if group.is_serving() {

@@ -93,7 +93,8 @@ impl FlashWriter {
         if let Some(rest) = self.pacer.poll_rest(now).filter(|_| !needs.is_cleaning_urgent) {
             return rest;
         }
-        if self.flash.clean() {
+        // Until the log has been replayed, it would move values that are about to be replaced.
+        if (self.node.is_loaded() || needs.is_cleaning_urgent) && self.flash.clean() {
             probe::reach(Path::SegmentCleaned);
             self.pacer.handle_burst(&self.node, now);
             return Duration::ZERO;

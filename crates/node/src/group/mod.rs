@@ -4,6 +4,7 @@
 //! ahead of the committed log. When it stops leading, either all that it ran commits after all, or
 //! the applier finds out before it applies the next leader's first entry, and loads anew.
 
+mod allowance;
 mod applier;
 mod checkpointer;
 mod flash_writer;
@@ -152,6 +153,12 @@ impl Group {
     /// Whether this node was the only leader at `now`.
     pub fn has_lease(&self, now: Moment) -> bool {
         now < Moment(self.lease.load(Ordering::SeqCst)) || probe::is_planted(Bug::ReadWithoutLease)
+    }
+
+    /// Whether writes have to wait for a checkpoint to catch up.
+    #[inline]
+    pub fn outruns_checkpoint(&self) -> bool {
+        self.checkpoints.allowance.is_spent(&self.disk_use)
     }
 
     /// Whether writes that need room must be refused.

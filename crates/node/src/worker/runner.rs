@@ -112,10 +112,10 @@ impl Runner {
         self.hashes.clear();
     }
 
-    /// Whether writes have to wait until the log has caught up.
+    /// Whether writes have to wait until the log, or a checkpoint, has caught up.
     #[inline]
     pub fn is_backlogged(&self) -> bool {
-        self.node.group.journal.is_full(self.worker)
+        self.node.group.journal.is_full(self.worker) || self.node.group.outruns_checkpoint()
     }
 
     /// Does `work` as one record, if this node leads and no slow script holds the locks. Gives what its results depend on.
