@@ -19,6 +19,8 @@ const BY_USAGE: Policy = Policy { order: Order::Usage, is_volatile: false };
 const MOST_VAIN_LAPS: usize = 6;
 /// Chunks that were loaded once may take this share of the memory before all else.
 const UNPROVEN_SHARE: usize = 16;
+/// What a few pipelines may load while one write to flash is under way.
+const LEAST_OVERDRAFT_BYTES: usize = 4 << 20;
 
 /// What a step of making room came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,8 +121,9 @@ impl Keyspace {
             return Spilling::Blocked;
         };
         let (used_bytes, slack_bytes) = (self.last_used_bytes(), target_bytes / 256);
-        // Reads go on loading values while writes wait.
-        let is_far_over = used_bytes > target_bytes + 8 * slack_bytes;
+        // Reads go on loading values while writes wait. Dropping clean ones then is a last resort,
+        // since it takes them out of their order.
+        let is_far_over = used_bytes > target_bytes + (8 * slack_bytes).max(LEAST_OVERDRAFT_BYTES);
         let (is_busy, is_full) = (tier.flash.is_busy(), tier.flash.is_full());
         let may_write = may_write && !is_busy && !is_full;
         let stuck = if is_busy { Spilling::Blocked } else { Spilling::Exhausted };
