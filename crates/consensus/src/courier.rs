@@ -35,7 +35,7 @@ pub(crate) enum Errand {
     AbandonDownload,
     Remove(Garbage),
     /// Closing the last handle of a deleted file frees its blocks, which takes time.
-    Release(#[expect(dead_code, reason = "it is here to be dropped")] Arc<Checkpoint>),
+    Release(Arc<Checkpoint>),
 }
 
 pub struct Courier {
@@ -100,7 +100,9 @@ impl Courier {
             }
             Errand::AbandonDownload => self.download = None,
             Errand::Remove(garbage) => garbage.remove()?,
-            Errand::Release(_) => {}
+            Errand::Release(held) => {
+                Arc::into_inner(held).into_iter().for_each(|last| last.file.retire())
+            }
         }
         Ok(None)
     }

@@ -41,6 +41,10 @@ impl Host for Machine {
         Moment(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
     }
 
+    fn give_way(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+
     fn send(&self, to: NodeId, message: PeerMessage) {
         self.links.send(to, message);
     }

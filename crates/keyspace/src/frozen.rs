@@ -1,7 +1,7 @@
 //! Values that need no lock: frozen views of stored ones, and new ones that are being built.
 
 use crate::value::Draft;
-use crate::{Edit, HashSeed, Kind, Litter, Miss, Value, Walk};
+use crate::{Big, Edit, HashSeed, Kind, Litter, Miss, SetMerge, Value, Walk};
 
 /// A value as it was at one instant. A packed one is copied, and a big one shares its chunks.
 pub struct Frozen {
@@ -108,6 +108,18 @@ impl Builder {
     #[inline]
     pub fn edit(&mut self, edit: Edit<'_>) {
         edit.apply(&mut self.built.draft, &self.seed);
+    }
+
+    /// The start of a merge, for the same keyspace.
+    pub fn begin_merge(&self) -> SetMerge {
+        SetMerge::new(&self.seed, &self.built.litter)
+    }
+
+    pub(crate) fn big_mut(&mut self) -> &mut Big {
+        let Draft::Big(big) = &mut self.built.draft else {
+            unreachable!("it began as a big value")
+        };
+        big
     }
 
     pub fn finish(self) -> Frozen {

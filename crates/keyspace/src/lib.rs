@@ -73,6 +73,6 @@ pub use tier::{Damaged, Miss, patiently, take_wait};
 pub use time::UnixMillis;
 pub use value::{
     Activity, Big, Collection, Consumer, Delivery, Edit, Element, End, Field, Group, Hash, Item,
-    ItemBuffer, Items, Kind, List, Progress, Scored, Set, SortedSet, Stream, StreamEdit,
+    ItemBuffer, Items, Kind, List, Progress, Scored, Set, SetMerge, SortedSet, Stream, StreamEdit,
     StreamEntry, StreamHistory, StreamId, Value, Walk,
 };

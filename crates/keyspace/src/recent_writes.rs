@@ -29,13 +29,15 @@ pub(crate) struct RecentWrites {
     last: Seq,
     /// The last write that changed keys without naming them, such as a flush.
     sweeping: Seq,
+    /// The last write that removed too many keys to note. It concerns only keys that are absent.
+    purge: Seq,
     slots: Box<[Slot; SLOTS]>,
 }
 
 impl Default for RecentWrites {
     fn default() -> Self {
         let slots = Box::new([Slot::default(); SLOTS]);
-        RecentWrites { last: Seq::NONE, sweeping: Seq::NONE, slots }
+        RecentWrites { last: Seq::NONE, sweeping: Seq::NONE, purge: Seq::NONE, slots }
     }
 }
 
@@ -64,6 +66,15 @@ impl RecentWrites {
         let displaced = if slot.hash == hash { slot.displaced } else { slot.last };
         *slot = Slot { hash, last: seq, displaced };
         self.last = seq;
+    }
+
+    #[inline]
+    pub fn last_purge(&self) -> Seq {
+        self.purge
+    }
+
+    pub fn note_purge(&mut self, seq: Seq) {
+        (self.purge, self.last) = (seq, seq);
     }
 
     pub fn note_sweeping(&mut self, seq: Seq) {

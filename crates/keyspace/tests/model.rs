@@ -212,6 +212,31 @@ fn a_read_depends_only_on_writes_that_it_could_have_seen() {
 }
 
 #[test]
+fn mass_expiry_holds_up_only_reads_of_absent_keys() {
+    let mut fixture = Fixture::new();
+    let name = |number: u32| number.to_be_bytes();
+    let _ = fixture.run(|db| {
+        for number in 0..60_000 {
+            db.put_string(db.key(&name(number)), b"1", (number >= 100).then_some(UnixMillis(5)));
+        }
+    });
+    let written = Seq(fixture.log.len() as u64);
+    fixture.keyspace.advance_clock(UnixMillis(10_000));
+    let mut deleted_by = BTreeMap::new();
+    while let (true, outcome) = fixture.run(|db| db.expire_step()) {
+        for effect in Effects::new(fixture.log.last().unwrap()) {
+            let Ok(Effect::Key(place, _)) = effect else { panic!("expiry only deletes") };
+            deleted_by.entry(place.key.to_vec()).or_insert(outcome.depends_on);
+        }
+    }
+    let mut dependency = |key: &[u8]| fixture.run(|db| db.contains(db.key(key))).1.depends_on;
+    assert_eq!(deleted_by.len(), 59_900);
+    assert!(deleted_by.iter().step_by(50).all(|(key, &seq)| dependency(key) >= seq));
+    // A table's first pages are small, and their few keys are noted as ever.
+    assert!((0..100).filter(|&number| dependency(&name(number)) > written).count() < 20);
+}
+
+#[test]
 fn a_read_only_lookup_leaves_an_expired_key_to_the_leader() {
     let mut fixture = Fixture::new();
     fixture.fill(0..1, |_| Some(UnixMillis(5)));

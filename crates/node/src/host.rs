@@ -24,6 +24,9 @@ pub trait Host: Send + Sync {
 
     fn now(&self) -> Moment;
 
+    /// Lets other threads have the core for a moment, amid background work that cannot end its step.
+    fn give_way(&self, _time: Duration) {}
+
     /// Never waits. The message may be lost, but is not doubled or overtaken within its lane.
     fn send(&self, to: NodeId, message: PeerMessage);
 

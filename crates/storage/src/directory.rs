@@ -97,6 +97,10 @@ impl Handle {
         self.named("extend", self.file.grow_to(size_bytes))
     }
 
+    pub fn drop_cache_gently(&self) {
+        self.file.drop_cache_gently();
+    }
+
     pub fn drop_cache(&self) -> Result<()> {
         self.named("drop the cached pages of", self.file.drop_cache())
     }

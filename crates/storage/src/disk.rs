@@ -50,6 +50,9 @@ pub trait File: Send + Sync {
     /// Forgets cached pages that are not waiting to be written. After a failed sync Linux keeps
     /// such pages readable although they will never reach the device.
     fn drop_cache(&self) -> io::Result<()>;
+    /// Likewise, as a mere hint and with pauses. Otherwise the last close of a deleted file frees
+    /// all its pages in one go, and keeps a worker from the core for milliseconds.
+    fn drop_cache_gently(&self) {}
     /// A read whose offset, length and address in memory are multiples of this needs no copy.
     /// It divides [`BLOCK_BYTES`].
     fn read_alignment(&self) -> usize;

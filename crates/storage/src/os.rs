@@ -171,6 +171,11 @@ impl File for OsFile {
         cache::drop_clean_pages(&self.file)
     }
 
+    #[cfg(target_os = "linux")]
+    fn drop_cache_gently(&self) {
+        cache::drop_pages_gently(&self.file);
+    }
+
     fn read_alignment(&self) -> usize {
         self.alignment
     }
@@ -182,7 +187,9 @@ impl File for OsFile {
 
 #[cfg(target_os = "linux")]
 mod cache {
-    use std::{fs, io};
+    use std::num::NonZero;
+    use std::time::Duration;
+    use std::{fs, io, thread};
 
     use rustix::fs::{Advice, AtFlags, OFlags, StatxFlags};
 
@@ -203,6 +210,21 @@ mod cache {
 
     pub fn drop_clean_pages(file: &fs::File) -> io::Result<()> {
         Ok(rustix::fs::fadvise(file, 0, None, Advice::DontNeed)?)
+    }
+
+    pub fn drop_pages_gently(file: &fs::File) {
+        /// About a third of a millisecond's work.
+        const STEP_BYTES: u64 = 2 << 20;
+        const PAUSE: Duration = Duration::from_micros(200);
+        for step in 0..file.metadata().map_or(0, |it| it.len() / STEP_BYTES) {
+            let _ = rustix::fs::fadvise(
+                file,
+                step * STEP_BYTES,
+                NonZero::new(STEP_BYTES),
+                Advice::DontNeed,
+            );
+            thread::sleep(PAUSE);
+        }
     }
 }
 

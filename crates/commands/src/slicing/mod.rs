@@ -128,6 +128,33 @@ impl Args<'_> {
         }
     }
 
+    /// Has `read` fold some `bits` of a string into `state`, a piece at a time for as long as it
+    /// gives true, and then has `write` reply with that.
+    pub(crate) fn reply_from_bits<S: Send + 'static>(
+        &self,
+        (value, mut bits, mut state): (Value<'_>, Range<usize>, S),
+        out: &mut Reply<'_>,
+        read: impl Fn(&mut S, &[u8], Range<usize>) -> bool + Send + 'static,
+        write: impl FnOnce(S, &mut Reply<'_>) + Send + 'static,
+    ) {
+        let piece_bits =
+            Slicer::bytes_for(self.slice_work()).max(Slicer::LEAST_BYTES).saturating_mul(8);
+        let mut read_piece = move |state: &mut S, value: Value<'_>| {
+            let piece = bits.start..bits.start + bits.len().min(piece_bits);
+            bits.start = piece.end;
+            read(state, value.as_string().unwrap_or_default(), piece) && !bits.is_empty()
+        };
+        let has_more = read_piece(&mut state, value);
+        let Some(slicer) = self.slicer.filter(|_| has_more) else { return write(state, out) };
+        self.reply_later([Frozen::new(value, &slicer.litter)], |mut pace, views| async move {
+            while read_piece(&mut state, views[0].value()) {
+                pace.spend(work::of_bytes(piece_bits / 8));
+                pace.rest().await;
+            }
+            write(state, &mut pace.out());
+        });
+    }
+
     /// Leaves the rest of the reply to a job. Only for work known to exceed [`Args::slice_work`].
     #[cold]
     pub(crate) fn reply_later<F: Future<Output = ()> + Send + 'static>(

@@ -16,6 +16,7 @@ pub(crate) mod work {
 
     pub const BYTES_PER_UNIT: usize = 2;
     pub const ELEMENT: usize = 25;
+    pub const MERGE: usize = 40;
     pub const COMPARISON: usize = 15;
     /// A search in a big collection, or an edit of one.
     pub const SEARCH: usize = 300;
@@ -118,7 +119,8 @@ impl Pace {
     }
 
     pub fn release(&mut self, bytes: usize) {
-        self.baton().held_bytes -= bytes;
+        let baton = self.baton();
+        baton.held_bytes = baton.held_bytes.saturating_sub(bytes);
     }
 
     /// Pauses if the slice is used up.

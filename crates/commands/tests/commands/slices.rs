@@ -16,6 +16,8 @@ const READS: &[&str] = &[
     "ZRANGE z1 +inf -inf BYSCORE REV LIMIT 5 150",
     "XRANGE x - +",
     "XREVRANGE x + - COUNT 150",
+    "XREAD STREAMS x x none 0 1 0",
+    "BITCOUNT text 3 -3 BIT",
     "SUNION s1 s2",
     "SINTER s1 s2",
     "SDIFF s1 s2",
@@ -129,6 +131,32 @@ fn a_sliced_store_is_of_the_instant_at_which_it_ends() {
         assert_eq!(sliced.contents(), plain.contents(), "{store}");
         sliced.assert_recoverable();
     }
+}
+
+#[test]
+fn a_merge_of_big_sets_gives_a_set_like_any_other() {
+    let mut fixture = Fixture::new();
+    let member =
+        |n: usize| format!("{n:0width$}", width = if n.is_multiple_of(500) { 3000 } else { 0 });
+    for (key, numbers) in [("a", 0..6000), ("b", 4000..9000), ("c", 8990..9200), ("all", 0..9200)] {
+        let add = ["SADD".to_owned(), key.to_owned()].into_iter().chain(numbers.map(member));
+        fixture.call(&Vec::from_iter(add));
+    }
+    assert_eq!(fixture.call(&words("SUNIONSTORE u a b c a")), Frame::Integer(9200));
+    assert_eq!(fixture.call(&words("SMEMBERS u")), fixture.call(&words("SMEMBERS all")));
+    for n in 0..9200 {
+        assert_eq!(fixture.call(&["SREM", "u", &member(n)]), Frame::Integer(1));
+    }
+    assert_eq!(fixture.call(&words("EXISTS u")), Frame::Integer(0));
+}
+
+#[test]
+fn a_bit_is_found_many_slices_in() {
+    let mut fixture = Fixture::new();
+    fixture.slice_work = Some(0);
+    fixture.call(&words("SETBIT bits 100003 1"));
+    assert_eq!(fixture.call(&words("BITPOS bits 1 5 -1 BIT")), Frame::Integer(100_003));
+    assert_eq!(fixture.call(&words("BITPOS bits 1 5 100002 BIT")), Frame::Integer(-1));
 }
 
 #[test]

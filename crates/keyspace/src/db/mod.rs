@@ -147,6 +147,8 @@ pub struct Db<'a> {
     outcome: Outcome,
     /// Whether keys were changed without being named, as by a flush.
     swept: bool,
+    /// Whether keys were deleted without being noted as written.
+    purged: bool,
     shows_time: bool,
     actor: Actor,
 }
@@ -165,6 +167,7 @@ impl<'a> Db<'a> {
             now,
             outcome,
             swept: false,
+            purged: false,
             shows_time: false,
             actor: Actor::default(),
         }
@@ -256,6 +259,10 @@ impl<'a> Db<'a> {
             let seq = log(self.now, &mut self.scratch.effects);
             for hash in self.scratch.written.drain(..) {
                 self.locked.stripe_mut(hash.stripe()).recent.note(hash, seq);
+            }
+            if self.purged {
+                let stripes = self.locked.set().iter();
+                stripes.for_each(|index| self.locked.stripe_mut(index).recent.note_purge(seq));
             }
             if self.swept {
                 self.locked.all_mut().for_each(|stripe| stripe.recent.note_sweeping(seq));

@@ -61,7 +61,9 @@ impl Db<'_> {
         let stripe = self.locked.stripe(key.hash.stripe());
         let expired = stripe.table(self.access.db).is_some_and(|table| table.is_due(key, self.now));
         if stripe.recent.last() > self.access.committed {
-            self.depend_on(stripe.recent.last_to(key.hash));
+            let purge = Some(stripe.recent.last_purge())
+                .filter(|&purge| purge > self.access.committed && self.peek(key).is_none());
+            self.depend_on(stripe.recent.last_to(key.hash).max(purge.unwrap_or_default()));
         }
         if expired {
             self.expire(key, usize::MAX);

@@ -10,13 +10,25 @@ impl Db<'_> {
     pub fn expire_step(&mut self) -> bool {
         /// A hash that has more leaves its page due.
         const FIELDS_EACH: usize = 64;
+        /// So many would crowd the table of recent writes, and have reads of other keys wait.
+        const PURGE_KEYS: usize = 32;
         let (now, mut expired) = (self.horizon(), Vec::new());
         let due_db = self.locked.set().iter().find_map(|index| {
             self.locked.stripe_mut(index).tables_mut().find_map(|(db, table)| {
-                table.visit_expired(now, |key| expired.push(key.to_vec())).then_some(db)
+                table
+                    .visit_expired(now, |key| expired.push(key.to_vec()))
+                    .then(|| (db, table.has_field_deadlines()))
             })
         });
-        due_db.map(|db| self.within(db, |db| db.expire_all(expired, FIELDS_EACH))).is_some()
+        let Some((db, may_spare_keys)) = due_db else { return false };
+        let (is_purge, noted) =
+            (expired.len() >= PURGE_KEYS && !may_spare_keys, self.scratch.written.len());
+        self.within(db, |db| db.expire_all(expired, FIELDS_EACH));
+        if is_purge {
+            self.scratch.written.truncate(noted);
+            self.purged = true;
+        }
+        true
     }
 
     /// [`crate::Keyspace::used_bytes`], with `stripes` measured now and the others as they last were.

@@ -12,6 +12,7 @@ mod list;
 mod names;
 mod records;
 mod set;
+mod set_merge;
 mod short_buffer;
 mod sorted_set;
 mod stream;
@@ -29,6 +30,7 @@ pub use self::list::{End, List};
 pub(crate) use self::records::Rubble;
 pub(crate) use self::records::{Content, Piece, Sweep, Urge};
 pub use self::set::Set;
+pub use self::set_merge::SetMerge;
 pub use self::sorted_set::{Scored, SortedSet};
 pub use self::stream::{
     Activity, Consumer, Delivery, Group, Progress, Stream, StreamEdit, StreamEntry, StreamHistory,

@@ -78,6 +78,15 @@ impl NameTree {
         self.tree.bytes()
     }
 
+    pub(super) fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    /// For records of another with the same seed, in their order.
+    pub(super) fn tree_mut(&mut self) -> &mut Tree {
+        &mut self.tree
+    }
+
     pub(super) fn demolish(self, rubble: &mut Rubble) {
         rubble.add(self.tree);
     }

@@ -255,14 +255,21 @@ impl Checkpointer {
                 Ok(Stage::Adopting { index: id.index, replaced })
             }
             Stage::Writing { position, mut file, mut pins, mut stripes_left } => {
-                let mut slice = SnapshotSlice::default();
+                let (mut slice, mut blocks) = (SnapshotSlice::default(), 0usize);
                 slice.writes_back = self.writes_back();
                 for _ in 0..BURST_STRIPES {
                     let Some(stripe) = stripes_left.pop_front() else { break };
                     if !group.keyspace.snapshot_step(stripe, &mut slice) {
                         stripes_left.push_back(stripe);
                     }
-                    slice.drain(&mut pins, |block| file.block(stripe as u16, block))?;
+                    slice.drain(&mut pins, |block| {
+                        // A big value comes whole, and makes many bursts.
+                        blocks += 1;
+                        if blocks.is_multiple_of(BURST_STRIPES + 1) {
+                            node.host.give_way(BURST_PAUSE);
+                        }
+                        file.block(stripe as u16, block)
+                    })?;
                 }
                 Ok(Stage::Writing { position, file, pins, stripes_left })
             }

@@ -164,7 +164,7 @@ ignored! {
         "maxmemory-eviction-tenacity" "10",
         "maxmemory-samples" "5",
     }
-    "`client-query-buffer-limit` and `client-reply-buffer-limit` bound every connection." {
+    "`client-query-buffer-limit`, `client-reply-buffer-limit` and `slow-reader-limit` bound connections." {
         "client-output-buffer-limit" "normal 0 0 0 slave 268435456 67108864 60 pubsub 33554432 8388608 60",
         "maxmemory-clients" "0",
     }

@@ -33,6 +33,11 @@ impl CheckpointReader {
         Ok(CheckpointReader { id, file, file_bytes, blocks, attachments, summary })
     }
 
+    /// For one that will not be read again. It takes a while.
+    pub fn retire(self) {
+        self.file.drop_cache_gently();
+    }
+
     pub fn id(&self) -> CheckpointId {
         self.id
     }

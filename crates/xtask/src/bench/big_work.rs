@@ -20,7 +20,7 @@ use crate::server::{PATIENCE, demand};
 /// A loop runs a big command at least this often.
 const LEAST_RUNS: usize = 3;
 /// Keys that are to expire together must all be loaded within this time.
-const LOADING_TIME: Duration = Duration::from_secs(4);
+const LOADING_TIME: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
 
 /// Times the command alone, and then probes beside a loop of it.

@@ -5,7 +5,7 @@ pub(super) mod field;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use keyspace::{Db, Edit, Key};
+use keyspace::{Db, Edit, Key, Kind, Value};
 use wire::{MAX_BULK_BYTES, Reply, parse_i64};
 
 use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
@@ -107,16 +107,25 @@ fn split_at_bytes(bits: Range<usize>) -> [Range<usize>; 3] {
 /// BITCOUNT key [start [end [BYTE | BIT]]]
 fn bitcount(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let (key, span) = (args.key()?, Span::parse(args)?);
-    let string = db.string(key)?.unwrap_or_default();
+    let value = db.get(key).map_or(Value::Packed(Kind::String, &[]), |entry| entry.value);
+    let string = value.as_string().ok_or(Error::WRONG_TYPE)?;
     let is_backwards = span.start < 0 && span.end.is_some_and(|end| end < span.start);
-    let [head, bytes, tail] =
-        split_at_bytes(if is_backwards { 0..0 } else { span.bits_of(string) });
+    let bits = if is_backwards { 0..0 } else { span.bits_of(string) };
+    let add = |count: &mut usize, string: &[u8], bits| {
+        *count += count_ones(string, bits);
+        true
+    };
+    args.reply_from_bits((value, bits, 0), out, add, |count, out| out.count(count));
+    Ok(())
+}
+
+fn count_ones(string: &[u8], bits: Range<usize>) -> usize {
+    let [head, bytes, tail] = split_at_bytes(bits);
     let (words, rest) = string[bytes].as_chunks();
     let words = words.iter().map(|&word| u64::from_ne_bytes(word));
     let whole = words.chain(rest.iter().map(|&byte| byte.into()));
     let whole: usize = whole.map(|word| word.count_ones() as usize).sum();
-    out.count(whole + head.chain(tail).filter(|&bit| is_set(string, bit)).count());
-    Ok(())
+    whole + head.chain(tail).filter(|&bit| is_set(string, bit)).count()
 }
 
 /// BITPOS key 0 | 1 [start [end [BYTE | BIT]]]
@@ -125,13 +134,20 @@ fn bitpos(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let wanted = bool::try_from(args.integer()?)
         .or(Err(Error::new("ERR The bit argument must be 1 or 0.")))?;
     let span = Span::parse(args)?;
-    let found = db.string(key)?.map_or((!wanted).then_some(0), |string| {
-        let bits = span.bits_of(string);
-        // With no stated end, the string counts as followed by zeros.
-        let padding = (!wanted && span.end.is_none() && !bits.is_empty()).then_some(bits.end);
-        first_bit(string, bits, wanted).or(padding)
+    let Some(value) = db.get(key).map(|entry| entry.value) else {
+        out.integer(if wanted { -1 } else { 0 });
+        return Ok(());
+    };
+    let bits = span.bits_of(value.as_string().ok_or(Error::WRONG_TYPE)?);
+    // With no stated end, the string counts as followed by zeros.
+    let padding = (!wanted && span.end.is_none() && !bits.is_empty()).then_some(bits.end);
+    let search = move |found: &mut Option<usize>, string: &[u8], bits| {
+        *found = first_bit(string, bits, wanted);
+        found.is_none()
+    };
+    args.reply_from_bits((value, bits, None), out, search, move |found, out| {
+        out.integer(found.or(padding).map_or(-1, |bit| bit as i64))
     });
-    out.integer(found.map_or(-1, |bit| bit as i64));
     Ok(())
 }
 

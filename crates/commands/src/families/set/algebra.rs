@@ -1,12 +1,12 @@
 //! Unions, intersections and differences of sets.
 
 use keyspace::{
-    Builder, Collection, Db, Edit, Element, Frozen, ItemBuffer, Key, Kind, Set, SortedSet, Value,
-    Walk,
+    Builder, Collection, Db, Edit, Element, Frozen, ItemBuffer, Key, Kind, Set, SetMerge,
+    SortedSet, Value, Walk,
 };
 use wire::Reply;
 
-use crate::slicing::Pace;
+use crate::slicing::{Pace, work};
 use crate::{Args, Command, Error, Flags as F, KeySpec, KeyUse as K, Result};
 
 pub(in crate::families) const COMMANDS: &[Command] = &[
@@ -140,11 +140,11 @@ impl Combination {
 
     async fn make(self, sets: &[Frozen], pace: &mut Pace) -> Frozen {
         let Combination { operation, mut result, excluded, base } = self;
-        let mut keep = |member: Element<'_>, pace: &mut Pace| add(&mut result, member.name, pace);
+        let keep = |member: Element<'_>, pace: &mut Pace| add(&mut result, member.name, pace);
         match operation {
             Operation::Union => {
                 for at in (0..sets.len()).filter(|&at| Some(at) != base) {
-                    pace.walk(&sets[at], Walk::over(sets[at].value()), &mut keep).await;
+                    unite(&mut result, &sets[at], pace).await;
                 }
             }
             Operation::Intersection => intersect(sets, usize::MAX, pace, keep).await,
@@ -152,6 +152,26 @@ impl Combination {
         }
         result.finish()
     }
+}
+
+/// Adds the members of `set` to `union`.
+async fn unite(union: &mut Builder, set: &Frozen, pace: &mut Pace) {
+    let lengths = [union.value(), set.value()].map(Value::elements);
+    let may_merge = SetMerge::suits(union.value()) && SetMerge::suits(set.value());
+    // A merge passes the members of both, and a search for each takes longer.
+    if !may_merge || lengths[1] * work::SEARCH < (lengths[0] + lengths[1]) * work::MERGE {
+        let walk = Walk::over(set.value());
+        return pace.walk(set, walk, |member, pace| add(union, member.name, pace)).await;
+    }
+    let mut merge = union.begin_merge();
+    // It takes the place of the union so far.
+    pace.release(union.bytes());
+    while let Some((members, bytes)) = merge.step([union.value(), set.value()]) {
+        pace.hold(bytes);
+        pace.spend(members * work::MERGE + work::of_bytes(bytes));
+        pace.rest().await;
+    }
+    *union = merge.finish();
 }
 
 fn add(set: &mut Builder, member: &[u8], pace: &mut Pace) {

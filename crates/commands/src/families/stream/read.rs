@@ -1,6 +1,6 @@
 //! Reading several streams from given IDs on, alone or as a member of a group.
 
-use keyspace::{Db, Delivery, Key, Kind, Stream, StreamId};
+use keyspace::{Db, Delivery, Key, Kind, Stream, StreamId, Walk};
 use wire::{Reply, encode_request, parse_i64};
 
 use super::group::{Visit, stream_and_group};
@@ -150,9 +150,16 @@ impl<'a> StreamRead<'a> {
     }
 
     /// Writes the reply. It cannot fail under the locks that it was parsed or found ready under.
-    fn serve(&self, db: &mut Db, out: &mut Reply) -> Result {
+    fn serve(&self, db: &mut Db, args: &Args, out: &mut Reply) -> Result {
         let (limit, header, mut served) = (ReplyLimit::new(out), out.defer(), 0);
-        for &(key, after) in &self.sources {
+        let mut sources = &self.sources[..];
+        while let (None, [earlier @ .., (key, after)]) = (self.member, sources)
+            && !earlier.is_empty()
+            && !self.has_reply(db, *key, *after)?
+        {
+            sources = earlier;
+        }
+        for (index, &(key, after)) in sources.iter().enumerate() {
             // An error here would lose the entries that were delivered already.
             if limit.check(out).is_err() {
                 break;
@@ -170,9 +177,20 @@ impl<'a> StreamRead<'a> {
                     self.repeat(member, db, key, after, out)?
                 }
                 Some(member) => self.deliver(member, db, key, has_reply.then_some(&mut *out))?,
+                None if !has_reply => {}
                 None => {
-                    if let Some(stream) = db.stream(key)?.filter(|_| has_reply) {
+                    let value = db.collection(key, Kind::Stream)?;
+                    let stream = Stream::of(value).expect("it has entries");
+                    let all = stream.ranks(ids_after(after));
+                    // Only the end of a reply can be left for later.
+                    if index + 1 < sources.len() {
                         write_entries(stream.range(ids_after(after)).take(self.count), out);
+                    } else {
+                        let walk = Walk::forward(all.start..all.start + all.len().min(self.count));
+                        out.array(walk.ranks.len());
+                        args.reply_each((value, walk), out, |it, out| {
+                            write_entry(it.entry(), out)
+                        })?;
                     }
                 }
             }
@@ -275,7 +293,7 @@ fn xread(as_group: bool, db: &mut Db, args: &mut Args, out: &mut Reply) -> Resul
     let mut read = StreamRead::parse(as_group, db, args)?;
     let mut block = match read.block.take() {
         Some(block) if !read.is_ready(db)? => block,
-        _ => return read.serve(db, out),
+        _ => return read.serve(db, args, out),
     };
     match read.member {
         Some(member) => {

@@ -1,5 +1,6 @@
 //! A chunk in an allocation of its own, which frozen views share until it is changed.
 
+use std::iter::Peekable;
 use std::ops::Range;
 
 use triomphe::Arc;
@@ -52,6 +53,18 @@ impl Leaf {
     /// One that can grow to its full size without being copied.
     pub fn roomy(records: &[Parts<'_>]) -> Leaf {
         Leaf::with_room(records, MAX_BYTES)
+    }
+
+    /// One that takes records for as long as they fit. It always looks at the next.
+    pub fn filled_from<'a>(records: &mut Peekable<impl Iterator<Item = &'a [u8]>>) -> Option<Leaf> {
+        let (mut taken, mut bytes) = (Vec::with_capacity(MAX_RECORDS), 0);
+        while let Some(record) = records.next_if(|record| {
+            is_allowed(taken.len() + 1, chunk::bytes_for(taken.len() + 1, bytes + record.len()))
+        }) {
+            bytes += record.len();
+            taken.push(record);
+        }
+        (!taken.is_empty()).then(|| Leaf::new(&Vec::from_iter(taken.chunks(1))))
     }
 
     fn with_room(records: &[Parts<'_>], room_bytes: usize) -> Leaf {

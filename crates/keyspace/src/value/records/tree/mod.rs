@@ -4,6 +4,7 @@
 //! searched too: branches keep the first eight bytes under each child, and look further only on a
 //! tie. A leaf may be on flash, while its branch still knows its prefix and length.
 
+mod append;
 mod rubble;
 mod spill;
 
