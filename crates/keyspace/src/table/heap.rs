@@ -349,16 +349,20 @@ impl Heap {
         const CANDIDATES: usize = 8;
         let wasteful = |class: &&Class| match thrift {
             Thrift::Loose => class.cells > 2 * (class.used_cells + MAX_CELLS),
-            // The others must have room for all that a page holds.
+            // Less than a page of them would only be made anew.
             Thrift::Tight => class.open.first().is_some_and(|&number| {
                 let page_cells =
-                    (MAX_PAGE_BYTES / self.blocks[number as usize].cell_bytes).min(MAX_CELLS);
+                    next_capacity(class.cells, self.blocks[number as usize].cell_bytes);
                 class.cells - class.used_cells >= page_cells + class.used_cells / 16
             }),
         };
-        let class = self.classes.iter().find(wasteful)?;
-        let candidates = class.open.iter().take(CANDIDATES).map(|&number| number as usize);
-        let number = candidates.min_by_key(|&number| self.pages[number].used)?;
+        let number = self.classes.iter().filter(wasteful).find_map(|class| {
+            let candidates = class.open.iter().take(CANDIDATES).map(|&number| number as usize);
+            // The other pages must have room for all that it holds.
+            let free_cells = class.cells - class.used_cells;
+            let movable = candidates.filter(|&number| self.capacity(number) <= free_cells);
+            movable.min_by_key(|&number| self.pages[number].used)
+        })?;
         self.close(number);
         Some(number)
     }
@@ -388,11 +392,8 @@ impl Heap {
             if self.classes.len() <= class {
                 self.classes.resize_with(class + 1, Class::default);
             }
-            // Pages grow with their class, so that a small table stays small.
             let cells = &mut self.classes[class].cells;
-            let wanted =
-                (*cells * cell_bytes).next_power_of_two().clamp(MIN_PAGE_BYTES, MAX_PAGE_BYTES);
-            let capacity = (wanted / cell_bytes).clamp(1, MAX_CELLS);
+            let capacity = next_capacity(*cells, cell_bytes);
             *cells += capacity;
             capacity
         });
@@ -441,6 +442,13 @@ impl Heap {
             self.pages[moved as usize].open_at = Some(at);
         }
     }
+}
+
+/// How many cells a class of `cells` gets in its next page. Pages grow with their class, but slowly:
+/// with many sizes of value, each table has dozens of pages that are partly empty.
+fn next_capacity(cells: usize, cell_bytes: usize) -> usize {
+    let wanted = (cells * cell_bytes / 8).next_power_of_two().clamp(MIN_PAGE_BYTES, MAX_PAGE_BYTES);
+    (wanted / cell_bytes).clamp(1, MAX_CELLS)
 }
 
 fn page_bytes(page: &Page, block: &Block) -> usize {

@@ -23,6 +23,8 @@ use crate::{Node, Settings};
 /// Data may use this much of a limit whatever else the process needs, so that a limit below the
 /// size of an empty process is still of use.
 const ASSURED_BYTES: u64 = 32 << 20;
+/// A limit is raised by an eighth, and by this much at most, for what an empty process takes.
+const MOST_ALLOWANCE_BYTES: u64 = 16 << 20;
 const SAMPLE_PERIOD: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -51,13 +53,21 @@ impl Memory {
 
     /// Whether the process is so far over its limit that writes must help to repack.
     pub fn is_swollen(&self, limit_bytes: u64) -> bool {
-        self.resident_bytes.load(Relaxed) > limit_bytes.saturating_add(limit_bytes / 32)
+        self.resident_bytes.load(Relaxed)
+            > ceiling_bytes(limit_bytes).saturating_add(limit_bytes / 32)
     }
 
     fn budget_under(&self, limit_bytes: u64) -> u64 {
         let least = limit_bytes.min(ASSURED_BYTES).max(limit_bytes / 2);
-        limit_bytes.saturating_sub(self.reserved_bytes.load(Relaxed)).max(least)
+        ceiling_bytes(limit_bytes)
+            .saturating_sub(self.reserved_bytes.load(Relaxed))
+            .clamp(least, limit_bytes)
     }
+}
+
+/// The size at which the process is held.
+fn ceiling_bytes(limit_bytes: u64) -> u64 {
+    limit_bytes.saturating_add((limit_bytes / 8).min(MOST_ALLOWANCE_BYTES))
 }
 
 impl Node {
@@ -71,7 +81,8 @@ impl Node {
         let Some(mut reserve) = memory.reserve.try_lock() else { return };
         memory.sampled.store(now.0, Relaxed);
         let (resident, used) = (self.host.resident_bytes(), self.group.keyspace.used_bytes());
-        let reserved = reserve.revise(settings.maxmemory.0, resident, used as u64, elapsed);
+        let reserved =
+            reserve.revise(ceiling_bytes(settings.maxmemory.0), resident, used as u64, elapsed);
         memory.reserved_bytes.store(reserved, Relaxed);
         memory.resident_bytes.store(resident, Relaxed);
     }

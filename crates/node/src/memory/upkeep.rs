@@ -50,7 +50,7 @@ impl Node {
         // What is promised may be pinned by something else than data.
         let is_first = upkeep.rests_until.take().is_some();
         let work = std::mem::take(&mut upkeep.work);
-        if has_gained || memory.resident_bytes.load(Relaxed) as usize > limit_bytes {
+        if has_gained || memory.is_swollen(limit_bytes as u64) {
             memory.releases.fetch_add(1, Relaxed);
         }
         if has_gained || (is_promising && is_first) {

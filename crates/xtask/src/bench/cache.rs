@@ -11,21 +11,22 @@ use super::workload::{scatter, zipf};
 use crate::peers;
 use crate::server::{Launch, Server, demand};
 
-const LIMIT_BYTES: u64 = 64 << 20;
+const LIMIT_BYTES: u64 = 128 << 20;
 /// Each key has its own size of value.
-const VALUE_BYTES: std::ops::Range<u64> = 200..1800;
+const VALUE_BYTES: std::ops::Range<u64> = 500..3500;
 const BATCH: u64 = 200;
-/// A phase has this many reads for each key that fits. The first is not counted.
-const PHASE: u64 = 4;
-const PHASES: u64 = 4;
+/// These are in reads for each key that fits. The warm-up is not counted.
+const WARM_UP: u64 = 4;
+const PHASE: u64 = 16;
+const COUNTED: u64 = 2 * PHASE;
 
 /// The key of a read, given its number and how many keys fit.
 type Trace = fn(u64, u64, &mut fastrand::Rng) -> u64;
 
 const TRACES: [(&str, Trace); 3] = [
     ("Zipf 0.99", |_, fit, rng| zipf(10 * fit, rng)),
-    // A quarter of each phase reads keys that are never read again.
-    ("Zipf with scans", |read, fit, rng| match read / fit % PHASE {
+    // A quarter of the reads are scans, each as long as the cache, of keys never read again.
+    ("Zipf with scans", |read, fit, rng| match read / fit % 4 {
         1 => 5 * fit + read,
         _ => zipf(5 * fit, rng),
     }),
@@ -59,17 +60,17 @@ pub fn run(terms: &Terms) -> Result<()> {
             start(&valkey, "allkeys-lfu", limit_bytes)?,
         ];
         let mut rng = fastrand::Rng::with_seed(0);
-        for first in (0..PHASES * PHASE * fit).step_by(BATCH as usize) {
+        for first in (0..(WARM_UP + COUNTED) * fit).step_by(BATCH as usize) {
             let keys =
                 Vec::from_iter((first..first + BATCH).map(|read| trace(read, fit, &mut rng)));
             for cache in &mut caches {
-                if first == PHASE * fit {
+                if first == WARM_UP * fit {
                     cache.reset_counts()?;
                 }
                 cache.read(&keys)?;
             }
         }
-        let counted = ((PHASES - 1) * PHASE * fit) as f64;
+        let counted = (COUNTED * fit) as f64;
         let [ours, half, twice, lru, lfu] =
             caches.each_ref().map(|cache| 100.0 * cache.misses as f64 / counted);
         let better = if lru < lfu { (lru, "Valkey's LRU") } else { (lfu, "Valkey's LFU") };
