@@ -38,7 +38,8 @@ pub fn run(node: &Remote, as_json: bool) -> Result<()> {
         number("sizing_enabled")? == 1.0,
         "{node} samples reads only while it has a maxmemory. Set one; a generous one evicts nothing"
     );
-    let (reads, actual) = (number("sizing_reads")? as u64, number("sizing_actual_miss_ratio")?);
+    let (reads, actual) = (number("sizing_reads")? as u64, number("sizing_actual_miss_ratio").ok());
+    let miss = fields.get("sizing_miss").map_or("", String::as_str);
     let thinning = number("sizing_one_key_in")? as u64;
     let lines = (0..).map_while(|number| fields.get(&format!("size{number}")));
     let points = Vec::from_iter(lines.filter_map(|line| Point::parse(line)));
@@ -53,6 +54,7 @@ pub fn run(node: &Remote, as_json: bool) -> Result<()> {
         let sizing = json!({
             "reads": reads,
             "one_key_in": thinning,
+            "miss": miss,
             "actual_miss_ratio": actual,
             "curve": Vec::from_iter(curve),
         });
@@ -64,9 +66,10 @@ pub fn run(node: &Remote, as_json: bool) -> Result<()> {
         let (limit, percent) = (HumanBytes(limit_bytes).to_string(), miss_ratio * 100.0);
         println!("{limit:>12}  {scale:>5}x  {percent:>5.1}%");
     }
-    println!(
-        "\nFrom one key in {thinning}, over about {reads} reads, of which {:.1}% really missed.",
-        actual * 100.0
-    );
+    println!("\nFrom one key in {thinning}, over about {reads} reads.");
+    match actual {
+        Some(actual) => println!("Of those, {:.1}% really missed.", actual * 100.0),
+        None => println!("A miss is a read that goes to flash."),
+    }
     Ok(())
 }

@@ -295,6 +295,7 @@ impl Keyspace {
         };
         if stripe.0.try_lock_for(PATIENCE).is_none_or(|mut stripe| stripe.repack(repacker)) {
             (repacker.stripe, repacker.table, repacker.place) = (repacker.stripe + 1, 0, 0);
+            repacker.cell = None;
         }
         None
     }

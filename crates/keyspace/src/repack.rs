@@ -52,6 +52,8 @@ pub struct Repacker {
     pub(crate) stripe: usize,
     pub(crate) table: usize,
     pub(crate) place: usize,
+    /// Within a page: the cell, and its collection's tree and rank.
+    pub(crate) cell: Option<(usize, usize, usize)>,
     pub(crate) merged_bytes: usize,
     work: usize,
     /// The bytes that this pass has met in each slab.
@@ -75,20 +77,24 @@ impl Repacker {
         self.work += bytes;
     }
 
-    /// Counts an allocation of `capacity` items. If it should move, gives an empty one in a better place.
-    pub(crate) fn new_home<T: Send + 'static>(
-        &mut self,
-        at: *const T,
-        capacity: usize,
-    ) -> Option<Vec<T>> {
-        let bytes = capacity * size_of::<T>();
+    pub(crate) fn add_look(&mut self) {
         self.work += LOOK_WORK;
-        let (mut slab, room_bytes) = Slab::of(at.addr(), bytes)?;
+    }
+
+    /// Counts an allocation. If it should move, gives one of `allocate` that is in a better place.
+    pub(crate) fn better_place<T: Send + 'static>(
+        &mut self,
+        (address, bytes): (usize, usize),
+        allocate: impl Fn() -> T,
+        address_of: impl Fn(&T) -> usize,
+    ) -> Option<T> {
+        self.add_look();
+        let (mut slab, room_bytes) = Slab::of(address, bytes)?;
         let mut home = None;
         for _ in 0..if self.condemned.contains(&slab) { MOST_TRIES } else { 0 } {
-            let offer = Vec::<T>::with_capacity(capacity);
-            let (offered, _) = Slab::of(offer.as_ptr().addr(), bytes)?;
-            self.work += LOOK_WORK;
+            let offer = allocate();
+            let (offered, _) = Slab::of(address_of(&offer), bytes)?;
+            self.add_look();
             if !self.condemned.contains(&offered) {
                 (slab, home, self.work) = (offered, Some(offer), self.work + bytes);
                 break;
@@ -97,6 +103,16 @@ impl Repacker {
         }
         *self.census.entry(slab).or_default() += room_bytes;
         home
+    }
+
+    /// Likewise for `capacity` items. What it gives is empty.
+    pub(crate) fn new_home<T: Send + 'static>(
+        &mut self,
+        at: *const T,
+        capacity: usize,
+    ) -> Option<Vec<T>> {
+        let place = (at.addr(), capacity * size_of::<T>());
+        self.better_place(place, || Vec::<T>::with_capacity(capacity), |home| home.as_ptr().addr())
     }
 
     pub(crate) fn rehouse<T: Send + 'static>(&mut self, items: &mut Box<[T]>) {

@@ -172,7 +172,7 @@ impl Stripe {
             if table.as_mut().is_some_and(|table| !table.repack(repacker)) {
                 return false;
             }
-            (repacker.table, repacker.place) = (repacker.table + 1, 0);
+            (repacker.table, repacker.place, repacker.cell) = (repacker.table + 1, 0, None);
         }
         true
     }

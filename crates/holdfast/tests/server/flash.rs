@@ -175,3 +175,18 @@ fn a_cache_writes_to_flash_only_what_was_read_and_within_its_budget() {
     write_and_read(6000..9000);
     assert!(live() < admitted + 200_000, "{}", live() - admitted);
 }
+
+#[test]
+fn the_curve_predicts_the_share_of_reads_that_go_to_flash() {
+    let server = Server::running("--maxmemory 8mb --flash-size 256mb --durability off");
+    write(&server, 0..4000);
+    server.ask("CONFIG RESETSTAT");
+    let (before, mut random) = (server.number("flash", "flash_reads"), fastrand::Rng::with_seed(0));
+    let keys = Vec::from_iter((0..8000).map(|_| random.u32(..4000)));
+    each(&mut server.connect(), 0..8000, |n| on_key("GET", keys[n as usize]));
+    let share = (server.number("flash", "flash_reads") - before) as f64 / 8000.0;
+    let line = server.info("sizing", "size4");
+    let predicted: f64 =
+        line.strip_prefix("scale=1,maxmemory=8388608,miss_ratio=").unwrap().parse().unwrap();
+    assert!(share > 0.3 && (predicted - share).abs() < 0.15, "{predicted} against {share}");
+}

@@ -1,6 +1,6 @@
 //! `maxmemory`.
 
-use crate::fixture::{Server, Talk, assert_has};
+use crate::fixture::{Server, Talk, assert_has, wait_until};
 
 const OOM: &str = "OOM command not allowed";
 
@@ -39,4 +39,35 @@ fn a_command_that_is_queued_without_room_dooms_its_transaction() {
     assert_has(client.ask("SET k v"), OOM);
     server.ask("CONFIG SET maxmemory 0");
     assert_has(client.ask("EXEC"), "EXECABORT");
+}
+
+/// Strings in cells, strings of their own and the chunks of lists, of which one in eight survives.
+#[test]
+#[cfg(target_os = "linux")]
+fn survivors_do_not_pin_the_memory_of_deleted_keys() {
+    const KEYS: usize = 24_000;
+    let server = Server::running("--durability off --threads 1 --maxmemory 512mb");
+    let mut client = server.connect();
+    let value = |n: usize| format!("{n:08}").repeat([110, 400, 400][n % 3]);
+    let mut each = |request: &dyn Fn(usize) -> Option<(String, String)>| {
+        for first in (0..KEYS).step_by(100) {
+            let batch = Vec::from_iter((first..first + 100).filter_map(request));
+            batch.iter().for_each(|(request, _)| client.queue(&Vec::from_iter(request.split(' '))));
+            batch.iter().for_each(|(_, reply)| assert_eq!(client.next(), *reply));
+        }
+    };
+    let resident = || server.number("memory", "used_memory_rss");
+    let empty_bytes = resident();
+    each(&|n| {
+        let (command, reply) = if n % 3 == 2 { ("RPUSH", "1") } else { ("SET", "OK") };
+        Some((format!("{command} {n} {}", value(n)), reply.to_owned()))
+    });
+    let full_bytes = resident() - empty_bytes;
+    each(&|n| (n % 8 != 0).then(|| (format!("DEL {n}"), "1".to_owned())));
+    server.ask("CONFIG SET maxmemory 16mb");
+    wait_until("the memory is returned", || resident() < empty_bytes + full_bytes * 2 / 5);
+    each(&|n| {
+        let request = if n % 3 == 2 { format!("LINDEX {n} 0") } else { format!("GET {n}") };
+        (n % 8 == 0).then(|| (request, value(n)))
+    });
 }

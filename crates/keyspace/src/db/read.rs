@@ -40,6 +40,7 @@ impl Db<'_> {
     #[inline]
     pub fn glance(&mut self, key: Key<'_>) -> Option<Entry<'_>> {
         self.settle(key);
+        self.sample_glance(key);
         let table = self.locked.stripe(key.hash.stripe()).table(self.access.db);
         let entry = table.and_then(|table| table.get(key));
         self.scratch.counters.count_lookup(entry.is_some());

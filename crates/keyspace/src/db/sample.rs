@@ -2,7 +2,7 @@
 
 use super::Db;
 use crate::sizing::{Held, Sighting};
-use crate::{DbIndex, Key, KeyHash};
+use crate::{DbIndex, Key, KeyHash, Value};
 
 /// A key's share of empty slots in the index, of rounding, and of what eviction remembers.
 const SLACK_BYTES: usize = 8;
@@ -12,6 +12,14 @@ impl Db<'_> {
     pub(super) fn sample_read(&mut self, key: Key<'_>) {
         if self.keyspace.sizing.follows(key.hash) {
             self.sample(self.access.db, key, Sighting::Read);
+        }
+    }
+
+    /// With flash, this never misses.
+    #[inline(always)]
+    pub(super) fn sample_glance(&mut self, key: Key<'_>) {
+        if self.keyspace.sizing.follows(key.hash) && !self.is_tiered() {
+            self.sample(self.access.db, key, |db, hash, _| Sighting::Glanced(db, hash));
         }
     }
 
@@ -48,12 +56,25 @@ impl Db<'_> {
         sighting: fn(DbIndex, KeyHash, Option<Held>) -> Sighting,
     ) {
         let table = self.locked.stripe(key.hash.stripe()).table(db);
-        let held = table.and_then(|table| table.get(key)).map(|entry| Held {
-            bytes: (entry.bytes() + SLACK_BYTES).try_into().unwrap_or(u32::MAX),
-            deadline: entry.deadline,
+        let entry = table.and_then(|table| table.get(key));
+        let bytes = match (&self.keyspace.tier, entry) {
+            (_, None) => None,
+            (None, Some(entry)) => Some(entry.bytes() + SLACK_BYTES),
+            // With flash, keys and short values stay whatever the limit, and only the rest competes.
+            (Some(tier), Some(entry)) => match entry.value {
+                Value::Packed(_, bytes) => Some(bytes.len()).filter(|&it| it >= tier.least_bytes),
+                Value::Big(big) => Some(big.bytes()),
+                Value::Cold(_) => return,
+            },
+        };
+        let held = bytes.map(|bytes| Held {
+            bytes: bytes.try_into().unwrap_or(u32::MAX),
+            deadline: entry.and_then(|entry| entry.deadline),
         });
-        if db != DbIndex::SYSTEM {
-            self.scratch.sightings.add(sighting(db, key.hash, held));
+        match sighting(db, key.hash, held) {
+            _ if db == DbIndex::SYSTEM => {}
+            Sighting::Read(.., None) if self.is_tiered() => {}
+            sighting => self.scratch.sightings.add(sighting),
         }
     }
 }

@@ -38,6 +38,10 @@ impl Miniature {
         self.table.get_for_use(key).is_some_and(|entry| !entry.is_expired(now))
     }
 
+    pub fn contains(&self, key: Key<'_>) -> bool {
+        self.table.get(key).is_some()
+    }
+
     /// None removes the key.
     pub fn store(&mut self, key: Key<'_>, held: Option<Held>) {
         self.bytes -= self.table.get(key).map_or(0, bytes_of);

@@ -1,4 +1,4 @@
-//! What share of reads would miss with another amount of memory.
+//! What share of reads would miss, or go to flash, with another amount of memory.
 //!
 //! The keys whose hashes fall under a threshold are followed through a miniature cache for each
 //! amount, which is smaller by the same factor and evicts by the same code as the real one.
@@ -56,6 +56,8 @@ pub(crate) struct Held {
 #[derive(Clone, Copy)]
 pub(crate) enum Sighting {
     Read(DbIndex, KeyHash, Option<Held>),
+    /// A lookup that is no use of the key.
+    Glanced(DbIndex, KeyHash),
     Written(DbIndex, KeyHash, Option<Held>),
     Emptied(DbIndex),
 }
@@ -192,9 +194,10 @@ impl Model {
     }
 
     fn follow(&mut self, sighting: Sighting, seed: HashSeed, now: UnixMillis) {
-        let (is_read, db, hash, held) = match sighting {
-            Sighting::Read(db, hash, held) => (true, db, hash, held),
-            Sighting::Written(db, hash, held) => (false, db, hash, held),
+        let (db, hash) = match sighting {
+            Sighting::Read(db, hash, _)
+            | Sighting::Glanced(db, hash)
+            | Sighting::Written(db, hash, _) => (db, hash),
             Sighting::Emptied(emptied) => return self.retain(|db, _| db != emptied.slot()),
         };
         if ticket(hash) >= self.threshold() {
@@ -205,13 +208,18 @@ impl Model {
         for ((miniature, misses), budget_bytes) in
             self.miniatures.iter_mut().zip(&mut self.misses).zip(budgets_bytes)
         {
-            if is_read && miniature.read(key, now) {
-                continue;
+            let (is_miss, stored) = match sighting {
+                // After a miss that was really a hit, the key would have been stored or loaded.
+                Sighting::Read(.., held) if !miniature.read(key, now) => (true, Some(held)),
+                Sighting::Glanced(..) => (!miniature.contains(key), None),
+                Sighting::Written(.., held) => (false, Some(held)),
+                Sighting::Read(..) | Sighting::Emptied(_) => (false, None),
+            };
+            *misses += if is_miss { self.thinning as f64 } else { 0.0 };
+            if let Some(held) = stored {
+                miniature.store(key, held);
+                miniature.shrink_to(budget_bytes / self.thinning, *policy);
             }
-            *misses += if is_read { self.thinning as f64 } else { 0.0 };
-            // After a miss that was really a hit, the client would have stored the key again.
-            miniature.store(key, held);
-            miniature.shrink_to(budget_bytes / self.thinning, *policy);
         }
     }
 

@@ -367,11 +367,21 @@ impl Heap {
         Some(number)
     }
 
-    /// Offers `repacker` all that `page` has allocated.
-    pub fn rehouse(&mut self, page: usize, repacker: &mut Repacker) {
-        repacker.rehouse(&mut self.blocks[page].cells);
-        repacker.rehouse(&mut self.pages[page].bigs);
-        self.pages[page].bigs.iter_mut().flatten().for_each(|big| rehouse_big(big, repacker));
+    /// Offers `repacker` all that `page` has allocated. True once it is through.
+    pub fn rehouse(&mut self, page: usize, repacker: &mut Repacker) -> bool {
+        let resumed = repacker.cell.take();
+        if resumed.is_none() {
+            repacker.rehouse(&mut self.blocks[page].cells);
+            repacker.rehouse(&mut self.pages[page].bigs);
+        }
+        let (first, tree, rank) = resumed.unwrap_or_default();
+        let mut from = (tree, rank);
+        let mut bigs = self.pages[page].bigs.iter_mut().enumerate().skip(first);
+        repacker.cell = bigs.find_map(|(cell, big)| {
+            let from = std::mem::take(&mut from);
+            rehouse_big(big.as_mut()?, from, repacker).map(|(tree, rank)| (cell, tree, rank))
+        });
+        repacker.cell.is_none()
     }
 
     /// Frees the last page of a table that is being thrown away, and says whether there was one.

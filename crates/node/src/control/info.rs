@@ -140,7 +140,11 @@ fn sizing(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("sizing_enabled", u8::from(curve.is_some()));
     let Some((curve, points)) = curve else { return };
     lines.add("sizing_reads", curve.reads);
-    lines.add("sizing_actual_miss_ratio", format_args!("{:.4}", curve.actual_miss_ratio));
+    let is_tiered = node.group.keyspace.is_tiered();
+    lines.add("sizing_miss", if is_tiered { "flash_read" } else { "absent_key" });
+    if !is_tiered {
+        lines.add("sizing_actual_miss_ratio", format_args!("{:.4}", curve.actual_miss_ratio));
+    }
     lines.add("sizing_one_key_in", curve.thinning);
     for (number, Point { scale, limit_bytes, miss_ratio }) in points.into_iter().enumerate() {
         lines.add(

@@ -2,12 +2,13 @@
 
 use keyspace::{Curve, Order, Policy, Question};
 
+use super::spill_target_bytes;
 use crate::{Node, Settings};
 
 /// The limits that the curve has a point for, in eighths of the present one.
 const EIGHTHS: [u64; 8] = [1, 2, 4, 6, 8, 12, 16, 32];
 
-/// Where nothing is evicted, the curve is that of `allkeys-lru`.
+/// That of `allkeys-lru`, and of spilling. It is also assumed where nothing gives way.
 const USUAL_POLICY: Policy = Policy { order: Order::Usage, is_volatile: false };
 
 pub(crate) struct Point {
@@ -20,8 +21,18 @@ pub(crate) struct Point {
 impl Node {
     pub(super) fn sizing_question(&self, settings: &Settings) -> Option<Question> {
         let limit_bytes = Some(settings.maxmemory.0).filter(|&limit| limit != 0)?;
-        let budgets = limits(limit_bytes).map(|limit| self.memory.budget_under(limit));
-        let policy = settings.maxmemory_policy.eviction().unwrap_or(USUAL_POLICY);
+        let keyspace = &self.group.keyspace;
+        let mut budgets = limits(limit_bytes).map(|limit| self.memory.budget_under(limit));
+        let mut policy = settings.maxmemory_policy.eviction().unwrap_or(USUAL_POLICY);
+        if keyspace.is_tiered() {
+            // Values have what the keys leave.
+            let staying_bytes =
+                keyspace.last_used_bytes().saturating_sub(keyspace.spillable_bytes());
+            budgets = budgets.map(|budget| {
+                spill_target_bytes(budget as usize, settings).saturating_sub(staying_bytes) as u64
+            });
+            policy = USUAL_POLICY;
+        }
         Some(Question { limit_bytes, policy, budgets_bytes: budgets.into() })
     }
 

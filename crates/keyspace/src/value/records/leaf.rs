@@ -7,6 +7,7 @@ use triomphe::Arc;
 
 use super::chunk::{self, Chunk, MAX_RECORDS};
 use super::{Parts, parts_bytes};
+use crate::Repacker;
 use crate::prefetch::prefetch;
 
 /// What an `Arc` puts before its content.
@@ -161,6 +162,20 @@ impl Leaf {
             let records: Vec<_> = self.chunk().iter().chain(next.chunk().iter()).collect();
             Leaf::new(&records.chunks(1).collect::<Vec<_>>())
         })
+    }
+
+    /// Moves it, if `repacker` has a better place and no view shares it.
+    pub fn rehouse(&mut self, repacker: &mut Repacker) {
+        let (length, address) =
+            (self.buffer.len(), |buffer: &Arc<[u8]>| buffer[..].as_ptr().addr());
+        let blank = || std::iter::repeat_n(0, length).collect();
+        if let Some(mut home) =
+            repacker.better_place((address(&self.buffer), self.bytes()), blank, address)
+            && self.buffer.is_unique()
+        {
+            Arc::get_mut(&mut home).expect("it is new").copy_from_slice(&self.buffer);
+            self.buffer = home;
+        }
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 //! tie. A leaf may be on flash, while its branch still knows its prefix and length.
 
 mod append;
+mod repack;
 mod rubble;
 mod spill;
 
