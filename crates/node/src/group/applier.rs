@@ -10,6 +10,7 @@ use consensus::{Bell, Checkpoint, Entries, Error, Position, Result};
 use keyspace::{Access, Db, Listening, STRIPES, Scratch, Seq, StripeSet, Unloadable};
 use tracing::info;
 
+use super::Input;
 use super::records::{self, Assembler};
 use crate::Node;
 
@@ -24,6 +25,8 @@ pub struct Applier {
     seen_releases: u64,
     /// While reloading: the index at which the keyspace is again as far as it was.
     reload_through: u64,
+    /// What a record ran into on flash. Nothing more is applied until that has been repaired.
+    damage: Option<Error>,
 }
 
 impl Applier {
@@ -35,6 +38,7 @@ impl Applier {
             scratch: Scratch::new(0),
             seen_releases: 0,
             reload_through: 0,
+            damage: None,
         }
     }
 
@@ -54,6 +58,8 @@ impl Applier {
             group.repair.completed.fetch_add(1, SeqCst);
             group.repair.is_reload_due.store(false, SeqCst);
             info!("the damaged data has been replaced by another member's");
+        } else if self.damage.is_some() {
+            return self.await_repair();
         } else if applied >= through {
             return Ok(false);
         } else if self.has_lost_records() || !self.apply(applied + 1, through)? {
@@ -83,6 +89,18 @@ impl Applier {
             position = checkpoint.position();
         }
         self.arrive(Some(position), position.index, |_| Ok(()))
+    }
+
+    /// Gives the damage as an error if no other member can help.
+    fn await_repair(&mut self) -> Result<bool> {
+        let group = &self.node.group;
+        let is_alone = group.view.lock().membership.members.len() < 2;
+        match self.damage.take_if(|_| is_alone || group.repair.is_stuck()) {
+            Some(damage) => return Err(damage),
+            None if !group.repair.is_under_way() => group.inputs.send(Input::Damage),
+            None => {}
+        }
+        Ok(false)
     }
 
     /// Whether this node ran records as leader that did not commit before the next leader's entry.
@@ -118,14 +136,20 @@ impl Applier {
         #[cfg(feature = "simulation")]
         self.node.host.observe_replay(&effects);
         let node = self.node.clone();
-        self.arrive(exact, last, |db| {
+        let arrived = self.arrive(exact, last, |db| {
             db.replay(effects.iter().copied(), node.workers())
                 .map_err(|error| unloadable(error, format!("the log near entry {last}")))?;
             if db.listening().contains(Listening::TRACKING) {
                 node.tracking.handle_records(&node, &effects);
             }
             Ok(())
-        })?;
+        });
+        match arrived {
+            Err(damage @ Error::Storage(storage::Error::Damaged { .. })) => {
+                self.damage = Some(damage)
+            }
+            other => other?,
+        }
         Ok(true)
     }
 
@@ -138,7 +162,11 @@ impl Applier {
     ) -> Result {
         let group = &self.node.group;
         let mut db = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
-        work(&mut db)?;
+        work(&mut db).inspect_err(|_| {
+            // Half of it is done, which nobody may see.
+            group.is_reloading.store(true, SeqCst);
+            *group.exact_position.lock() = None;
+        })?;
         db.used_bytes(StripeSet::ALL);
         crate::Upstream::enforce(&mut db);
         // What is replayed at a start or a reload was published long ago.
@@ -175,7 +203,7 @@ impl Applier {
         (0..STRIPES).for_each(|stripe| while group.keyspace.reclaim_step(stripe) {});
         // Damage to what has just been dropped needs no repair.
         group.flash.iter().for_each(|flash| _ = flash.poll_damage());
-        (self.assembler, self.reload_through) = (Assembler::default(), through);
+        (self.assembler, self.reload_through, self.damage) = (Assembler::default(), through, None);
         self.load_checkpoint()?;
         self.node.tracking.invalidate_everything(&self.node);
         Ok(())

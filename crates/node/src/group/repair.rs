@@ -12,6 +12,7 @@ use super::Group;
 pub(crate) struct Repair {
     is_possible: AtomicBool,
     is_under_way: AtomicBool,
+    is_stuck: AtomicBool,
     /// The current checkpoint is sound, and the applier is to load it. Nothing is served until then.
     pub(super) is_reload_due: AtomicBool,
     pub completed: AtomicU64,
@@ -21,6 +22,11 @@ impl Repair {
     /// Whether a request that has met damage should wait and be tried again. If not, it fails.
     pub fn is_expected(&self) -> bool {
         self.is_possible.load(SeqCst)
+    }
+
+    /// Whether the other members have been asked for long, in vain.
+    pub fn is_stuck(&self) -> bool {
+        self.is_stuck.load(SeqCst)
     }
 
     /// No checkpoint is written meanwhile: it would carry the damage on, past the borrowed one.
@@ -68,10 +74,21 @@ impl Repairer {
         if is_stuck && !group.flash.as_ref().is_some_and(|flash| flash.has_damage()) {
             replica.cancel_repair();
         }
-        self.wants_handover &= replica.is_leader() && replica.is_repairing();
+        // A leader whose applier has met the damage cannot serve at all.
+        self.wants_handover = replica.is_leader()
+            && replica.is_repairing()
+            && (self.wants_handover || group.is_reloading.load(SeqCst));
         let is_possible = replica.can_repair();
         let is_under_way = (replica.is_repairing() && is_possible) || self.awaits_reload(group);
-        group.repair.is_under_way.store(is_under_way, SeqCst);
-        group.repair.is_possible.swap(is_possible, SeqCst) != is_possible
+        publish(&group.repair.is_under_way, is_under_way);
+        if publish(&group.repair.is_stuck, is_stuck) {
+            group.applier_bell.ring();
+        }
+        publish(&group.repair.is_possible, is_possible)
     }
+}
+
+/// Says whether it was news.
+fn publish(flag: &AtomicBool, value: bool) -> bool {
+    flag.load(SeqCst) != value && flag.swap(value, SeqCst) != value
 }
