@@ -2,17 +2,24 @@
 
 use std::sync::Arc;
 
-use storage::{Attachment, BLOCK_BYTES, Handle, Result};
+use storage::{Attachment, BLOCK_BYTES, Disk, Handle, Result};
 
 use crate::buffer::Buffer;
 use crate::reading::Window;
 use crate::record::{BAD_CHECKSUM, Scanner};
 use crate::segment::Health;
-use crate::{Address, Damage, Flash, Pins};
+use crate::{Address, Damage, Flash, Options, Pins};
 
 const PIECE_BYTES: usize = 1 << 20;
 
 impl Flash {
+    /// Verifies the segments that a checkpoint lists, in a directory that is not in use.
+    pub fn check(disk: Arc<dyn Disk>, segments: &[Attachment]) -> Result<()> {
+        let flash = Flash::open(disk, Options::new(0, 0))?;
+        let _pins = flash.attach(segments)?;
+        Ok(segments.iter().try_for_each(|&segment| flash.verify(segment))?)
+    }
+
     /// Verifies every byte of a pinned segment, garbage included.
     pub fn verify(&self, segment: Attachment) -> Result<(), Damage> {
         let mut scanner = Scanner::new(segment.id);

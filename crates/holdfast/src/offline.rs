@@ -13,7 +13,9 @@ use storage::{Options, OsDisk};
 use crate::machine::random_id;
 
 pub fn check(dir: &Path) -> Result<()> {
-    let report = verify(dir)?;
+    let disk = Arc::new(OsDisk::open_read_only(dir)?);
+    let report = storage::check(disk.clone())?;
+    Flash::check(disk, &report.attachments)?;
     if report.identity.is_none() {
         bail!("{dir:?} holds no Holdfast data");
     }
@@ -39,15 +41,6 @@ pub fn check(dir: &Path) -> Result<()> {
     }
     println!("ok: every checksum holds");
     Ok(())
-}
-
-fn verify(dir: &Path) -> storage::Result<storage::Report> {
-    let disk = Arc::new(OsDisk::open_read_only(dir)?);
-    let report = storage::check(disk.clone())?;
-    let flash = Flash::open(disk, flash::Options::new(0, 0))?;
-    let _pins = flash.attach(&report.attachments)?;
-    report.attachments.iter().try_for_each(|&segment| flash.verify(segment))?;
-    Ok(report)
 }
 
 pub fn rebuild(dir: &Path, accept_data_loss: bool) -> Result<()> {

@@ -19,6 +19,19 @@ impl Chores {
         Chores { long_values_left: u32::from(rng.u8(..4) == 0) }
     }
 
+    /// Writes enough that does not compress for flash segments to fill up and be cleaned.
+    pub fn next_ballast(rng: &mut Rng) -> String {
+        // A few keys are seldom written, and so outlive their segments.
+        let number = rng.u8(..24).min(rng.u8(..24));
+        let bytes = rng.usize(100..1500);
+        let noise = String::from_iter((0..bytes).map(|_| rng.uppercase()));
+        match rng.u8(..8) {
+            0 => format!("APPEND ballast:{number} {}", &noise[..10]),
+            1 => format!("COPY ballast:{number} ballast:{} REPLACE", number + 1),
+            _ => format!("SET ballast:{number} {noise}"),
+        }
+    }
+
     pub fn next_requests(&mut self, rng: &mut Rng) -> Vec<String> {
         let (n, millis) = (rng.u8(..8), rng.u32(1..500));
         let item = format!("{millis:0width$}", width = rng.usize(..100));

@@ -11,7 +11,7 @@ use wire::Frame;
 use crate::chores::Chores;
 use crate::ledger::{Errand, Ledger};
 use crate::witness::tokens;
-use crate::{Connection, Event, Failure, Form, Result, World};
+use crate::{Connection, Event, Failure, Fault, Form, Result, World};
 
 /// The errors which promise that the command was not run.
 const REFUSALS: [&str; 4] = ["CLUSTERDOWN", "LOADING", "MISCONF", "EXECABORT"];
@@ -240,6 +240,10 @@ impl Clients {
                     let (request, errand) = self.ledger.push(&mut self.rng);
                     self.send(number, &request, Sent::Errand(errand), world);
                 }
+                27.. if world.has_flash() => {
+                    let request = Chores::next_ballast(&mut self.rng);
+                    self.send(number, &request, Sent::Unjudged, world);
+                }
                 _ => {}
             }
         }
@@ -268,6 +272,12 @@ impl Clients {
 
     fn record(&mut self, number: usize, sent: Sent, reply: Frame, world: &mut World) -> Result {
         match sent {
+            // Work that is under way cannot wait for a repair. Its outcome counts as unknown.
+            _ if reports_damage(&reply) && has_rotted(world) => {
+                world.coverage.add(Event::DamageReported, 1);
+                self.clients[number].was_refused = true;
+                Ok(())
+            }
             Sent::Judged(id, op, form) => self.judge(id, op, form, reply, world),
             Sent::Watching(id, key) => {
                 // After a refusal, the key may not be watched.
@@ -325,4 +335,13 @@ impl Clients {
 
 fn is_refusal(reply: &Frame) -> bool {
     matches!(reply, Frame::Error(text) if REFUSALS.iter().any(|code| text.starts_with(code)))
+}
+
+fn reports_damage(reply: &Frame) -> bool {
+    matches!(reply, Frame::Error(text) if text.contains("cannot be read from flash"))
+        || reply.items().is_some_and(|replies| replies.iter().any(reports_damage))
+}
+
+fn has_rotted(world: &World) -> bool {
+    [Fault::BitFlip, Fault::SegmentRot].iter().any(|&it| world.coverage.count(Event::Fault(it)) > 0)
 }

@@ -25,6 +25,8 @@ pub enum Event {
     CrashWithinRecovery,
     StopOnFailedSync,
     StopOnDamage,
+    /// A client was told of it.
+    DamageReported,
     CleanStop,
     Healed,
 }

@@ -61,21 +61,21 @@ impl Invariants {
         self.leaders.len()
     }
 
-    /// Equal data at equal positions.
+    /// Equal data at equal positions. Says whether the machine could read its own.
     pub fn check_state(
         &mut self,
         machine: usize,
         index: u64,
         node: &Node,
         coverage: &mut Coverage,
-    ) -> Result {
-        let fingerprint = node.fingerprint();
+    ) -> Result<bool> {
+        let Some(fingerprint) = node.fingerprint() else { return Ok(false) };
         let Some((other, expected)) = self.states.insert(index, (machine, fingerprint)) else {
-            return Ok(());
+            return Ok(true);
         };
         coverage.add(Event::StatesCompared, 1);
         match expected == fingerprint {
-            true => Ok(()),
+            true => Ok(true),
             false => Err(Failure::Diverged { machines: [other, machine], index }),
         }
     }

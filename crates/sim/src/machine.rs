@@ -106,6 +106,10 @@ impl Machine {
             ..Settings::default()
         };
         settings.checkpoint_log_size.0 = setup.checkpoint_log_bytes;
+        if let Some(&size @ 1..) = rng.choice(&setup.flash_sizes) {
+            (settings.flash_size.0, settings.flash_min_value_size.0) = (size, 1);
+            (settings.maxmemory.0, settings.flash_spill_percent) = (1 << 30, 0);
+        }
         let flash_options = settings.flash_options(rng.u64(..));
         let is_stored = setup.durability != Durability::Off;
         let found =

@@ -31,6 +31,7 @@ pub enum Fault {
     FailedSync,
     FullDisk,
     BitFlip,
+    SegmentRot,
     Wipe,
     Join,
     JoinAsLearner,
@@ -40,7 +41,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Fault; 26] = {
+    pub const ALL: [Fault; 27] = {
         use Fault::*;
         [
             Kill,
@@ -63,6 +64,7 @@ impl Fault {
             FailedSync,
             FullDisk,
             BitFlip,
+            SegmentRot,
             Wipe,
             Join,
             JoinAsLearner,
@@ -92,6 +94,9 @@ impl Nemesis {
         // A bit flips only in a settled group, which few moments of a seed have.
         if world.rng.u8(..4) == 0 {
             kinds.extend(vec![Fault::BitFlip; count]);
+        }
+        if world.has_flash() && world.rng.bool() {
+            kinds.extend(vec![Fault::SegmentRot; count]);
         }
         Nemesis { kinds, removal: None, full_disks: Vec::new() }
     }
@@ -140,7 +145,7 @@ impl Nemesis {
             (Pause, _) if is_up => world.stall(target, None, span),
             (SlowThread, _) if is_up => {
                 use Part::*;
-                let parts = [Sequencer, Applier, Checkpointer, Courier, Worker(0)];
+                let parts = [Sequencer, Applier, Checkpointer, Courier, Flash, Device, Worker(0)];
                 world.stall(target, rng.choice(parts), span);
             }
             (SlowDisk, _) if is_up => {
@@ -187,6 +192,9 @@ impl Nemesis {
                     world.crash(target, crash, span);
                 }
                 return is_flipped;
+            }
+            (SegmentRot, _) if self.can_lose(target, world) => {
+                return world.rot_segments(target, rng.f32().max(0.3));
             }
             (Wipe, _) if self.can_lose(target, world) => world.wipe(target, span),
             (Join | JoinAsLearner, _)

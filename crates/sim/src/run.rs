@@ -23,6 +23,11 @@ pub fn run(seed: u64, bug: Option<Bug>, is_traced: bool) -> Result<Report> {
         segment_bytes: 16 << rng.u32(10..13),
         checkpoint_log_bytes: 64 << rng.u32(10..14),
         leader_wait_millis: rng.u32(100..2000),
+        // The smallest is often full, and a member without flash loads what others send it.
+        flash_sizes: match seed % 6 {
+            0 => vec![0, 48 << 10, 256 << 10, 256 << 10, 1 << 20],
+            _ => Vec::new(),
+        },
         is_uneven: true,
         bug,
         is_traced,

@@ -23,6 +23,7 @@ mod operations;
 mod pubsub;
 mod refusals;
 mod scripts;
+mod segments;
 mod settings;
 mod settings_file;
 mod slices;

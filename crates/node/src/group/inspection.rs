@@ -31,8 +31,13 @@ impl Node {
         is_exact.then_some(applied)
     }
 
-    /// A hash of every database, with keys that this node's clock would call expired.
-    pub fn fingerprint(&self) -> u64 {
+    /// A hash of every database, with keys that this node's clock would call expired. None if
+    /// some of it cannot be read from flash.
+    pub fn fingerprint(&self) -> Option<u64> {
+        keyspace::patiently(|| self.hash_databases()).ok()
+    }
+
+    fn hash_databases(&self) -> u64 {
         let mut scratch = Scratch::new(0);
         let db = self.group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut scratch);
         let mut sum = 0u64;

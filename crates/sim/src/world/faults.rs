@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use consensus::{ClusterId, Lane, Stored};
+use flash::Flash;
 use storage::Options;
 use storage::simulated::SimDisk;
 
@@ -112,6 +113,20 @@ impl World {
         false
     }
 
+    /// Damages most records in some of the machine's flash segments, and says whether it has any.
+    pub fn rot_segments(&mut self, machine: usize, share: f32) -> bool {
+        let machine = &mut self.machines[machine];
+        let mut files = machine.disk.files();
+        files.retain(|(name, bytes)| {
+            name.starts_with("flash-") && *bytes > 0 && self.rng.f32() < share
+        });
+        for (name, bytes) in &files {
+            (0..*bytes).step_by(23).for_each(|offset| machine.disk.flip_bit(name, offset, 0));
+        }
+        machine.has_flipped_bit |= !files.is_empty();
+        !files.is_empty()
+    }
+
     pub fn wipe(&mut self, machine: usize, downtime: Duration) {
         let fresh = SimDisk::new(self.rng.u64(..));
         self.replace_disk(machine, fresh, downtime);
@@ -157,5 +172,9 @@ impl World {
 }
 
 fn is_damaged(disk: &SimDisk) -> bool {
-    storage::check(disk.shared()).is_err_and(|error| error.is_damage())
+    let check = || {
+        let segments = storage::check(disk.shared())?.attachments;
+        Flash::check(disk.shared(), &segments)
+    };
+    check().is_err_and(|error| error.is_damage())
 }

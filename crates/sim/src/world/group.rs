@@ -76,10 +76,17 @@ impl World {
             let Some(index) = self.leader().and_then(index_of) else { continue };
             if self.is_settled() && staying.iter().all(|&machine| index_of(machine) == Some(index))
             {
-                return staying.into_iter().try_for_each(|machine| {
+                let mut is_readable = true;
+                for machine in staying {
                     let node = self.machines[machine].node().expect("a settled group runs");
-                    self.invariants.check_state(machine, index, node, &mut self.coverage)
-                });
+                    is_readable &=
+                        self.invariants.check_state(machine, index, node, &mut self.coverage)?;
+                    self.machines[machine].wake(None, self.now, &mut self.rng);
+                }
+                // Otherwise that member now knows of its damage, and has to repair it.
+                if is_readable {
+                    return Ok(());
+                }
             }
         }
         Err(self.stuck("the group to converge"))

@@ -31,6 +31,8 @@ pub struct Setup {
     pub segment_bytes: u64,
     pub checkpoint_log_bytes: u64,
     pub leader_wait_millis: u32,
+    /// What `flash-size` is chosen from at each start. With flash, every value spills at once.
+    pub flash_sizes: Vec<u64>,
     /// Whether some machines are far slower than others.
     pub is_uneven: bool,
     pub bug: Option<Bug>,
@@ -46,6 +48,7 @@ impl Setup {
             segment_bytes: 32 << 10,
             checkpoint_log_bytes: 128 << 10,
             leader_wait_millis: 1000,
+            flash_sizes: Vec::new(),
             is_uneven: false,
             bug: None,
             is_traced: false,
@@ -106,6 +109,15 @@ impl World {
 
     pub fn disk(&self, machine: usize) -> &SimDisk {
         &self.machines[machine].disk
+    }
+
+    pub(crate) fn has_flash(&self) -> bool {
+        !self.setup.flash_sizes.is_empty()
+    }
+
+    /// For the machines that start from now on.
+    pub fn set_flash_sizes(&mut self, sizes: &[u64]) {
+        self.setup.flash_sizes = sizes.to_vec();
     }
 
     pub fn address(&self, machine: usize) -> String {
@@ -234,9 +246,14 @@ impl World {
         // A difference lasts, so it is enough to look for one at some of the indexes.
         if matches!(part, Part::Sequencer | Part::Applier)
             && let Some(index) = process.node.exact_index().filter(|index| index % 4 == 0)
+            // Reading everything would find the damage before any client could.
+            && !machine.has_flipped_bit
             && std::mem::replace(&mut process.checked_index, index) != index
+            && !self.invariants.check_state(number, index, &process.node, &mut self.coverage)?
+            && !machine.disk.has_blown()
         {
-            self.invariants.check_state(number, index, &process.node, &mut self.coverage)?;
+            let error = "its flash cannot be read".to_owned();
+            return Err(Failure::Stopped { machine: number, error });
         }
         if process.stage == Stage::Stopped {
             self.coverage.add(Event::CleanStop, 1);

@@ -16,6 +16,7 @@ type State = BTreeMap<&'static str, String>;
 /// Commands, and the state before the first and after each.
 struct Workload {
     seed: u64,
+    flash_sizes: Vec<u64>,
     commands: Vec<String>,
     states: Vec<State>,
 }
@@ -23,7 +24,12 @@ struct Workload {
 impl Workload {
     fn new(seed: u64) -> Workload {
         let (mut rng, mut state) = (Rng::with_seed(seed), State::new());
-        let mut workload = Workload { seed, commands: Vec::new(), states: vec![State::new()] };
+        let mut workload = Workload {
+            seed,
+            flash_sizes: Vec::new(),
+            commands: Vec::new(),
+            states: vec![State::new()],
+        };
         for number in 0..COMMANDS {
             let (at, value) = (rng.usize(..5), format!("<{number}>"));
             let (key, other) = (KEYS[at], KEYS[(at + rng.usize(1..5)) % 5]);
@@ -74,6 +80,7 @@ impl Workload {
         let mut world = World::new(Setup {
             segment_bytes: 16 << 10,
             checkpoint_log_bytes: 32 << 10,
+            flash_sizes: self.flash_sizes.clone(),
             ..Setup::new(self.seed)
         });
         world.add_machine(false);
@@ -179,6 +186,13 @@ fn a_power_loss_at_any_step_keeps_every_acknowledged_write_and_no_part_of_a_reco
     for seed in 1..=2 {
         assert!(Workload::new(seed).survives_every_step(Crash::PowerLoss, &[]).unwrap() > 200);
     }
+}
+
+#[test]
+fn the_same_holds_with_every_value_on_flash_but_not_unless_segments_are_synced() {
+    let workload = Workload { flash_sizes: vec![256 << 10], ..Workload::new(1) };
+    assert!(workload.survives_every_step(Crash::PowerLoss, &[]).unwrap() > 200);
+    assert!(workload.survives_every_step(Crash::PowerLoss, &[SyncKind::Attachment]).is_err());
 }
 
 #[test]

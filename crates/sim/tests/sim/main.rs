@@ -4,6 +4,7 @@ mod crashes;
 mod durability;
 mod eviction;
 mod failover;
+mod flash;
 mod members;
 mod script;
 mod seeds;

@@ -20,8 +20,13 @@ fn a_fixed_set_of_seeds_passes_and_reaches_every_fault_and_effect() {
         Path::LongRecordAssembled,
         Path::OrderSliced,
         Path::RecordsLost,
+        Path::Repaired,
         Path::RepeatAnsweredFromReceipt,
         Path::ReplySliced,
+        Path::SegmentCleaned,
+        Path::SegmentDamaged,
+        Path::SegmentsLoaded,
+        Path::SegmentsReceived,
         Path::SourcesChanged,
     ];
     let events =
