@@ -51,6 +51,7 @@ impl Applier {
         let node = self.node.clone();
         let group = &node.group;
         group.applier_bell.reset();
+        node.release_memory_if_called(&mut self.seen_releases);
         // In this order: the sequencer moves `applied` past its own entries before it asks for more.
         let (through, applied) = (group.apply_through.load(SeqCst), group.applied.load(SeqCst));
         if group.repair.is_reload_due.load(SeqCst) {
@@ -66,7 +67,6 @@ impl Applier {
             self.reload(through)?;
         }
         node.spill_now(&mut self.scratch)?;
-        node.release_memory_if_called(&mut self.seen_releases);
         // A follower's sequencer ticks often enough, unless someone waits for this.
         let is_awaited = group.read_ticket.load(SeqCst) != group.readable_ticket.load(SeqCst);
         if is_awaited || !node.is_loaded() || group.view.lock().leader == Some(node.id()) {

@@ -90,7 +90,7 @@ pub(crate) struct Group {
     pub inputs: Arc<Mailbox<Input>>,
     /// How far the applier may go.
     apply_through: AtomicU64,
-    applier_bell: Bell,
+    pub applier_bell: Bell,
     /// The position that the keyspace is exactly at; none from when this node begins to serve
     /// until it has applied an entry again.
     exact_position: Mutex<Option<Position>>,

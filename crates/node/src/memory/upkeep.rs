@@ -52,6 +52,8 @@ impl Node {
         let work = std::mem::take(&mut upkeep.work);
         if has_gained || memory.is_swollen(limit_bytes as u64) {
             memory.releases.fetch_add(1, Relaxed);
+            // On a leader it sleeps, and still has the memory of all that it loaded.
+            self.group.applier_bell.ring();
         }
         if has_gained || (is_promising && is_first) {
             return true;
