@@ -102,6 +102,7 @@ impl Call {
         }
         let Some(result) = result else {
             out.rewind(start);
+            slicer.and_then(Slicer::take_job);
             return Ran::Missed;
         };
         if let Some(ran) = slicer.and_then(|slicer| slicer.outcome(&result)) {

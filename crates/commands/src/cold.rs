@@ -3,10 +3,9 @@
 use keyspace::{Damaged, Db, Key};
 use wire::{Protocol, Reply, Request};
 
-use crate::{Args, Categories, Command, Error, Flags, Handler, KeySpec, KeyUse, Result, Spec};
+use crate::{Args, Categories, Command, Flags, Handler, KeySpec, KeyUse, Result, Spec};
 
-/// How much of a key's name, and how many keys, an error shows.
-const SHOWN_BYTES: usize = 200;
+/// How many keys an error names.
 const SHOWN_KEYS: usize = 4;
 
 /// Whether a command is sure to read the values of some of its keys. This only lets reads begin
@@ -35,20 +34,27 @@ pub(crate) fn attempt(
     run: impl FnOnce(&mut Db<'_>) -> Result,
 ) -> Option<Result> {
     let sure = first_key.filter(|_| spec.keys.first().is_some_and(|keys| reads_values(spec, keys)));
-    db.attempt(sure, run).unwrap_or_else(|damaged| Some(Err(explain(&damaged, spec, request, db))))
+    let changes = db.counters().changes;
+    db.attempt(sure, run).unwrap_or_else(|damaged| {
+        let subject = name_keys(&damaged, spec, request, db);
+        let outcome = match db.counters().changes == changes {
+            true => "nothing was changed",
+            false => "the command was carried out in part",
+        };
+        let text = format!("ERR {subject} cannot be read from flash ({damaged}), and {outcome}; set it anew, or delete it");
+        Some(Err(text.into()))
+    })
 }
 
 #[cold]
-fn explain(damaged: &Damaged, spec: &Spec, request: Request<'_>, db: &Db<'_>) -> Error {
+fn name_keys(damaged: &Damaged, spec: &Spec, request: Request<'_>, db: &Db<'_>) -> String {
     let with_chunks = keys_of(spec.keys.iter(), request).filter(|key| db.has_spilled(db.key(key)));
     let suspects = match &damaged.key {
         Some(key) => vec![&**key],
         None => with_chunks.take(SHOWN_KEYS).collect(),
     };
-    let show = |key: &&[u8]| format!("'{}'", key[..key.len().min(SHOWN_BYTES)].escape_ascii());
-    let names = Vec::from_iter(suspects.iter().map(show)).join(" or ");
-    let subject = if names.is_empty() { "a value".to_owned() } else { format!("the key {names}") };
-    format!("ERR {subject} cannot be read from flash ({damaged}); set it anew, or delete it").into()
+    let names = Vec::from_iter(suspects.into_iter().map(Damaged::show_key)).join(" or ");
+    if names.is_empty() { "a value".to_owned() } else { format!("the key {names}") }
 }
 
 /// Adds to the misses of `db`, which is read-only, what a request is likely to need from flash.

@@ -51,28 +51,41 @@ fn apply_run(locked: &mut Locked<'_>, run: &[Step<'_>], threads: usize) -> Resul
     }
     let mut stripes: Vec<&mut Stripe> = locked.all_mut().collect();
     if threads == 1 || run.len() < MIN_SHARED_RUN {
-        return patiently(|| apply_share(&mut stripes, 0, run));
+        return apply_share(&mut stripes, 0, run);
     }
     let share = STRIPES.div_ceil(threads);
     std::thread::scope(|scope| {
         let threads =
             Vec::from_iter(stripes.chunks_mut(share).enumerate().map(|(number, stripes)| {
-                scope.spawn(move || patiently(|| apply_share(stripes, number * share, run)))
+                scope.spawn(move || apply_share(stripes, number * share, run))
             }));
         threads.into_iter().try_for_each(|thread| thread.join().expect("a panic ends the process"))
     })
 }
 
 /// Applies the steps that fall into `stripes`, of which the first has the index `first`.
-fn apply_share(stripes: &mut [&mut Stripe], first: usize, run: &[Step<'_>]) {
+fn apply_share(stripes: &mut [&mut Stripe], first: usize, run: &[Step<'_>]) -> Result<(), Damaged> {
     let mine = first..first + stripes.len();
     let steps: Vec<_> = run.iter().filter(|step| mine.contains(&step.key.hash.stripe())).collect();
-    for (at, step) in steps.iter().enumerate() {
-        for (distance, what) in [(2 * LOOKAHEAD, Prefetch::Bucket), (LOOKAHEAD, Prefetch::Entry)] {
-            if let Some(ahead) = steps.get(at + distance) {
-                stripes[ahead.key.hash.stripe() - first].prefetch(ahead.db, ahead.key.hash, what);
+    let mut key = &[][..];
+    let applied = patiently(|| {
+        for (at, step) in steps.iter().enumerate() {
+            key = step.key.bytes;
+            for (distance, what) in
+                [(2 * LOOKAHEAD, Prefetch::Bucket), (LOOKAHEAD, Prefetch::Entry)]
+            {
+                if let Some(ahead) = steps.get(at + distance) {
+                    stripes[ahead.key.hash.stripe() - first].prefetch(
+                        ahead.db,
+                        ahead.key.hash,
+                        what,
+                    );
+                }
             }
+            stripes[step.key.hash.stripe() - first]
+                .table_mut(step.db)
+                .apply(step.key, &step.change);
         }
-        stripes[step.key.hash.stripe() - first].table_mut(step.db).apply(step.key, &step.change);
-    }
+    });
+    applied.map_err(|damaged| Damaged { key: Some(key.into()), ..damaged })
 }

@@ -115,6 +115,14 @@ fn a_sliced_walk_holds_only_the_chunks_in_hand_and_leaves_none_loaded() {
 }
 
 #[test]
+fn editing_a_spilled_collection_leaves_no_litter() {
+    let mut fixture = fixture();
+    fill(&mut fixture, 30_000);
+    (0..20).for_each(|n| _ = call(&mut fixture, &format!("HSET hash f{n} other")));
+    assert_eq!(fixture.keyspace.litter.values(), 0);
+}
+
+#[test]
 fn flash_is_empty_once_the_keys_are_gone() {
     let mut fixture = fixture();
     let flash = fixture.keyspace.flash().unwrap().clone();

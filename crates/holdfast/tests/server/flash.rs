@@ -190,3 +190,19 @@ fn the_curve_predicts_the_share_of_reads_that_go_to_flash() {
         line.strip_prefix("scale=1,maxmemory=8388608,miss_ratio=").unwrap().parse().unwrap();
     assert!(share > 0.3 && (predicted - share).abs() < 0.15, "{predicted} against {share}");
 }
+
+#[test]
+fn values_spill_after_memory_was_once_full_of_what_cannot() {
+    let mut server = Server::running("--maxmemory 2mb --flash-size 64mb --flash-min-value-size 1");
+    let small = |n: u32| [on_key("SET", n), vec![vec![b'v'; 900]]].concat();
+    each(&mut server.connect(), 0..300, small);
+    server.ask("SAVE");
+    server.stop();
+    server.flags += " --flash-min-value-size 2000";
+    server.start();
+    each(&mut server.connect(), 0..300, |n| on_key("GET", n));
+    let replies = each(&mut server.connect(), 300..3000, small);
+    assert_has(replies.last().unwrap().to_string(), "OOM");
+    server.ask("FLUSHALL");
+    assert!(write(&server, 0..1500).iter().all(|reply| reply.to_string() == "OK"));
+}

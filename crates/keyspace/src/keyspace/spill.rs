@@ -54,8 +54,23 @@ pub(super) struct Spiller {
     hand: Hand,
     /// By how many laps the hand for chunks is behind that for values.
     lag: f64,
-    /// The memory in use when nothing more could go, and whether flash could be written then.
-    exhausted: Option<(usize, bool)>,
+    /// How things stood when nothing more could go. Until they change, looking again is in vain.
+    exhausted: Option<Standing>,
+}
+
+#[derive(Clone, Copy)]
+struct Standing {
+    used_bytes: usize,
+    spillable_bytes: usize,
+    may_write: bool,
+}
+
+impl Standing {
+    fn is_near(self, other: Standing, slack_bytes: usize) -> bool {
+        self.used_bytes.abs_diff(other.used_bytes) <= slack_bytes
+            && self.spillable_bytes.abs_diff(other.spillable_bytes) <= slack_bytes
+            && self.may_write == other.may_write
+    }
 }
 
 impl Spiller {
@@ -127,10 +142,9 @@ impl Keyspace {
         let (is_busy, is_full) = (tier.flash.is_busy(), tier.flash.is_full());
         let may_write = may_write && !is_busy && !is_full;
         let stuck = if is_busy { Spilling::Blocked } else { Spilling::Exhausted };
-        let is_as_before = |(bytes, could_write): (usize, bool)| {
-            bytes.abs_diff(used_bytes) <= slack_bytes && could_write == may_write
-        };
-        if (is_busy && !is_far_over) || spiller.exhausted.is_some_and(is_as_before) {
+        let standing = Standing { used_bytes, spillable_bytes: self.spillable_bytes(), may_write };
+        spiller.exhausted.take_if(|then| !then.is_near(standing, slack_bytes));
+        if (is_busy && !is_far_over) || spiller.exhausted.is_some() {
             return stuck;
         }
         let scope = if is_busy || is_full { Scope::Clean } else { Scope::Spillable };
@@ -153,7 +167,7 @@ impl Keyspace {
         if has_chunks {
             return self.sweep_chunks(tier, &mut spiller, urge);
         }
-        spiller.exhausted = Some((used_bytes, may_write));
+        spiller.exhausted = Some(standing);
         (spiller.vain_judgements, spiller.hand.vain_laps) = (0, 0);
         stuck
     }

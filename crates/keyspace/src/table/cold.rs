@@ -70,8 +70,11 @@ impl Table {
         if let Body::Cold(kind) = cell.body
             && cell.extent == Some(extent.id())
         {
-            let held = Held::Draft(Draft::from_flat(kind, bytes));
-            let detached = Detached { held, ..self.detach(handle) };
+            // An earlier run may have spilled shorter values than this one looks for.
+            let is_long = self.heap.tier.as_ref().is_some_and(|it| bytes.len() >= it.least_bytes);
+            let (held, extent) =
+                (Held::Draft(Draft::from_flat(kind, bytes)), is_long.then(|| extent.clone()));
+            let detached = Detached { held, extent, ..self.detach(handle) };
             let handle = self.store_detached(key, Some(handle), detached);
             self.ranking.iter_mut().for_each(|it| it.note_awaited(handle, &self.heap));
         }
@@ -85,6 +88,12 @@ impl Table {
 
     pub fn put_edited(&mut self, key: Key<'_>, edited: Draft) -> bool {
         let old = self.open(key);
+        self.store_copy(key, old, edited)
+    }
+
+    pub(super) fn store_copy(&mut self, key: Key<'_>, old: Option<Handle>, edited: Draft) -> bool {
+        // The original is no litter: the copy has all of it but what the edit passed through.
+        drop(old.and_then(|handle| self.heap.take_big(handle)));
         self.store_edited(key, old, edited)
     }
 

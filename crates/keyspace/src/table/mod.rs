@@ -344,7 +344,7 @@ impl Table {
 
     fn edit_at(&mut self, key: Key<'_>, old: Option<Handle>, edit: &Edit<'_>) -> bool {
         if let Some(edited) = self.edited_copy(old, edit) {
-            return self.store_edited(key, old, edited);
+            return self.store_copy(key, old, edited);
         }
         let mut draft = match old.map(|handle| self.take_value(handle)) {
             Some(Held::Draft(draft)) => draft,

@@ -64,6 +64,12 @@ impl Miss {
 }
 
 impl Damaged {
+    /// A key as messages name it: quoted, escaped and not too long.
+    pub fn show_key(key: &[u8]) -> String {
+        const SHOWN_BYTES: usize = 200;
+        format!("'{}'", key[..key.len().min(SHOWN_BYTES)].escape_ascii())
+    }
+
     /// Passes it on to the attempt around the one that it ended.
     pub fn raise(self) -> ! {
         Interruption::Damaged(self).raise()

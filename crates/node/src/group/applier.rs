@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use consensus::probe::{self, Bug, Path};
 use consensus::{Bell, Checkpoint, Entries, Error, Position, Result};
-use keyspace::{Access, Db, Listening, STRIPES, Scratch, Seq, StripeSet, Unloadable};
-use tracing::info;
+use keyspace::{Access, Damaged, Db, Listening, STRIPES, Scratch, Seq, StripeSet, Unloadable};
+use tracing::{info, warn};
 
 use super::Input;
 use super::records::{self, Assembler};
@@ -246,6 +246,10 @@ pub(crate) fn unloadable(error: Unloadable, what: String) -> Error {
     match error {
         Unloadable::Malformed(_) => Error::Unreadable(what),
         Unloadable::Storage(error) => error.into(),
-        Unloadable::Damaged(damaged) => storage::Error::from(damaged.damage).into(),
+        Unloadable::Damaged(damaged) => {
+            let key = damaged.key.as_deref().map(Damaged::show_key).unwrap_or_default();
+            warn!("{what} needs the value of the key {key}, which cannot be read from flash");
+            storage::Error::from(damaged.damage).into()
+        }
     }
 }

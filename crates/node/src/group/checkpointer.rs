@@ -351,7 +351,7 @@ impl Checkpointer {
         let recent_bytes = all_written
             .saturating_sub(std::mem::replace(&mut self.written_bytes_at_look, all_written));
         let in_hand = if let Stage::Writing { file, .. } = &self.stage { file.bytes() } else { 0 };
-        let data_bytes = group.keyspace.bytes() as u64 + ADDRESS_BYTES * flash.extents;
+        let data_bytes = group.keyspace.used_bytes() as u64 + ADDRESS_BYTES * flash.extents;
         let needed = data_bytes.saturating_sub(in_hand)
             + flash.unwritten_bytes
             + SPARE_BYTES

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use commands::{Args, Call, Error, Ran};
-use keyspace::{Db, DbIndex, Effect, Effects, Seq, StripeSet};
+use keyspace::{Change, Db, DbIndex, Effect, Effects, Seq, StripeSet};
 use scripts::{Engine, RestorePolicy};
 use wire::{Batch, Protocol, Reply, Request, RequestParser};
 
@@ -107,7 +107,13 @@ impl Intake {
             executor.conditions.shortage(executor.node).map_or(Ok(()), Err).map_err(halted)?;
             for effect in Effects::new(block) {
                 let Ok(Effect::Key(place, change)) = effect else { unreachable!("it has keys") };
-                db.within(place.db, |db| db.change(db.key(place.key), change));
+                // A collection may have spilled since its last block.
+                let apply = |db: &mut Db<'_>| match change {
+                    Change::Edit(edit) => db.edit(db.key(place.key), edit),
+                    _ => db.change(db.key(place.key), change),
+                };
+                let applied = db.within(place.db, |db| keyspace::patiently(|| apply(db)));
+                applied.map_err(|damaged| Interruption::Refused(damaged.to_string()))?;
             }
             Ok(())
         })

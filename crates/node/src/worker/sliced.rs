@@ -194,8 +194,8 @@ impl Sliced {
             return false;
         };
         let key = request.request(0, &[]).get(1).unwrap_or_default();
-        let key = key[..key.len().min(200)].escape_ascii();
-        warn!("closing a client, whose reply about '{key}' cannot be finished: {damaged}");
+        let key = keyspace::Damaged::show_key(key);
+        warn!("closing a client, whose reply about {key} cannot be finished: {damaged}");
         true
     }
 

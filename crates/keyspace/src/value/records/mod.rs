@@ -16,7 +16,7 @@ pub(crate) use self::tree::{Content, Piece, Sweep, Urge};
 use super::{End, MAX_PACKED_BYTES};
 
 /// The most chunks that one miss asks for.
-const MOST_READ_AHEAD: usize = 64;
+const MOST_READ_AHEAD: usize = 1024;
 
 /// A record to be written, in pieces, so that it is put together only in its place.
 pub(super) type Parts<'a> = &'a [&'a [u8]];

@@ -7,8 +7,10 @@ use triomphe::Arc;
 
 use super::{Child, Leaf, MAX_CHILDREN, Node, Tree, Weight, halves, locate, replace};
 use crate::tier::{Interruption, Miss, Spilled, Target, Tier, may_give_way};
-use crate::value::records::MOST_READ_AHEAD;
 use crate::value::{End, Walk};
+
+/// How many chunks a long walk has in hand.
+const STRETCH_CHUNKS: usize = 64;
 
 /// One leaf, apart from its tree.
 #[derive(Debug)]
@@ -183,7 +185,7 @@ impl Tree {
         part: &mut Tree,
     ) -> (Range<usize>, Vec<Miss>) {
         let (whole, mut leaves, mut misses) = (walk.ranks.clone(), Vec::new(), Vec::new());
-        while leaves.len() < MOST_READ_AHEAD
+        while leaves.len() < STRETCH_CHUNKS
             && let Some(rank) = walk.from.walk(walk.ranks.clone()).next()
         {
             let (leaf, index) = self.leaf_at(rank);
