@@ -226,6 +226,11 @@ impl Server {
         Ok(start.elapsed())
     }
 
+    /// Where its files are.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     /// Starts a killed server again, and does not wait for it.
     pub fn respawn(&mut self) -> Result<()> {
         self.process = self.launch.spawn(&self.folder)?;

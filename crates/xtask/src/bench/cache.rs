@@ -23,18 +23,23 @@ const COUNTED: u64 = 2 * PHASE;
 /// The key of a read, given its number and how many keys fit.
 type Trace = fn(u64, u64, &mut fastrand::Rng) -> u64;
 
-const TRACES: [(&str, Trace); 3] = [
+const TRACES: [(&str, Trace); 4] = [
     ("Zipf 0.99", |_, fit, rng| zipf(10 * fit, rng)),
     // A quarter of the reads are scans, each as long as the cache, of keys never read again.
     ("Zipf with scans", |read, fit, rng| match read / fit % 4 {
         1 => 5 * fit + read,
         _ => zipf(5 * fit, rng),
     }),
-    // In each phase, other keys are the popular ones.
-    ("a shifting Zipf", |read, fit, rng| {
-        (zipf(10 * fit, rng) + read / (PHASE * fit) * 2 * fit) % (10 * fit)
+    ("a shifting Zipf", |read, fit, rng| shifted(read / (PHASE * fit), fit, rng)),
+    ("a Zipf that shifts four times as often", |read, fit, rng| {
+        shifted(4 * read / (PHASE * fit), fit, rng)
     }),
 ];
+
+/// In each phase, other keys are the popular ones.
+fn shifted(phase: u64, fit: u64, rng: &mut fastrand::Rng) -> u64 {
+    (zipf(10 * fit, rng) + phase * 2 * fit) % (10 * fit)
+}
 
 struct Cache {
     client: Client,

@@ -2,8 +2,9 @@
 //!
 //! Holdfast and Kvrocks run one after the other, under one limit that counts the page cache.
 
-use std::thread;
+use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 
@@ -162,20 +163,21 @@ impl Bench<'_> {
     fn restart(&self, server: &mut Server) -> Result<()> {
         let keys = |server: &Server| demand(&mut server.connect()?, &["DBSIZE"]);
         let (before, first_peak_bytes) = (keys(server)?, server.process.peak_resident_bytes()?);
+        server.process.kill();
+        forget_cached(server.folder())?;
         let elapsed = server.restart()?;
-        // The first leaves out reads through io_uring, and the second those from the page cache.
-        let read_bytes = server.process.io("rchar")?.max(server.process.io("read_bytes")?);
+        let [from_device, asked] = [server.process.io("read_bytes")?, server.process.io("rchar")?];
         let after = keys(server)?;
         anyhow::ensure!(after == before, "{before} keys before the restart, and {after} after it");
         eprintln!("restarted in {elapsed:.2?}");
         let stored = (self.stored_mib(), "stored");
-        report(
-            "flash: read at a restart",
-            Mebibytes,
-            read_bytes as f64 / MIB,
-            stored,
-            RatioAtMost(0.1),
-        );
+        for (name, bytes, target) in [
+            ("flash: read at a restart", from_device, RatioAtMost(0.1)),
+            // The log is checked before it is replayed.
+            ("flash: the same, with what is read again from the page cache", asked, Target::None),
+        ] {
+            report(name, Mebibytes, bytes as f64 / MIB, stored, target);
+        }
 
         load::run(server.address, self.get, PIPELINE, Extent::Count(self.get.items / 8))?;
         let peak = first_peak_bytes.max(server.process.peak_resident_bytes()?) as f64 / MIB;
@@ -203,4 +205,20 @@ fn settle(server: &Server) -> Result<()> {
         thread::sleep(WINDOW);
         Ok((server.process.cpu_time()? - before <= WINDOW / 20).then_some(()))
     })
+}
+
+/// Takes the files under `folder` out of the page cache.
+fn forget_cached(folder: &Path) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            forget_cached(&path)?;
+        } else if path.is_file() {
+            let file = fs::File::open(&path)?;
+            file.sync_data()?;
+            #[cfg(target_os = "linux")]
+            rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+        }
+    }
+    Ok(())
 }
