@@ -28,6 +28,7 @@ mod pacing;
 mod peer;
 pub mod settings;
 mod shipping;
+mod tenant;
 mod tracking;
 mod upstream;
 mod worker;
@@ -44,7 +45,9 @@ pub use peer::PeerMessage;
 pub use settings::{Durability, Settings, Size};
 pub use shipping::Shipper;
 pub use upstream::{LinkStatus, StreamPlace, Upstream};
-pub use worker::{ConnectionId, Intake, Interest, Interruption, ScriptRunner, Worker};
+pub use worker::{
+    CREDIT_BYTES, ConnectionId, Intake, Interest, Interruption, ScriptRunner, Worker,
+};
 
 /// Holdfast's own version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -99,6 +99,8 @@ pub(crate) enum Verdict {
     Refused,
     /// Likewise, because a script has run for too long.
     Busy(ScriptKind),
+    /// Likewise, because it could not meet the latency target.
+    Overloaded,
     Blocked(Blocked),
     Done(Replies),
 }
@@ -270,6 +272,7 @@ impl Answer {
         match &self.verdict {
             Verdict::Refused => out.push(0),
             Verdict::Busy(kind) => out.extend([3, u8::from(*kind == ScriptKind::Function)]),
+            Verdict::Overloaded => out.push(4),
             Verdict::Done(replies) => {
                 out.push(1);
                 replies.encode(out);
@@ -289,6 +292,7 @@ impl Answer {
             verdict: match r.byte()? {
                 0 => Verdict::Refused,
                 3 => Verdict::Busy(if r.flag()? { ScriptKind::Function } else { ScriptKind::Eval }),
+                4 => Verdict::Overloaded,
                 1 => Verdict::Done(Replies::decode(r, |bytes| frame.slice_ref(bytes))?),
                 2 => Verdict::Blocked(Blocked {
                     timeout: Some(Duration::from_millis(r.number()?))

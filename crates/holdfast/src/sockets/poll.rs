@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use mio::unix::SourceFd;
 use mio::{Events, Poll, Token, Waker};
-use node::{ConnectionId, Interest, Worker};
+use node::{CREDIT_BYTES, ConnectionId, Interest, Worker};
 use socket2::Socket;
 
 use super::readers::Readers;
@@ -108,6 +108,7 @@ impl Driver {
     fn read(&mut self, id: ConnectionId, buffer: &mut [u8]) {
         let Some(connection) = &mut self.connections[id.0] else { return };
         connection.is_queued = false;
+        let buffer = if self.worker.is_congested() { &mut buffer[..CREDIT_BYTES] } else { buffer };
         match connection.stream.read(buffer) {
             Ok(0) => self.worker.handle_end_of_input(id),
             Ok(count) => {

@@ -115,6 +115,20 @@ impl Ring {
         self.push(&receive.build().user_data(user_data(slot, RECEIVE)))
     }
 
+    /// Likewise, but at most `bytes`, and only once.
+    pub fn receive_once(
+        &mut self,
+        slot: usize,
+        socket: BorrowedFd<'_>,
+        bytes: usize,
+    ) -> io::Result<()> {
+        let (socket, bytes) = (Fd(socket.as_raw_fd()), bytes.min(BUFFER_BYTES) as u32);
+        let receive =
+            opcode::Recv::new(socket, std::ptr::null_mut(), bytes).buf_group(BUFFER_GROUP);
+        let receive = receive.build().flags(squeue::Flags::BUFFER_SELECT);
+        self.push(&receive.user_data(user_data(slot, RECEIVE)))
+    }
+
     pub fn stop_receiving(&mut self, slot: usize) -> io::Result<()> {
         self.push(&opcode::AsyncCancel::new(user_data(slot, RECEIVE)).build().user_data(CANCEL))
     }

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use node::{ConnectionId, Interest, Worker};
+use node::{CREDIT_BYTES, ConnectionId, Interest, Worker};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use socket2::Socket;
@@ -151,7 +151,12 @@ impl Driver {
             (Interest::Finish, _) if !is_sending => connection.is_broken = true,
             (Interest::Read, Receiving::No) if !connection.is_broken => {
                 connection.receiving = Receiving::Yes;
-                self.ring.receive(id.0, connection.stream.as_fd())?;
+                match self.worker.is_congested() {
+                    true => {
+                        self.ring.receive_once(id.0, connection.stream.as_fd(), CREDIT_BYTES)?
+                    }
+                    false => self.ring.receive(id.0, connection.stream.as_fd())?,
+                }
             }
             (Interest::Pause, Receiving::Yes) => {
                 connection.receiving = Receiving::Stopping;

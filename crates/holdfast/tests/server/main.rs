@@ -28,6 +28,7 @@ mod settings;
 mod settings_file;
 mod slices;
 mod sockets;
+mod tenants;
 mod tls;
 mod tracking;
 mod transactions;

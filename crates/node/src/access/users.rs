@@ -8,6 +8,7 @@ use consensus::NodeId;
 use keyspace::Db;
 
 use super::store;
+use crate::tenant::Tenant;
 
 pub(crate) struct Account {
     pub name: Arc<[u8]>,
@@ -15,13 +16,19 @@ pub(crate) struct Account {
     pub generation: u64,
     pub user: User,
     pub is_unrestricted: bool,
+    pub tenant: Arc<Tenant>,
     stored: Vec<u8>,
 }
 
 impl Account {
-    fn new(name: &[u8], (generation, user): (u64, User), stored: Vec<u8>) -> Arc<Account> {
+    fn new(
+        name: &[u8],
+        (generation, user): (u64, User),
+        stored: Vec<u8>,
+        tenant: Arc<Tenant>,
+    ) -> Arc<Account> {
         let is_unrestricted = user.is_unrestricted();
-        Arc::new(Account { name: name.into(), generation, user, is_unrestricted, stored })
+        Arc::new(Account { name: name.into(), generation, user, is_unrestricted, tenant, stored })
     }
 
     /// With no password: whether it needs none.
@@ -42,10 +49,15 @@ pub(crate) struct Users {
 
 impl Default for Users {
     fn default() -> Users {
-        let default = Account::new(DEFAULT_USER, (0, User::open()), Vec::new());
-        let accounts = BTreeMap::from([(default.name.clone(), default)]);
+        let accounts = only_default(Arc::default());
         Users { edition: 1, accounts, stamp: 0, configured: Vec::new() }
     }
+}
+
+/// The accounts while the store has none.
+fn only_default(tenant: Arc<Tenant>) -> BTreeMap<Arc<[u8]>, Arc<Account>> {
+    let default = Account::new(DEFAULT_USER, (0, User::open()), Vec::new(), tenant);
+    BTreeMap::from([(default.name.clone(), default)])
 }
 
 impl Users {
@@ -55,12 +67,15 @@ impl Users {
 
     /// Only users that have changed are parsed again.
     pub(super) fn renewed(&self, node: NodeId, db: &mut Db<'_>) -> Users {
-        let mut accounts = Users::default().accounts;
+        let mut accounts = only_default(self.default_account().tenant.clone());
         for (name, stored) in store::users(db) {
-            let known =
-                self.accounts.get(&name[..]).filter(|known| known.stored == stored).cloned();
-            let account =
-                known.unwrap_or_else(|| Account::new(&name, store::decode(&stored), stored));
+            let account = match self.accounts.get(&name[..]) {
+                Some(known) if known.stored == stored => known.clone(),
+                known => {
+                    let tenant = known.map(|known| known.tenant.clone()).unwrap_or_default();
+                    Account::new(&name, store::decode(&stored), stored, tenant)
+                }
+            };
             accounts.insert(account.name.clone(), account);
         }
         let configured = store::configured(db, node).unwrap_or_default();

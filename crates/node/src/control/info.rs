@@ -13,6 +13,7 @@ use crate::channels::Topic;
 use crate::clients::Activity;
 use crate::diagnosis::{Database, Totals};
 use crate::memory::Point;
+use crate::tenant::Resource;
 use crate::{Durability, VERSION};
 
 type Section = fn(&mut Context, &mut Lines);
@@ -28,6 +29,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Replication", replication),
     ("Consensus", consensus),
     ("CPU", cpu),
+    ("Tenants", tenants),
     ("Modules", |_, _| {}),
     ("Commandstats", commandstats),
     ("Errorstats", errorstats),
@@ -53,7 +55,8 @@ pub(super) fn info(context: &mut Context, args: &mut Args, out: &mut Reply) -> R
     let is_wanted = |title| {
         wants_all
             || is_named(title)
-            || (wants_default && !["Sizing", "Commandstats", "Latencystats"].contains(&title))
+            || (wants_default
+                && !["Sizing", "Tenants", "Commandstats", "Latencystats"].contains(&title))
     };
     let sections = SECTIONS.iter().filter(|(title, _)| is_wanted(title)).map(|(title, fill)| {
         let mut lines = Lines(format!("# {title}\r\n"));
@@ -191,6 +194,7 @@ fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("instantaneous_input_kbps", kib(pace.per_second(|stats| stats.received_bytes)));
     lines.add("instantaneous_output_kbps", kib(pace.per_second(|stats| stats.sent_bytes)));
     drop(pace);
+    lines.add("queueing_delay_usec", node.queueing_delay().as_micros());
     lines.add("rejected_connections", total.rejected_connections);
     for (kind, count) in node.access.denials.lock().totals() {
         lines.add(format!("acl_access_denied_{kind}"), count);
@@ -288,6 +292,21 @@ fn cpu(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     let process = node.host.process_stats();
     lines.add("used_cpu_sys", format_args!("{:.6}", process.system_cpu.as_secs_f64()));
     lines.add("used_cpu_user", format_args!("{:.6}", process.user_cpu.as_secs_f64()));
+}
+
+fn tenants(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
+    for (number, report) in node.tenant_reports().into_iter().enumerate() {
+        let [cpu, network, log, flash] = Resource::ALL.map(|resource| report.used[resource]);
+        let value = format_args!(
+            "user={},weight={},cpu_usec={},network_bytes={network},log_bytes={log},\
+            flash_bytes={flash},refused_requests={}",
+            report.label,
+            report.weight,
+            cpu / 1000,
+            report.refused_requests,
+        );
+        lines.add(format_args!("tenant{number}"), value);
+    }
 }
 
 /// The times are those of the calls that were timed.

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use consensus::Role;
 
 use super::Totals;
+use crate::tenant::Resource;
 use crate::{Node, VERSION};
 
 /// A member that is further behind the leader would hold up writes once another member stops.
@@ -45,7 +46,7 @@ impl Page {
     fn each(
         &mut self,
         (name, label): (&str, &str),
-        samples: impl IntoIterator<Item = (impl Display, u64)>,
+        samples: impl IntoIterator<Item = (impl Display, impl Display)>,
         help: &str,
     ) {
         self.family(name, help);
@@ -82,7 +83,7 @@ impl Node {
             &[("version", VERSION), ("durability", self.durability.name())],
             1,
         );
-        for fill in [process, clients, data, memory, flash, group, commands] {
+        for fill in [process, clients, tenants, data, memory, flash, group, commands] {
             fill(self, &mut page);
         }
         page.0
@@ -117,6 +118,31 @@ fn clients(node: &Node, page: &mut Page) {
         "holdfast_forwarded_requests_total",
         stats.forwarded_commands,
         "Those that another member ran.",
+    );
+}
+
+fn tenants(node: &Node, page: &mut Page) {
+    let (reports, delay) = (node.tenant_reports(), node.queueing_delay().as_secs_f64());
+    let used = |resource| reports.iter().map(move |report| (&report.label, report.used[resource]));
+    let seconds = used(Resource::Cpu).map(|(user, nanos)| (user, nanos as f64 / 1e9));
+    let refused = reports.iter().map(|report| (&report.label, report.refused_requests));
+    page.one("holdfast_queueing_delay_seconds", delay, "How long requests wait for their turns.");
+    page.each(("holdfast_tenant_cpu_seconds_total", "user"), seconds, "Time spent on the user.");
+    for (name, resource, help) in [
+        (
+            "holdfast_tenant_network_bytes_total",
+            Resource::Network,
+            "Bytes from and to its clients.",
+        ),
+        ("holdfast_tenant_log_bytes_total", Resource::Log, "Bytes that its writes logged."),
+        ("holdfast_tenant_flash_bytes_total", Resource::Flash, "Bytes read from flash for it."),
+    ] {
+        page.each((name, "user"), used(resource), help);
+    }
+    page.each(
+        ("holdfast_tenant_refused_requests_total", "user"),
+        refused,
+        "Its requests that were refused with OVERLOADED.",
     );
 }
 
@@ -183,7 +209,7 @@ fn group(node: &Node, page: &mut Page) {
             .iter()
             .filter_map(|member| Some((&member.client_address, view.progress_of(member.id)?)))
     };
-    let reachable = members().map(|(address, progress)| (address, progress.reachable.into()));
+    let reachable = members().map(|(address, progress)| (address, u8::from(progress.reachable)));
     let lags = members()
         .map(|(address, progress)| (address, view.committed.saturating_sub(progress.synced)));
     page.one("holdfast_is_leader", u8::from(view.role == Role::Leader), "1 if this node leads.");

@@ -3,6 +3,7 @@
 pub mod file;
 mod fixed;
 mod ignored;
+mod tenants;
 mod users;
 pub(crate) mod value;
 
@@ -13,6 +14,7 @@ use keyspace::EventClasses;
 
 pub use self::fixed::FIXED;
 pub use self::ignored::IGNORED;
+pub use self::tenants::TenantRules;
 pub use self::users::UserDirectives;
 pub use self::value::{Permissions, Secret, Size};
 use self::value::{Value, choice};
@@ -385,6 +387,17 @@ settings! {
     /// About how many microseconds a big command runs before other clients have their turns. 0 is
     /// for tests: it pauses after every element.
     slice_micros: u32 = "slice-time" "MICROS", "100", Live, within(0, 1_000_000);
+    /// Work that could not be answered within this many milliseconds is refused with `OVERLOADED`.
+    /// With 0, overload only slows senders.
+    latency_target_millis: u32 = "latency-target" "MILLIS", "0", Live;
+    /// Users' weights and caps, such as `web:weight=3 batch:cpu=25,log=10mb`.
+    tenants: TenantRules = "tenants" "USER:RULES...", "", Live;
+    /// What the network carries in a second. It only says what share of the node a user's traffic is.
+    network_bandwidth: Size = "network-bandwidth" "SIZE", "1250m", Live, within(Size(1000), Size(1 << 40));
+    /// Likewise, what the log takes in a second.
+    log_bandwidth: Size = "log-bandwidth" "SIZE", "250m", Live, within(Size(1000), Size(1 << 40));
+    /// Likewise, what can be read from flash in a second.
+    flash_bandwidth: Size = "flash-bandwidth" "SIZE", "1g", Live, within(Size(1000), Size(1 << 40));
     /// How many milliseconds requests wait for a leader before they fail.
     leader_wait_millis: u32 = "leader-wait" "MILLIS", "5000", Live;
     /// A checkpoint is taken once the log has grown by this much, or by twice the last checkpoint's

@@ -161,8 +161,6 @@ impl Execution<'_> {
                 }
                 _ => requests += 1,
             }
-            // Short scripts must not add up to one that locks others out, or has them told BUSY.
-            let is_slow = self.order.has_scripts && executor.node.scripts.is_slow(executor.node);
             // Blocked clients come before the next request.
             let next = self.plans.get(requests).and_then(|plan| plan.command.as_ref().ok());
             let wants_room = next.is_some_and(|&number| {
@@ -170,7 +168,7 @@ impl Execution<'_> {
                     .conditions
                     .wants_room(&executor.node.commands.command(number).spec, executor.node)
             });
-            if is_slow || db.has_woken() || wants_room {
+            if executor.is_turn_over || db.has_woken() || wants_room {
                 break;
             }
         }

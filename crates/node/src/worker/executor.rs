@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use commands::{Args, Call, Command, Error, Ran, Slicer};
+use consensus::Moment;
 use keyspace::Db;
 use scripts::Engine;
 use wire::{Reply, Request};
@@ -26,6 +27,9 @@ pub(super) struct Executor<'a> {
     pub may_slice: bool,
     /// How long jobs took to prepare for the next command.
     pub prepared_in: &'a Cell<Duration>,
+    pub turn_ends: Moment,
+    /// Only commands that are timed can tell, and the others are brief.
+    pub is_turn_over: bool,
 }
 
 impl Executor<'_> {
@@ -73,7 +77,9 @@ impl Executor<'_> {
                 let finished = Finished { spec, tally, request, caller, began, reply, has_failed };
                 let (node, settings, before) =
                     (self.node, &self.conditions.settings, self.prepared_in.take());
-                let time = began.map(|began| node.host.now().since(began) + before);
+                let span = began.map(|began| (began, node.host.now()));
+                let time = span.map(|(began, ended)| ended.since(began) + before);
+                self.is_turn_over = span.is_some_and(|(_, ended)| ended > self.turn_ends);
                 node.diagnosis.handle_measured(node, settings, &finished, time, reply.len());
             }
         }

@@ -12,6 +12,7 @@ use slab::Slab;
 use tracing::warn;
 use wire::{Reply, encode_request};
 
+use super::overload::OVERLOADED;
 use super::runner::Runner;
 use super::session::{BACKLOG_BYTES, Wait};
 use super::waiters::RENEWAL_PERIOD;
@@ -49,6 +50,8 @@ struct Outstanding {
     /// If its reads are tracked: the writes that this node had seen when it left.
     tracked_since: Option<Stamp>,
     may_write: bool,
+    /// Whether its client would learn of a refusal. If not, it is sent until it runs.
+    hears_refusal: bool,
     created: Moment,
     last_answered: Moment,
     /// The leader and term that it was last sent to.
@@ -137,6 +140,7 @@ impl Worker {
             .expect("its first request was parsed before");
         let (mut requests, mut ends, mut purpose) = (Vec::new(), Vec::new(), Purpose::Run);
         let (mut may_write, mut has_scripts, mut changes_users) = (false, false, false);
+        let mut hears_refusal = true;
         for index in 0..self.batch.len() {
             let request = self.batch.request(index, input);
             let Some((spec, action)) = table
@@ -173,6 +177,7 @@ impl Worker {
             }
             (may_write, has_scripts) =
                 (may_write || spec.may_write(), has_scripts || action.is_script());
+            hears_refusal &= state.hears_refusal(request);
             purpose = own_purpose;
             ends.push(self.batch.consumed_by(index + 1));
         }
@@ -198,6 +203,7 @@ impl Worker {
             command,
             tracked_since: tracks_reads.then(|| self.node.tracking.stamp()),
             may_write,
+            hears_refusal,
             created: now,
             last_answered: now,
             sent_to: None,
@@ -249,8 +255,17 @@ impl Worker {
                 let Some(id) = outstanding.connection else { return };
                 self.conclude(id, &outstanding, Err(kind.busy_error()));
             }
-            Verdict::Refused | Verdict::Busy(_) => {
-                if let Verdict::Busy(_) = verdict {
+            Verdict::Overloaded
+                if outstanding.refusals + 1 >= outstanding.sends && outstanding.hears_refusal =>
+            {
+                let outstanding = self.forwarder.orders.remove(slot);
+                let Some(id) = outstanding.connection else { return };
+                let tenant = &self.sessions[id.0].state.login.account.tenant;
+                tenant.add_refusals(outstanding.ends.len() as u64);
+                self.conclude(id, &outstanding, Err(OVERLOADED));
+            }
+            Verdict::Refused | Verdict::Busy(_) | Verdict::Overloaded => {
+                if !matches!(verdict, Verdict::Refused) {
                     outstanding.last_answered = now;
                 }
                 outstanding.refusals = outstanding.sends.min(outstanding.refusals + 1);
@@ -263,7 +278,7 @@ impl Worker {
                     timeout.map_or(Moment::NEVER, |timeout| outstanding.created + timeout),
                 );
                 if let Some(session) = outstanding.connection.map(|id| &mut self.sessions[id.0]) {
-                    session.is_blocked = true;
+                    (session.is_blocked, session.schedule.is_excused) = (true, true);
                     session.publish_activity();
                 }
                 let connection = outstanding.connection;

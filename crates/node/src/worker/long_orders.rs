@@ -10,6 +10,7 @@ use consensus::probe::{self, Path};
 use keyspace::Seq;
 
 use super::growth::Successor;
+use super::run_queue::RunQueue;
 use super::runner::Runner;
 use super::serve::Start;
 use super::sliced::Sliced;
@@ -53,9 +54,9 @@ impl LongOrders {
 impl Runner {
     /// Runs one slice, and says whether there are more.
     #[inline]
-    pub fn advance_long_orders(&mut self) -> bool {
-        if !self.long_orders.is_empty() {
-            self.advance_first();
+    pub fn advance_long_orders<T>(&mut self, queue: &mut RunQueue<T>) -> bool {
+        if let Some((first, ..)) = self.long_orders.queue.front() {
+            self.out_of_turn(&first.order.author.clone(), queue, Runner::advance_first);
         }
         !self.long_orders.is_empty()
     }

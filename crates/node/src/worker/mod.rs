@@ -1,6 +1,7 @@
 //! A worker: the connections of one thread. It never waits; its sessions do.
 
 mod admission;
+mod arrivals;
 mod caching;
 mod claims;
 mod conditions;
@@ -10,13 +11,18 @@ mod forward;
 mod growth;
 mod idle;
 mod intake;
+mod lending;
 mod long_orders;
 mod notice;
+mod orders;
 mod output;
+mod overload;
 mod parking;
 mod readers;
 mod room;
+mod run_queue;
 mod runner;
+mod schedule;
 mod script_runner;
 mod serve;
 mod session;
@@ -45,9 +51,14 @@ pub(crate) use self::claims::Claims;
 use self::conditions::Conditions;
 use self::forward::Forwarder;
 pub use self::intake::{Intake, Interruption};
+use self::lending::Loan;
 pub(crate) use self::notice::Notice;
+use self::orders::WaitingOrder;
 use self::readers::Readers;
+use self::run_queue::RunQueue;
 use self::runner::{Plan, Runner};
+pub use self::schedule::CREDIT_BYTES;
+use self::schedule::{SocketCost, Task};
 pub use self::script_runner::ScriptRunner;
 pub(crate) use self::script_runner::{ScriptKind, ScriptWatch};
 pub(crate) use self::serve::receipt_author;
@@ -86,6 +97,7 @@ pub enum Interest {
 pub(crate) enum Mail {
     Order(NodeId, Order),
     Answer(Answer),
+    Loan(Box<Loan>),
     /// A client has been marked as killed.
     Kill(ConnectionId),
     Unblock {
@@ -109,6 +121,8 @@ pub(crate) struct Post {
     pub is_waiting: AtomicBool,
     pub stats: Mutex<Stats>,
     pub delay: QueueingDelay,
+    /// Whether its last step left nothing to run, and no job has been lent to it since.
+    is_idle: AtomicBool,
     /// What its clients hold in replies and views.
     pub reader_bytes: AtomicUsize,
 }
@@ -124,7 +138,9 @@ pub struct Worker {
     /// Whether clients that cache have been told that this node is cut off.
     is_cut_off: bool,
     sessions: Slab<Session>,
-    runnable: Vec<ConnectionId>,
+    queue: RunQueue<Task>,
+    socket_cost: SocketCost,
+    arrival_time: Option<Moment>,
     /// Sessions that wait for the gate, or for something else that the node may bring.
     watched: Vec<ConnectionId>,
     changed: Vec<ConnectionId>,
@@ -148,9 +164,11 @@ impl Worker {
             announced_leader: None,
             is_cut_off: false,
             forwarder: Forwarder::new(group::first_serial(&node.placement.identity)),
+            queue: RunQueue::new(node.settings()),
             node,
             sessions: Slab::new(),
-            runnable: Vec::new(),
+            socket_cost: SocketCost::default(),
+            arrival_time: None,
             watched: Vec::new(),
             changed: Vec::new(),
             seen_events: u64::MAX,
@@ -192,7 +210,9 @@ impl Worker {
 
     #[inline]
     pub fn handle_input(&mut self, id: ConnectionId, bytes: &[u8]) {
+        let arrived = self.arrival_time();
         let session = &mut self.sessions[id.0];
+        self.queue.charge(&session.state.login.account, self.socket_cost.of_transfer(bytes.len()));
         self.runner.stats.received_bytes += bytes.len() as u64;
         session.activity.received_bytes += bytes.len() as u64;
         if session.state.is_closing {
@@ -207,7 +227,12 @@ impl Worker {
             return self.kill(id);
         }
         session.input.push(bytes);
+        session.arrivals.add(arrived, bytes.len());
         session.wait.take_if(|wait| matches!(wait, Wait::Reader));
+        // Its turn may not come before it has to be paused.
+        if session.input.unread().len() > CREDIT_BYTES {
+            self.mark_changed(id);
+        }
         self.make_runnable(id);
     }
 
@@ -226,11 +251,11 @@ impl Worker {
         if let Some(Wait::Leader(slot)) = session.wait {
             self.abandon_order(slot);
         }
-        let lists = [
-            (session.is_runnable, &mut self.runnable),
-            (session.is_watched, &mut self.watched),
-            (session.is_changed, &mut self.changed),
-        ];
+        if session.schedule.is_queued {
+            self.queue.retain(|task| !matches!(task, Task::Session(queued) if *queued == id));
+        }
+        let lists =
+            [(session.is_watched, &mut self.watched), (session.is_changed, &mut self.changed)];
         for (_, list) in lists.into_iter().filter(|(is_listed, _)| *is_listed) {
             list.retain(|&other| other != id);
         }
@@ -245,6 +270,7 @@ impl Worker {
         self.node.group.keyspace.advance_clock(self.node.wall_clock());
         let now = self.runner.conditions.now;
         self.node.watch_memory(&self.runner.conditions.settings, now);
+        self.queue.go_by(&self.runner.conditions.settings, now);
         let is_tick = now >= self.next_tick;
         let is_news = std::mem::replace(&mut self.seen_events, events) != events;
         let is_look = is_news || now >= self.next_look;
@@ -274,13 +300,18 @@ impl Worker {
 
         for mail in mail {
             match mail {
-                Mail::Order(origin, order) => self.runner.handle_order(origin, &order),
+                Mail::Order(origin, order) => {
+                    let waiting =
+                        WaitingOrder::new(origin, order, self.arrival_time.unwrap_or(now));
+                    self.runner.queue_order(waiting, &mut self.queue)
+                }
                 Mail::Unblock { client, is_error } => self.handle_unblock(&client, is_error),
                 Mail::Message(delivery) => self.handle_delivery(delivery),
                 Mail::Notice { to, notice, depends_on } => {
                     self.handle_notice(&to, notice, depends_on)
                 }
                 Mail::Answer(answer) => self.handle_answer(answer),
+                Mail::Loan(loan) => self.handle_loan(loan),
                 Mail::Kill(id) => self.handle_kill(id),
             }
         }
@@ -289,11 +320,12 @@ impl Worker {
             self.look_at_watched();
         }
         self.finish_reads();
-        self.run_sessions();
-        let served = self.node.host.now();
-        self.post().delay.add_sample(served, served.since(now));
+        if self.node.is_closing.load(SeqCst) {
+            self.close_all();
+        }
+        self.give_turns();
         self.check_orders(is_new_leader);
-        let is_tidying = self.runner.tidy() | self.runner.advance_long_orders();
+        let is_tidying = self.runner.tidy() | self.runner.advance_long_orders(&mut self.queue);
         self.runner.end_step();
 
         let is_waiting =
@@ -301,7 +333,7 @@ impl Worker {
         self.post().is_waiting.store(is_waiting, SeqCst);
         // What happened before the flag was set rang no bell.
         let has_missed = is_waiting && self.node.events.load(SeqCst) != events;
-        if has_missed || is_tidying || !self.runnable.is_empty() {
+        if has_missed || is_tidying || !self.queue.is_empty() {
             return Duration::ZERO;
         }
         let next_look = if self.watched.is_empty() { Moment::NEVER } else { self.next_look };
@@ -322,7 +354,11 @@ impl Worker {
         session.output.take(into, self.runner.conditions.now);
         session.activity.sent_bytes += into.len() as u64;
         self.runner.stats.sent_bytes += into.len() as u64;
-        if !into.is_empty() && session.wait.take_if(|wait| matches!(wait, Wait::Reader)).is_some() {
+        if into.is_empty() {
+            return;
+        }
+        self.queue.charge(&session.state.login.account, self.socket_cost.of_transfer(into.len()));
+        if session.wait.take_if(|wait| matches!(wait, Wait::Reader)).is_some() {
             self.make_runnable(id);
             self.bell().ring();
         }
@@ -348,6 +384,7 @@ impl Worker {
             false if is_stalled && session.input.unread().len() > BACKLOG_BYTES / 2 => {
                 Interest::Pause
             }
+            false if self.is_out_of_credit(session) => Interest::Pause,
             false => Interest::Read,
         }
     }
@@ -356,6 +393,7 @@ impl Worker {
     pub fn is_finished(&self) -> bool {
         self.node.is_closing.load(SeqCst)
             && self.sessions.is_empty()
+            && self.queue.is_empty()
             && self.forwarder.is_idle()
             && !self.runner.holds_answers()
             && !self.runner.parking.holds_orders()
@@ -365,24 +403,11 @@ impl Worker {
         &self.node.posts[self.runner.worker]
     }
 
-    fn run_sessions(&mut self) {
-        if self.node.is_closing.load(SeqCst) {
-            let open = self.sessions.iter_mut().filter(|(_, session)| !session.state.is_closing);
-            for id in Vec::from_iter(open.map(|(id, _)| ConnectionId(id))) {
-                self.close_after_replies(id);
-            }
+    fn close_all(&mut self) {
+        let open = self.sessions.iter().filter(|(_, session)| !session.state.is_closing);
+        for id in Vec::from_iter(open.map(|(id, _)| ConnectionId(id))) {
+            self.close_after_replies(id);
         }
-        // A session that is cut short goes to the end of the list, and runs in the next step.
-        let count = self.runnable.len();
-        for at in 0..count {
-            let id = self.runnable[at];
-            self.sessions[id.0].is_runnable = false;
-            self.take_turn(id);
-            self.sessions[id.0].publish_activity();
-            self.watch_if_needed(id);
-            self.mark_changed(id);
-        }
-        self.runnable.drain(..count);
     }
 
     /// Says whether there is another leader, or none, since the last look.
@@ -462,13 +487,6 @@ impl Worker {
         }
         self.sessions[id.0].abort();
         self.mark_changed(id);
-    }
-
-    #[inline]
-    fn make_runnable(&mut self, id: ConnectionId) {
-        if !std::mem::replace(&mut self.sessions[id.0].is_runnable, true) {
-            self.runnable.push(id);
-        }
     }
 
     #[inline]

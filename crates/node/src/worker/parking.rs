@@ -17,6 +17,7 @@ use super::session::Wait;
 use super::{ConnectionId, Worker};
 use crate::control::Action;
 use crate::peer::{Order, OrderId, Verdict};
+use crate::tenant::Resource;
 
 /// A request that has missed this often reads the rest in place, so that it ends even if what it
 /// loads is dropped again at once.
@@ -126,20 +127,27 @@ impl Parking {
         }
         parked == Some(id.serial)
     }
-
-    /// Starts the reads, and gives the number of the party that waits for them.
-    pub fn park(&mut self, who: Parked, misses: Vec<Miss>) -> usize {
-        let party =
-            self.parties.insert(Party { who, reads_left: misses.len(), has_met_damage: false });
-        for miss in misses {
-            let extent = miss.extent();
-            self.queue.submit(self.reads.insert((miss, party)) as u64, extent);
-        }
-        party
-    }
 }
 
 impl Runner {
+    /// Starts the reads, and gives the number of the party that waits for them.
+    pub(super) fn park(&mut self, who: Parked, misses: Vec<Miss>) -> usize {
+        self.charge_flash(&misses);
+        let Parking { parties, queue, reads, .. } = &mut self.parking;
+        let party = parties.insert(Party { who, reads_left: misses.len(), has_met_damage: false });
+        for miss in misses {
+            let extent = miss.extent();
+            queue.submit(reads.insert((miss, party)) as u64, extent);
+        }
+        party
+    }
+
+    /// To the tenant whose turn it is.
+    fn charge_flash(&mut self, misses: &[Miss]) {
+        let bytes = misses.iter().map(|miss| miss.extent().bytes() as u64);
+        self.turn.spent[Resource::Flash] += bytes.sum::<u64>();
+    }
+
     /// What the request that has just missed needs, if any has, and what those from `first` on
     /// are likely to need.
     pub(super) fn gather_misses(
@@ -204,14 +212,16 @@ impl Runner {
             self.load_now(misses);
             return false;
         }
-        let (parking, slot) = (&mut self.parking, (origin, order.id.worker, order.id.slot));
-        parking.park(Parked::Order(origin, order.id), misses);
-        parking.orders.insert(slot, (order.clone(), *rerun));
+        self.park(Parked::Order(origin, order.id), misses);
+        self.parking
+            .orders
+            .insert((origin, order.id.worker, order.id.slot), (order.clone(), *rerun));
         true
     }
 
     /// For the thread of scripts, which waits for its reads, but holds no lock meanwhile.
-    fn load_now(&self, misses: Vec<Miss>) {
+    fn load_now(&mut self, misses: Vec<Miss>) {
+        self.charge_flash(&misses);
         for miss in misses {
             // The script will meet the damage itself.
             if let Ok(bytes) = miss.extent().read() {
@@ -270,9 +280,9 @@ impl Worker {
                     && rerun.handle_damage(is_repairable, self.runner.conditions.now)
                 {
                     true => self.runner.answer_at_once(origin, id, Verdict::Refused),
-                    false => {
-                        self.runner.serve_order(origin, &order, Start { prepared: None, rerun })
-                    }
+                    false => self.runner.out_of_turn(&order.author, &mut self.queue, |runner| {
+                        runner.serve_order(origin, &order, Start { prepared: None, rerun })
+                    }),
                 }
             }
             Parked::Order(..) => {}

@@ -14,9 +14,11 @@ use super::Stats;
 use super::conditions::Conditions;
 use super::executor::Executor;
 use super::long_orders::LongOrders;
+use super::overload::{CommitWatch, Turn};
 use super::parking::Parking;
 use super::serve::Desk;
 use crate::diagnosis::Caller;
+use crate::tenant::Resource;
 use crate::{Durability, Node};
 
 /// A parsed request's command, and what it needs.
@@ -30,6 +32,8 @@ pub(super) struct Runner {
     pub worker: usize,
     pub conditions: Conditions,
     pub stats: Stats,
+    pub turn: Turn,
+    pub commits: CommitWatch,
     /// Whether a record was submitted during this step.
     pub has_submitted: bool,
     pub scratch: Scratch,
@@ -64,6 +68,8 @@ impl Runner {
             node,
             worker,
             stats: Stats::default(),
+            turn: Turn::default(),
+            commits: CommitWatch::default(),
             has_submitted: false,
             desk: Desk::default(),
             long_orders: LongOrders::default(),
@@ -112,6 +118,10 @@ impl Runner {
         self.hashes.clear();
     }
 
+    pub fn is_turn_over(&self) -> bool {
+        self.node.host.now() > self.turn.ends
+    }
+
     /// Whether writes have to wait until the log, or a checkpoint, has caught up.
     #[inline]
     pub fn is_backlogged(&self) -> bool {
@@ -154,10 +164,13 @@ impl Runner {
                 slicer: &self.slicer,
                 may_slice: false,
                 prepared_in: &self.prepared_in,
+                turn_ends: self.turn.ends,
+                is_turn_over: false,
             },
         );
         let mut submit = |time, effects: &mut Vec<u8>| {
             self.has_submitted = true;
+            self.turn.spent[Resource::Log] += effects.len() as u64;
             group.journal.submit(self.worker, time, effects)
         };
         // Without a lease, an empty record proves by committing that this node still led.
@@ -202,6 +215,8 @@ impl Runner {
                 slicer: &self.slicer,
                 may_slice: false,
                 prepared_in: &self.prepared_in,
+                turn_ends: self.turn.ends,
+                is_turn_over: false,
             },
         );
         let outcome = db.seal(|_, _| unreachable!("a read-only Db has no effects"));

@@ -13,13 +13,15 @@ use scripts::{Engine, Watchdog};
 use wire::Reply;
 
 use super::conditions::Conditions;
+use super::orders::WaitingOrder;
+use super::run_queue::RunQueue;
 use super::runner::Runner;
 use super::{Mail, Post};
 use crate::Node;
 
 /// Once a script has run this long, workers stop waiting for its locks and turn to other work.
 const SLOW_AFTER: Duration = Duration::from_millis(5);
-/// Answers are passed on at least this often while scripts keep coming.
+/// While scripts keep coming, answers are passed on and new orders are looked at this often.
 const ANSWER_PERIOD: Duration = Duration::from_millis(1);
 
 const BUSY_SCRIPT: Error = Error::new(
@@ -102,7 +104,12 @@ impl ScriptWatch {
 /// Its thread needs a stack of [`ScriptRunner::STACK_BYTES`].
 ///
 /// A stop does not wait for it: a script that has not ended has logged nothing.
-pub struct ScriptRunner(Runner);
+pub struct ScriptRunner {
+    runner: Runner,
+    queue: RunQueue<Box<WaitingOrder>>,
+    /// When the last step began, if it left work undone.
+    busy_since: Option<Moment>,
+}
 
 impl ScriptRunner {
     pub const STACK_BYTES: usize = scripts::STACK_BYTES;
@@ -111,7 +118,8 @@ impl ScriptRunner {
         let (engine, index) = (Engine::new(node.scripts.watchdog.clone()), node.workers());
         let mut runner = Runner::new(node, index);
         runner.engine = Some(Box::new(engine));
-        ScriptRunner(runner)
+        let queue = RunQueue::new(runner.conditions.settings.clone());
+        ScriptRunner { runner, queue, busy_since: None }
     }
 
     pub fn bell(&self) -> &Bell {
@@ -120,29 +128,38 @@ impl ScriptRunner {
 
     /// Gives the time to wait for the bell before the next step.
     pub fn step(&mut self) -> Duration {
-        let (mail, node) = (self.post().mailbox.take(), self.0.node.clone());
+        let (mail, node) = (self.post().mailbox.take(), self.runner.node.clone());
+        let ScriptRunner { runner, queue, busy_since } = self;
         let events = node.events.load(SeqCst);
-        self.0.conditions = Conditions::of(&node);
+        runner.conditions = Conditions::of(&node);
+        runner.commits.look(&node, &runner.conditions);
+        let started = runner.conditions.now;
+        queue.go_by(&runner.conditions.settings, started);
         for mail in mail {
             let Mail::Order(origin, order) = mail else { continue };
-            let now = node.host.now();
-            if now.since(self.0.conditions.now) > ANSWER_PERIOD {
-                self.0.conditions = Conditions::of(&node);
-                self.0.end_step();
-            }
+            let waiting = WaitingOrder::new(origin, order, busy_since.unwrap_or(started));
+            runner.queue_order(waiting, queue);
+        }
+        let mut now = started;
+        while now.since(started) < ANSWER_PERIOD
+            && let Some((order, ticket)) = queue.begin_turn()
+        {
+            let began = now;
             node.group.keyspace.advance_clock(node.wall_clock());
-            node.scripts.since.store(now.0, SeqCst);
-            self.0.handle_order(origin, &order);
+            node.scripts.since.store(began.0, SeqCst);
+            now = runner.give_order_turn(*order, ticket, queue, began);
             node.scripts.since.store(Moment::NEVER.0, SeqCst);
-            if node.host.now().since(now) > SLOW_AFTER {
+            if node.host.now().since(began) > SLOW_AFTER {
                 node.notify();
             }
         }
-        self.0.end_step();
-        let is_waiting = self.0.holds_answers();
+        queue.settle(now);
+        *busy_since = (!queue.is_empty()).then_some(started);
+        runner.end_step();
+        let is_waiting = runner.holds_answers();
         self.post().is_waiting.store(is_waiting, SeqCst);
         // What happened before the flag was set rang no bell.
-        if is_waiting && node.events.load(SeqCst) != events {
+        if self.busy_since.is_some() || (is_waiting && node.events.load(SeqCst) != events) {
             Duration::ZERO
         } else {
             Duration::MAX
@@ -150,6 +167,6 @@ impl ScriptRunner {
     }
 
     fn post(&self) -> &Post {
-        &self.0.node.posts[self.0.worker]
+        &self.runner.node.posts[self.runner.worker]
     }
 }

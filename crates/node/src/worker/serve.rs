@@ -19,7 +19,7 @@ use super::parking::Rerun;
 use super::runner::{Plan, Runner};
 use super::sliced::Attempt;
 use super::waiters::Among;
-use crate::access::{Permit, Users};
+use crate::access::{Account, Author, Permit, Users};
 use crate::control::Action;
 use crate::diagnosis::Caller;
 use crate::peer::{Answer, Content, Order, OrderId, Purpose, Replies, Verdict};
@@ -83,6 +83,23 @@ impl Runner {
     /// For a verdict that depends on no record.
     pub(super) fn answer_at_once(&self, origin: NodeId, id: OrderId, verdict: Verdict) {
         self.node.send(origin, Content::Answer(Answer { id, verdict, committed: 0 }));
+    }
+
+    /// Who is charged for an order. Whether it may run is for its [`Permit`] to say.
+    pub fn account_of(&mut self, author: &Author) -> Arc<Account> {
+        let users = self.users();
+        let named = match author {
+            Author::User(name, _) | Author::Claimant(name, _) => users.accounts.get(name),
+            Author::Node => None,
+        };
+        named.unwrap_or_else(|| users.default_account()).clone()
+    }
+
+    fn users(&mut self) -> &Users {
+        if self.desk.users.edition != self.node.access.edition() {
+            self.desk.users = self.node.access.users();
+        }
+        &self.desk.users
     }
 
     fn kill_script(&mut self, order: &Order) -> Verdict {
@@ -271,10 +288,7 @@ impl Runner {
 
         let client = (origin == node.id()).then_some(order.client);
         let caller = client.map_or(Caller::Member(origin), Caller::Client);
-        if self.desk.users.edition != node.access.edition() {
-            self.desk.users = node.access.users();
-        }
-        let permit = Permit::of(&order.author, &self.desk.users, &node, caller);
+        let permit = Permit::of(&order.author, self.users(), &node, caller);
         if let Some(engine) = &mut self.engine {
             engine.set_guard(permit.clone().map(|permit| Box::new(permit) as _));
         }

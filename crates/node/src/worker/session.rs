@@ -7,9 +7,11 @@ use consensus::Moment;
 use keyspace::{DbIndex, Seq, StagedString};
 use wire::{Protocol, Reply, RequestParser};
 
+use super::arrivals::Arrivals;
 use super::growth::Successor;
 use super::output::{IDLE_BUFFER_BYTES, Output};
 use super::parking::Rerun;
+use super::schedule::Schedule;
 use super::sliced::Sliced;
 use super::transaction::Transaction;
 use super::{Exception, Notice};
@@ -33,6 +35,8 @@ pub(super) enum Wait {
     Node,
     /// Its client has to read first.
     Reader,
+    /// Its tenant is over a cap.
+    Cap,
     Pending(Pending),
     /// What its next request needs is being read, for the party of this number.
     Flash(usize),
@@ -152,6 +156,7 @@ impl Input {
 pub(super) struct Session {
     pub state: State,
     pub input: Input,
+    pub arrivals: Arrivals,
     pub parser: RequestParser,
     pub output: Output,
     pub wait: Option<Wait>,
@@ -173,6 +178,7 @@ pub(super) struct Session {
     /// The client will send nothing more.
     pub is_input_ended: bool,
     pub activity: Activity,
+    pub schedule: Schedule,
     /// Which of the worker's lists it is on.
     pub is_runnable: bool,
     pub is_watched: bool,
@@ -204,6 +210,7 @@ impl Session {
                 sync_options: SyncOptions::default(),
             },
             input: Input::default(),
+            arrivals: Arrivals::default(),
             parser: RequestParser::new(protocol),
             output: Output::default(),
             wait: None,
@@ -217,6 +224,7 @@ impl Session {
             is_blocked: false,
             is_input_ended: false,
             activity,
+            schedule: Schedule::default(),
             is_runnable: false,
             is_watched: false,
             is_changed: false,
@@ -230,6 +238,7 @@ impl Session {
     pub fn consume(&mut self, bytes: usize) {
         self.input.consume(bytes);
         self.staged.take_if(|_| bytes > 0);
+        self.arrivals.keep_last(self.input.unread().len());
         self.shown_bytes = self.shown_bytes.saturating_sub(bytes);
         self.readable_bytes = self.readable_bytes.saturating_sub(bytes);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use commands::{Job, Prepared, Progress, Spec};
 use consensus::probe::{self, Path};
-use keyspace::{DbIndex, Seq};
+use keyspace::{DbIndex, Miss, Seq};
 use tracing::warn;
 use wire::{Batch, Protocol, Reply, Request};
 
@@ -18,13 +18,13 @@ use crate::Node;
 use crate::diagnosis::{Caller, Finished};
 
 /// A job waits for its client while this much is unsent. One send of it takes about a slice.
-const AHEAD_BYTES: usize = 128 << 10;
+pub(super) const AHEAD_BYTES: usize = 128 << 10;
 /// A result whose sources have changed this often is made under their locks.
 const MAX_CONFLICTS: u32 = 4;
 
 /// A command's job, and what is needed when that ends.
 pub(super) struct Sliced {
-    job: Job,
+    job: Whereabouts,
     ending: Option<Progress>,
     purpose: Purpose,
     protocol: Protocol,
@@ -33,6 +33,15 @@ pub(super) struct Sliced {
     time: Duration,
     /// Messages that must not land inside its reply, and the record that they depend on.
     pub later: (Vec<u8>, Seq),
+}
+
+enum Whereabouts {
+    Here(Job),
+    /// Another worker has it, and this is how it left.
+    Lent {
+        held_bytes: usize,
+        is_growing: bool,
+    },
 }
 
 enum Purpose {
@@ -122,7 +131,7 @@ impl Runner {
 
     fn sliced(&self, job: Job, purpose: Purpose, protocol: Protocol) -> Box<Sliced> {
         Box::new(Sliced {
-            job,
+            job: Whereabouts::Here(job),
             ending: None,
             purpose,
             protocol,
@@ -173,11 +182,9 @@ impl Runner {
 impl Sliced {
     /// Runs the next slice, if there is one. Any thread may.
     pub fn slice(&mut self, node: &Node, out: &mut Vec<u8>) {
-        if self.has_ended() {
-            return;
-        }
+        let (Whereabouts::Here(job), None) = (&mut self.job, &self.ending) else { return };
         let (began, start) = (node.host.now(), out.len());
-        let progress = self.job.step(self.work, &mut Reply::new(out, self.protocol));
+        let progress = job.step(self.work, &mut Reply::new(out, self.protocol));
         self.ending = Some(progress).filter(|progress| !matches!(progress, Progress::Paused));
         self.time += node.host.now().since(began);
         if let Purpose::Reply { reply_bytes, .. } = &mut self.purpose {
@@ -209,11 +216,50 @@ impl Sliced {
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.job.held_bytes() + self.later.0.len()
+        self.later.0.len()
+            + match self.job {
+                Whereabouts::Here(ref job) => job.held_bytes(),
+                Whereabouts::Lent { held_bytes, .. } => held_bytes,
+            }
     }
 
     pub fn is_growing(&self) -> bool {
-        self.job.is_growing()
+        match self.job {
+            Whereabouts::Here(ref job) => job.is_growing(),
+            Whereabouts::Lent { is_growing, .. } => is_growing,
+        }
+    }
+
+    /// What to load before its next slice.
+    pub fn take_misses(&mut self) -> Vec<Miss> {
+        match &mut self.job {
+            Whereabouts::Here(job) => job.take_misses(),
+            Whereabouts::Lent { .. } => Vec::new(),
+        }
+    }
+
+    pub fn is_lent(&self) -> bool {
+        matches!(self.job, Whereabouts::Lent { .. })
+    }
+
+    /// Gives the job away, in a wrapping that only counts its time and its output.
+    pub fn lend(&mut self) -> Sliced {
+        let (held_bytes, is_growing) = (self.held_bytes() - self.later.0.len(), self.is_growing());
+        Sliced {
+            job: std::mem::replace(&mut self.job, Whereabouts::Lent { held_bytes, is_growing }),
+            ending: None,
+            purpose: Purpose::Relay,
+            time: Duration::ZERO,
+            later: Default::default(),
+            ..*self
+        }
+    }
+
+    pub fn take_back(&mut self, lent: Sliced, output_bytes: usize) {
+        (self.job, self.ending, self.time) = (lent.job, lent.ending, self.time + lent.time);
+        if let Purpose::Reply { reply_bytes, .. } = &mut self.purpose {
+            *reply_bytes += output_bytes;
+        }
     }
 }
 
@@ -230,17 +276,24 @@ impl Worker {
     /// The turn of a session that has a job. Gives an attempt if its request is to be run again.
     #[inline(never)]
     pub(super) fn take_slice(&mut self, id: ConnectionId) -> Option<Attempt> {
+        if self.sessions[id.0].job.as_ref().is_some_and(|sliced| sliced.is_lent()) {
+            return None;
+        }
         let must_pause = self.must_save_memory(id);
         let session = &mut self.sessions[id.0];
         if session.wait.is_none() && (must_pause || session.is_ahead()) {
             session.wait = Some(if must_pause { Wait::Node } else { Wait::Reader });
         }
-        let sliced = session.job.as_mut().filter(|_| session.wait.is_none())?;
-        let misses = sliced.job.take_misses();
+        let misses = session.job.as_mut().filter(|_| session.wait.is_none())?.take_misses();
         if !misses.is_empty() {
-            session.wait = Some(Wait::Flash(self.runner.parking.park(Parked::Session(id), misses)));
+            session.wait = Some(Wait::Flash(self.runner.park(Parked::Session(id), misses)));
             return None;
         }
+        if self.lend_job(id) {
+            return None;
+        }
+        let session = &mut self.sessions[id.0];
+        let sliced = session.job.as_mut()?;
         sliced.slice(&self.node, &mut session.output.bytes);
         session.activity.last_active = self.runner.conditions.now;
         let Some(mut sliced) = session.job.take_if(|sliced| sliced.has_ended()) else {

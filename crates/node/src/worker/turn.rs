@@ -20,7 +20,7 @@ use crate::diagnosis::{Caller, Finished};
 
 /// How many requests are parsed and prefetched together.
 const BATCH_REQUESTS: usize = 64;
-/// After this many batches, other sessions get their turns.
+/// After this many batches other sessions get their turns, even if there is time left.
 const TURN_BATCHES: usize = 4;
 
 const TOO_MUCH_QUEUED: Error =
@@ -102,9 +102,14 @@ impl Worker {
             is_dry = self.batch.len() < BATCH_REQUESTS
                 && matches!(flow, Flow::Done)
                 && (done == 0 || session.input.unread().is_empty());
-            if is_dry || !matches!(flow, Flow::Done) {
+            let is_over = || !session.input.unread().is_empty() && self.runner.is_turn_over();
+            if is_dry || !matches!(flow, Flow::Done) || is_over() {
                 break;
             }
+        }
+        if is_dry {
+            // What is left is the start of a request, which has not arrived until its end has.
+            session.arrivals.keep_last(0);
         }
         session.output.end_turn();
         session.state.is_closing |= is_dry && session.is_input_ended;
@@ -138,6 +143,12 @@ impl<'a> Steps<'a> {
     #[inline(always)]
     fn request(&self) -> Request<'a> {
         self.batch.request(self.done, self.input.unread())
+    }
+
+    /// After a batch's last request there is no need to ask for another turn.
+    #[inline(always)]
+    fn go_on_unless(&self, is_turn_over: bool) -> Flow {
+        if is_turn_over && self.done < self.plans.len() { Flow::Last } else { Flow::Done }
     }
 
     /// Runs the next request, and perhaps some that follow it.
@@ -213,6 +224,14 @@ impl<'a> Steps<'a> {
         {
             return self.queue(command, runner, session);
         }
+        if let Some(restraint) = runner.turn.restraint
+            // A write that is prepared or staged has done its work.
+            && self.attempt.is_none()
+            && runner.scratch.staged.is_none()
+            && let Some(flow) = self.restrain(restraint, command, runner, session)
+        {
+            return flow;
+        }
         match command.handler {
             Some(Action::Data(_)) if node.group.is_serving() => self.lead(node, runner, session),
             Some(Action::Data(_))
@@ -250,7 +269,8 @@ impl<'a> Steps<'a> {
                 run_control(number, control, self.request(), runner, session);
                 // The rest of the batch was prefetched for the database that was selected.
                 // And logins that wait take turns.
-                if session.wait.is_some() || session.state.db != db || is_login {
+                let is_over = || self.done + 1 < self.plans.len() && runner.is_turn_over();
+                if session.wait.is_some() || session.state.db != db || is_login || is_over() {
                     Flow::Last
                 } else {
                     Flow::Done
@@ -319,7 +339,8 @@ impl<'a> Steps<'a> {
         if attempt.is_some() {
             rerun.stop_giving_way();
         }
-        let is_backlogged = attempt.is_none() && (runner.lacks_room() || runner.is_backlogged());
+        let is_backlogged = attempt.is_none()
+            && (runner.lacks_room() || runner.is_backlogged() || runner.turn.refuses_writes());
         let heeds_claims = attempt.is_none() && node.claims.is_any();
         let (batch, input, selected) = (self.batch, self.input.unread(), state.db);
         let may_run = |index: usize, plan: &Plan, conditions: &Conditions| {
@@ -371,16 +392,24 @@ impl<'a> Steps<'a> {
                         .run(db, |db| executor.run(number, &plan.call, request, db, &mut out))
                     {
                         Ran::Done | Ran::Failed => self.done += 1,
-                        Ran::Blocked(_) => return out.rewind(reply_start),
-                        Ran::Missed => return has_missed = true,
+                        Ran::Blocked(_) => {
+                            out.rewind(reply_start);
+                            break;
+                        }
+                        Ran::Missed => {
+                            has_missed = true;
+                            break;
+                        }
                         ran => {
-                            return unfinished = Some((ran, number, out.position() - reply_start));
+                            unfinished = Some((ran, number, out.position() - reply_start));
+                            break;
                         }
                     }
-                    if db.has_woken() || out.position() > most_bytes {
+                    if db.has_woken() || out.position() > most_bytes || executor.is_turn_over {
                         break;
                     }
                 }
+                executor.is_turn_over
             });
         if attempt.is_some() {
             runner.end_attempt();
@@ -400,7 +429,10 @@ impl<'a> Steps<'a> {
         runner.serve_woken();
         match ran {
             Some(_) if self.done == first && session.job.is_some() => Flow::Prepare,
-            Some(((), depends_on)) if self.done > first => gate(start, depends_on, runner, session),
+            Some((is_over, depends_on)) if self.done > first => {
+                gate(start, depends_on, runner, session);
+                self.go_on_unless(is_over)
+            }
             None if node.scripts.is_slow(node) => Flow::Wait(Wait::Node),
             _ => to_leader(session),
         }
@@ -446,14 +478,22 @@ impl<'a> Steps<'a> {
         match runner.follow(call.stripes, db, caller, |db, executor| {
             db.act_for(actor);
             executor.may_slice = true;
-            session.rerun.run(db, |db| executor.run(number, call, self.request(), db, &mut out))
+            let ran = session
+                .rerun
+                .run(db, |db| executor.run(number, call, self.request(), db, &mut out));
+            (ran, executor.is_turn_over)
         }) {
-            Some((Ran::Missed, _)) => Flow::Wait(self.await_flash(runner, session)),
-            Some((Ran::Done | Ran::Failed, depends_on)) => gate(start, depends_on, runner, session),
-            Some((Ran::Replying, depends_on)) => {
+            Some(((Ran::Missed, _), _)) => Flow::Wait(self.await_flash(runner, session)),
+            Some(((Ran::Done | Ran::Failed, is_over), depends_on)) => {
+                gate(start, depends_on, runner, session);
+                self.done += 1;
+                self.go_on_unless(is_over)
+            }
+            Some(((Ran::Replying, _), depends_on)) => {
                 let unfinished = (Ran::Replying, number, out.position() - start);
                 self.take_job(unfinished, None, runner, session);
-                gate(start, depends_on, runner, session)
+                gate(start, depends_on, runner, session);
+                Flow::Done
             }
             _ => {
                 runner.slicer.take_job();
@@ -467,12 +507,11 @@ impl<'a> Steps<'a> {
 
 /// Holds the replies from `start` on until what they depend on has committed.
 #[inline]
-fn gate(start: usize, depends_on: Seq, runner: &Runner, session: &mut Session) -> Flow {
+fn gate(start: usize, depends_on: Seq, runner: &Runner, session: &mut Session) {
     session.state.last_dependency = session.state.last_dependency.max(depends_on);
     if runner.conditions.must_hold(depends_on) {
         session.output.hold(start, depends_on);
     }
-    Flow::Done
 }
 
 /// What a session ran here as leader must be settled first, or its requests could overtake each other.

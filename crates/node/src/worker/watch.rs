@@ -40,6 +40,7 @@ impl Worker {
             let is_over = match &mut session.wait {
                 None | Some(Wait::Reader | Wait::Leader(_) | Wait::Flash(_)) => false,
                 Some(Wait::Node) => true,
+                Some(Wait::Cap) => self.queue.capped_until(&session.state.login.account) <= now,
                 Some(Wait::Pending(finish)) => {
                     let start = session.output.bytes.len();
                     let is_over = finish(

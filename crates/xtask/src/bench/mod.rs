@@ -6,11 +6,13 @@
 
 mod big_work;
 mod cache;
+mod contention;
 mod device;
 mod etcd;
 mod flash;
 mod lab;
 mod load;
+mod open_loop;
 mod plan;
 mod plot;
 mod probe;

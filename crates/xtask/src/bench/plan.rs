@@ -28,6 +28,7 @@ pub enum Target {
     RatioAtMost(f64),
     /// A bound on Holdfast's own figure. The peer's is shown for scale.
     OursAtMost(f64),
+    OursAtLeast(f64),
     /// Either will do: this ratio, or this bound on Holdfast's own figure.
     RatioOrOursAtMost(f64, f64),
     /// The two figures differ by no more than this.
@@ -80,6 +81,10 @@ pub enum Trial {
     Import(System),
     /// BGSAVE, while this load runs.
     Checkpoint(Workload),
+    /// Twice the capacity is offered, with a latency target set.
+    Overload(Workload),
+    /// A user with 2 connections and one with 200 each offer the whole capacity.
+    Tenants(Workload),
     /// The command alone, and then a loop of it beside a probe.
     Beside(BigCommand),
     /// A probe, while all the keys that this load stores expire at once.
@@ -154,7 +159,7 @@ impl Trial {
             Trial::Counted(..) | Trial::Checkpoint(_) => true,
             // The restarted server may write a checkpoint.
             Trial::Restart => !setup.saved,
-            Trial::Import(_) => false,
+            Trial::Import(_) | Trial::Overload(_) | Trial::Tenants(_) => false,
             Trial::Beside(_) | Trial::MassExpiry(_) | Trial::ProbedCheckpoint => false,
             Trial::Timed(..) | Trial::Probed(..) | Trial::Growth | Trial::Footprint => false,
         }

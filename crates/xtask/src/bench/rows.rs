@@ -1,7 +1,8 @@
 //! What is measured, and the targets. Keys have 16 bytes and values 32.
 
+use super::contention::TARGET_MILLIS;
 use super::plan::Figure::*;
-use super::plan::Target::{OursAtMost, RatioAtLeast, RatioAtMost};
+use super::plan::Target::{OursAtLeast, OursAtMost, RatioAtLeast, RatioAtMost};
 use super::plan::Trial::*;
 use super::plan::{BigCommand, Figure, Measure, Row, Section, Setup, System, Target, Trial};
 use super::workload::{Expect, Workload};
@@ -30,6 +31,7 @@ pub fn sections() -> Vec<Section> {
         section("workers", true, workers()),
         section("restart", true, restart()),
         section("checkpoint", true, checkpoint()),
+        section("contention", false, contention()),
         section("replication", false, replication()),
         section("collections", false, collections()),
         section("slices", false, slices()),
@@ -154,6 +156,35 @@ fn checkpoint() -> Vec<Row> {
         PeakOverBefore,
         OursAtMost(1.2),
     )]
+}
+
+/// A GET costs the load's core as much as the server's, so one core could not offer twice the
+/// capacity. This request costs the server tens of microseconds.
+fn contention() -> Vec<Row> {
+    let members = Workload::new("SADD set member:###", 400, Expect::AnyInteger);
+    let request = Workload::new("SINTERCARD 2 set set", 1, Expect::AnyInteger);
+    let setups = both(SYNC, VALKEY, members);
+    let overload = |name, figure, target| row(name, setups, Overload(request), figure, target);
+    vec![
+        overload(
+            "twice the capacity: replies within 10 ms, of the peak",
+            Percent,
+            OursAtLeast(90.0),
+        ),
+        overload(
+            "twice the capacity: p99 of answered requests",
+            ProbeP99Millis,
+            OursAtMost(TARGET_MILLIS as f64),
+        ),
+        overload("twice the capacity: until 100 ms were normal again", Seconds, OursAtMost(1.0)),
+        row(
+            "users with 2 and 200 connections: the smaller share",
+            setups,
+            Tenants(request),
+            Percent,
+            OursAtLeast(40.0),
+        ),
+    ]
 }
 
 /// Durability is off. `mg` is the faster of memcached's two ways to get.

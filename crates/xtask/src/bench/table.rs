@@ -28,6 +28,7 @@ pub fn comparison(
         Target::RatioAtLeast(bound) => (format!("≥ {bound}x"), verdict(ratio >= bound)),
         Target::RatioAtMost(bound) => (format!("≤ {bound}x"), verdict(ratio <= bound)),
         Target::OursAtMost(bound) => (format!("ours ≤ {}", show(bound)), verdict(ours <= bound)),
+        Target::OursAtLeast(bound) => (format!("ours ≥ {}", show(bound)), verdict(ours >= bound)),
         Target::RatioOrOursAtMost(times, bound) => (
             format!("≤ {times}x, or ours ≤ {}", show(bound)),
             verdict(ratio <= times || ours <= bound),

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use client::{Client, Frame};
 
 use super::big_work;
+use super::contention;
 use super::load::{self, Answered, Extent};
 use super::plan::{Figure, Trial};
 use super::probe::{self, Delays};
@@ -49,6 +50,8 @@ pub fn run(trial: Trial, subject: &mut Subject, duration: Duration) -> Result<Sa
         Trial::Beside(command) => big_work::beside(command, subject, duration),
         Trial::MassExpiry(data) => big_work::mass_expiry(data, subject, duration),
         Trial::ProbedCheckpoint => big_work::checkpoint(subject, duration),
+        Trial::Overload(workload) => contention::overload(subject, workload, duration),
+        Trial::Tenants(workload) => contention::tenants(subject, workload, duration),
         Trial::Restart => restart(subject),
         Trial::Import(_) => bail!("an import needs a second server"),
         Trial::Checkpoint(workload) => checkpoint(subject.leader()?, workload),

@@ -1,14 +1,17 @@
-//! What can stand before a request: the loading, its user's rules, a follower's lag, and flash.
+//! What can stand before a request: the loading, its user's rules and caps, overload, a follower's
+//! lag, and flash.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use commands::{Error, Spec};
+use commands::{Command, Error, Spec};
 
 use super::{Flow, Steps, refuse};
 use crate::Node;
 use crate::access::Standing;
+use crate::control::Action;
 use crate::worker::admission::Admission;
+use crate::worker::overload::{OVERLOADED, Restraint, is_work};
 use crate::worker::parking::Parked;
 use crate::worker::runner::Runner;
 use crate::worker::session::{Session, Wait};
@@ -55,6 +58,33 @@ impl Steps<'_> {
         Some(refuse(self.request(), &error, runner, session))
     }
 
+    /// None if the next request may run now.
+    #[inline(never)]
+    pub(super) fn restrain(
+        &self,
+        restraint: Restraint,
+        command: &Command<Action>,
+        runner: &mut Runner,
+        session: &mut Session,
+    ) -> Option<Flow> {
+        let may_write = match (command.handler, &session.state.transaction) {
+            _ if !is_work(command) => return None,
+            (Some(Action::Exec), queued) => queued.as_ref().filter(|it| !it.is_doomed)?.may_write,
+            _ => command.spec.may_write(),
+        };
+        if restraint.is_capped {
+            return Some(Flow::Wait(Wait::Cap));
+        }
+        let unread_bytes = self.input.unread().len();
+        let late_bytes = session.arrivals.bytes_before(restraint.late_before, unread_bytes);
+        let is_late = self.batch.consumed_by(self.done + 1) <= late_bytes
+            || (may_write && restraint.refuses_writes);
+        (is_late && session.state.hears_refusal(self.request())).then(|| {
+            runner.turn.refused_requests += 1;
+            refuse(self.request(), &OVERLOADED, runner, session)
+        })
+    }
+
     /// A follower catches up before it answers by its users, unless it has no leader to ask.
     fn await_users(&self, node: &Node, runner: &Runner, session: &mut Session) -> Option<Wait> {
         let is_sought = || node.view().leader.is_some() || node.uptime() < LOADING_PATIENCE;
@@ -92,7 +122,7 @@ impl Steps<'_> {
     pub(super) fn await_flash(&self, runner: &mut Runner, session: &mut Session) -> Wait {
         let (requests, state) = ((self.batch, self.plans, self.input.unread()), &session.state);
         let misses = runner.gather_misses(requests, self.done, state.db, &mut session.rerun);
-        Wait::Flash(runner.parking.park(Parked::Session(state.client.connection), misses))
+        Wait::Flash(runner.park(Parked::Session(state.client.connection), misses))
     }
 
     /// For a login, or a command that shows users.

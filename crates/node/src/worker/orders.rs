@@ -1,0 +1,116 @@
+//! Orders wait for their tenants' turns, as sessions do.
+
+use std::time::Duration;
+
+use consensus::{Moment, NodeId};
+use wire::{Batch, RequestParser};
+
+use super::overload::{Restraint, Turn, is_work};
+use super::run_queue::{Length, RunQueue, Ticket, with_time};
+use super::runner::Runner;
+use crate::access::Author;
+use crate::peer::{Order, Purpose, Verdict};
+
+/// Longer than a session's turn, since what is left of an order has to be sent again.
+const ORDER_TURN: Duration = Duration::from_millis(1);
+/// The requests of an order that is short work.
+const SHORT_BYTES: usize = 1 << 10;
+/// It may have waited at its origin already, and so gets only a fourth of the target here.
+const TARGET_PARTS: u32 = 4;
+
+pub(super) struct WaitingOrder {
+    origin: NodeId,
+    order: Order,
+    pub arrived: Moment,
+}
+
+impl WaitingOrder {
+    pub fn new(origin: NodeId, order: Order, arrived: Moment) -> Box<WaitingOrder> {
+        Box::new(WaitingOrder { origin, order, arrived })
+    }
+
+    /// A withdrawal must not overtake the command that blocks, and a kill must not wait.
+    fn can_wait(&self) -> bool {
+        matches!(self.order.purpose, Purpose::Run | Purpose::Exec(_))
+    }
+}
+
+impl Runner {
+    pub fn queue_order<T: From<Box<WaitingOrder>>>(
+        &mut self,
+        waiting: Box<WaitingOrder>,
+        queue: &mut RunQueue<T>,
+    ) {
+        let WaitingOrder { origin, order, .. } = &*waiting;
+        if !waiting.can_wait() {
+            return self.out_of_turn(&order.author, queue, |it| it.handle_order(*origin, order));
+        }
+        let length = if order.requests.len() <= SHORT_BYTES { Length::Short } else { Length::Long };
+        queue.push(&self.account_of(&order.author), waiting.into(), length);
+    }
+
+    /// Does work on an order at once, and charges its author for it.
+    pub fn out_of_turn<T>(
+        &mut self,
+        author: &Author,
+        queue: &mut RunQueue<T>,
+        work: impl FnOnce(&mut Runner),
+    ) {
+        let began = self.node.host.now();
+        self.turn = Turn { ends: began + ORDER_TURN, ..Turn::default() };
+        work(self);
+        let spent = with_time(self.turn.spent, self.node.host.now().since(began));
+        queue.charge(&self.account_of(author), spent);
+    }
+
+    /// Gives the time at which the turn ended.
+    pub fn give_order_turn<T>(
+        &mut self,
+        WaitingOrder { origin, order, arrived }: WaitingOrder,
+        ticket: Ticket,
+        queue: &mut RunQueue<T>,
+        began: Moment,
+    ) -> Moment {
+        let restraint = Restraint::of(queue.terms(&ticket), TARGET_PARTS, &self.commits, began);
+        self.turn = Turn { ends: began + ORDER_TURN, ..Turn::default() };
+        match restraint.and_then(|restraint| self.turn_away(origin, &order, arrived, restraint)) {
+            Some(verdict) => self.answer_at_once(origin, order.id, verdict),
+            None => self.handle_order(origin, &order),
+        }
+        let ended = self.node.host.now();
+        queue.end_turn(ticket, with_time(self.turn.spent, ended.since(began)));
+        ended
+    }
+
+    /// None if it is to run.
+    fn turn_away(
+        &self,
+        origin: NodeId,
+        order: &Order,
+        arrived: Moment,
+        restraint: Restraint,
+    ) -> Option<Verdict> {
+        // This node's own sessions have waited for the caps already.
+        let is_capped = restraint.is_capped && origin != self.node.id();
+        let is_late = arrived < restraint.late_before;
+        if !(is_capped || is_late || restraint.refuses_writes) {
+            return None;
+        }
+        let (mut batch, table) = (Batch::default(), &self.node.commands);
+        RequestParser::default().parse(&order.requests, usize::MAX, &mut batch).ok()?;
+        let mut may_write = false;
+        for index in 0..batch.len() {
+            let number = table.resolve(batch.request(index, &order.requests)).ok()?;
+            let command = table.command(number);
+            // A transaction holds commands like SELECT, which its origin runs.
+            if order.purpose == Purpose::Run && !is_work(command) {
+                return None;
+            }
+            may_write |= command.spec.may_write();
+        }
+        match is_late || (may_write && restraint.refuses_writes) {
+            true => Some(Verdict::Overloaded),
+            false => is_capped.then_some(Verdict::Refused),
+        }
+    }
+}
