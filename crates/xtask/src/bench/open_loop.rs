@@ -6,15 +6,12 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use client::Client;
 use mio::{Events, Interest, Poll, Token};
 
 use super::workload::{Requests, Workload};
 use crate::server::PATIENCE;
-
-/// So that sending does not keep replies waiting.
-const SENDS_AT_ONCE: usize = 16;
 
 /// Connections that share one schedule, taking its requests in turn.
 pub struct Crowd<'a> {
@@ -63,15 +60,17 @@ pub fn run(address: SocketAddr, workload: Workload, crowds: &[Crowd]) -> Result<
     let start = Instant::now();
     while start.elapsed() < end {
         for (index, crowd) in crowds.iter().enumerate() {
-            let (now, sent) = (start.elapsed(), &mut sent[index]);
-            let next = outcomes[index][*sent..].iter().take(SENDS_AT_ONCE);
-            for _ in next.take_while(|outcome| outcome.due <= now) {
-                let connection = &mut connections[firsts[index] + *sent % crowd.connections];
+            let (now, first) = (start.elapsed(), sent[index]);
+            sent[index] += outcomes[index][first..].partition_point(|outcome| outcome.due <= now);
+            let connections = &mut connections[firsts[index]..][..crowd.connections];
+            for place in first..sent[index] {
+                let connection = &mut connections[place % crowd.connections];
                 connection.unsent.extend(&request);
-                connection.awaited.push_back(*sent);
-                connection.flush()?;
-                *sent += 1;
+                connection.awaited.push_back(place);
             }
+            // Once for each connection, so that a load that has fallen behind catches up.
+            let mut places = (first..sent[index]).take(crowd.connections);
+            places.try_for_each(|place| connections[place % crowd.connections].flush())?;
         }
         match poll.poll(&mut events, Some(Duration::ZERO)) {
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
@@ -82,9 +81,6 @@ pub fn run(address: SocketAddr, workload: Workload, crowds: &[Crowd]) -> Result<
             connection.flush()?;
             connection.receive(&mut outcomes[connection.crowd], start)?;
         }
-    }
-    for (outcomes, sent) in outcomes.iter().zip(sent) {
-        ensure!(sent >= outcomes.len() / 100 * 95, "this core cannot send requests at that rate");
     }
     Ok(outcomes)
 }

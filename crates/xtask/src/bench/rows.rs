@@ -161,8 +161,9 @@ fn checkpoint() -> Vec<Row> {
 /// A GET costs the load's core as much as the server's, so one core could not offer twice the
 /// capacity. This request costs the server tens of microseconds.
 fn contention() -> Vec<Row> {
-    let members = Workload::new("SADD set member:###", 400, Expect::AnyInteger);
-    let request = Workload::new("SINTERCARD 2 set set", 1, Expect::AnyInteger);
+    // Ten sets of about 260 members.
+    let members = Workload::new("SADD set:? member:???", 3000, Expect::AnyInteger);
+    let request = Workload::new("SINTERCARD 2 set:0 set:1", 1, Expect::AnyInteger);
     let setups = both(SYNC, VALKEY, members);
     let overload = |name, figure, target| row(name, setups, Overload(request), figure, target);
     vec![
