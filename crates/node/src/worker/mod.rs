@@ -337,7 +337,11 @@ impl Worker {
             return Duration::ZERO;
         }
         let next_look = if self.watched.is_empty() { Moment::NEVER } else { self.next_look };
-        self.next_tick.min(next_look).min(self.forwarder.next_check).since(now)
+        self.next_tick
+            .min(next_look)
+            .min(self.runner.next_expiry)
+            .min(self.forwarder.next_check)
+            .since(now)
     }
 
     /// A connection that may have output, or another [`Interest`], since it was last named.

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use commands::{Call, Error, Slicer};
+use consensus::Moment;
 use keyspace::{Access, Db, DbIndex, KeyHash, Mode, STRIPES, Scratch, Seq, StripeSet, Touch};
 use scripts::Engine;
 use wire::Batch;
@@ -56,6 +57,8 @@ pub(super) struct Runner {
     pub seen_releases: u64,
     /// The next of this worker's stripes to tidy, while a round is under way.
     tidying: Option<usize>,
+    /// When that round wants a step, if it rests.
+    pub next_expiry: Moment,
 }
 
 impl Runner {
@@ -81,6 +84,7 @@ impl Runner {
             measures_all: false,
             seen_releases: 0,
             tidying: None,
+            next_expiry: Moment::NEVER,
         }
     }
 
@@ -238,17 +242,23 @@ impl Runner {
     }
 
     /// Expires keys and frees memory in this worker's share of the stripes, and makes room, for a
-    /// moment. Says whether there is more to do.
+    /// moment. Says whether there is more to do at once.
     pub fn tidy(&mut self) -> bool {
         /// Expiring the keys of a page takes about a slice, and freeing one far less.
         const PAGES: usize = 8;
-        let mut pages = 0;
+        /// A step that has written much expires more pages, so that expiry keeps up.
+        const CHANGES_PER_PAGE: usize = 64;
+        /// Without requests, this lies between two pages. A flood of tiny records, each with its
+        /// sync, would leave the machine no time for the request that comes next.
+        const EXPIRY_REST: Duration = Duration::from_micros(500);
+        let expiries = PAGES.min(1 + self.scratch.counters.changes as usize / CHANGES_PER_PAGE);
+        let (mut pages, mut expired) = (0, 0);
         let is_sweeping = self.node.group.keyspace.litter.sweep();
-        while let Some(stripe) = self.tidying.filter(|_| pages < PAGES) {
+        while let Some(stripe) = self.tidying.filter(|_| pages < PAGES && expired < expiries) {
             if stripe >= STRIPES {
                 self.tidying = None;
             } else if self.expire_page(stripe) {
-                pages += PAGES;
+                (pages, expired) = (pages + 1, expired + 1);
             } else if self.node.group.keyspace.reclaim_step(stripe) {
                 pages += 1;
             } else {
@@ -257,7 +267,9 @@ impl Runner {
         }
         let is_making_room = self.make_room_ahead() | self.repack();
         self.serve_woken();
-        is_sweeping || self.tidying.is_some() || is_making_room
+        let rests = self.tidying.is_some() && expired > 0;
+        self.next_expiry = if rests { self.conditions.now + EXPIRY_REST } else { Moment::NEVER };
+        is_sweeping || (self.tidying.is_some() && !rests) || is_making_room
     }
 
     fn expire_page(&mut self, stripe: usize) -> bool {
