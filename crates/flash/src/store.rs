@@ -192,7 +192,8 @@ impl Flash {
         if self.is_full() != ledger.is_full() {
             self.is_full.store(ledger.is_full(), Relaxed);
         }
-        let is_busy = !ledger.is_full() && (ledger.check_room().is_err() || ledger.is_short());
+        let awaits_space = ledger.is_short() && !ledger.pressure.is_stuck;
+        let is_busy = !ledger.is_full() && (ledger.check_room().is_err() || awaits_space);
         if self.is_busy() != is_busy {
             self.is_busy.store(is_busy, Relaxed);
         }

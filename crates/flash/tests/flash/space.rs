@@ -91,3 +91,15 @@ fn values_are_compressed_where_that_pays() {
     let _noise = flash.put(&noise(&mut fastrand::Rng::with_seed(1), 2000)).unwrap();
     assert_eq!(flash.stats().live_bytes - text_bytes, 2009);
 }
+
+#[test]
+fn a_long_value_that_can_get_no_room_does_not_hold_up_short_ones() {
+    let (disk, mut random) = (SimDisk::new(1), fastrand::Rng::with_seed(1));
+    let (flash, mut pins) = (open(&disk, 1 << 20, 1), Pins::default());
+    for _ in 0..1200 {
+        pins.address_of(&put(&flash, &noise(&mut random, 500)).unwrap().unwrap());
+    }
+    assert!(put(&flash, &noise(&mut random, 500_000)).unwrap().is_none());
+    assert!(!flash.is_busy());
+    assert!(flash.put(b"short").is_ok());
+}
