@@ -101,6 +101,8 @@ pub(crate) enum Verdict {
     Busy(ScriptKind),
     /// Likewise, because it could not meet the latency target.
     Overloaded,
+    /// Likewise, because its tenant is over a cap for this much longer.
+    Capped(Duration),
     Blocked(Blocked),
     Done(Replies),
 }
@@ -273,6 +275,10 @@ impl Answer {
             Verdict::Refused => out.push(0),
             Verdict::Busy(kind) => out.extend([3, u8::from(*kind == ScriptKind::Function)]),
             Verdict::Overloaded => out.push(4),
+            Verdict::Capped(time) => {
+                out.push(5);
+                out.put_number(time.as_millis().min(u32::MAX.into()) as u64);
+            }
             Verdict::Done(replies) => {
                 out.push(1);
                 replies.encode(out);
@@ -293,6 +299,7 @@ impl Answer {
                 0 => Verdict::Refused,
                 3 => Verdict::Busy(if r.flag()? { ScriptKind::Function } else { ScriptKind::Eval }),
                 4 => Verdict::Overloaded,
+                5 => Verdict::Capped(Duration::from_millis(r.narrow::<u32>()?.into())),
                 1 => Verdict::Done(Replies::decode(r, |bytes| frame.slice_ref(bytes))?),
                 2 => Verdict::Blocked(Blocked {
                     timeout: Some(Duration::from_millis(r.number()?))

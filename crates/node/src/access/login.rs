@@ -84,6 +84,12 @@ impl Login {
         matches!(self.standing, Standing::Provisional | Standing::Admitted)
     }
 
+    /// Whose turns it takes. A stranger must neither spend the default user's, nor wait for them.
+    #[inline]
+    pub fn payer<'a>(&'a self, strangers: &'a Account) -> &'a Account {
+        if self.is_in() { &self.account } else { strangers }
+    }
+
     /// Goes by the present users. False if its login has been ended.
     pub fn renew(&mut self, node: &Node, client: &Client) -> bool {
         // In this order: the users must be at least as new as what is known of them.

@@ -31,6 +31,11 @@ impl Account {
         Arc::new(Account { name: name.into(), generation, user, is_unrestricted, tenant, stored })
     }
 
+    /// Pays for connections that have not logged in. No rule can name it, and no one can log in as it.
+    pub fn of_strangers() -> Arc<Account> {
+        Account::new(b"not logged in", (0, User::open()), Vec::new(), Arc::default())
+    }
+
     /// With no password: whether it needs none.
     pub fn accepts(&self, password: Option<PasswordHash>) -> bool {
         let is_open = || self.user.is_enabled() && self.user.takes_any_password();

@@ -12,7 +12,7 @@ use slab::Slab;
 use tracing::warn;
 use wire::{Reply, encode_request};
 
-use super::overload::OVERLOADED;
+use super::overload::{FORSAKEN_CAP, OVERLOADED};
 use super::runner::Runner;
 use super::session::{BACKLOG_BYTES, Wait};
 use super::waiters::RENEWAL_PERIOD;
@@ -264,12 +264,21 @@ impl Worker {
                 tenant.add_refusals(outstanding.ends.len() as u64);
                 self.conclude(id, &outstanding, Err(OVERLOADED));
             }
-            Verdict::Refused | Verdict::Busy(_) | Verdict::Overloaded => {
+            Verdict::Capped(time)
+                if time > FORSAKEN_CAP
+                    && let Some(id) = outstanding.connection
+                    && self.sessions[id.0].is_input_ended =>
+            {
+                self.abort(id)
+            }
+            Verdict::Refused | Verdict::Busy(_) | Verdict::Overloaded | Verdict::Capped(_) => {
                 if !matches!(verdict, Verdict::Refused) {
                     outstanding.last_answered = now;
                 }
                 outstanding.refusals = outstanding.sends.min(outstanding.refusals + 1);
-                outstanding.send_again_at = now + REFUSAL_PATIENCE;
+                // It asks again now and then, as the cap may be lifted.
+                let wait = if let Verdict::Capped(time) = verdict { time } else { Duration::ZERO };
+                outstanding.send_again_at = now + wait.clamp(REFUSAL_PATIENCE, ANSWER_PATIENCE);
                 self.send_order(slot);
             }
             Verdict::Blocked(Blocked { timeout, request }) => {

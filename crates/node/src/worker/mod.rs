@@ -66,6 +66,7 @@ use self::session::{BACKLOG_BYTES, Session, Wait};
 pub(crate) use self::session::{Pending, Replying, State};
 pub(crate) use self::stats::Stats;
 pub(crate) use self::waiters::Waiters;
+use crate::access::Account;
 use crate::channels::Delivery;
 use crate::clients::Client;
 use crate::pacing::QueueingDelay;
@@ -138,6 +139,7 @@ pub struct Worker {
     /// Whether clients that cache have been told that this node is cut off.
     is_cut_off: bool,
     sessions: Slab<Session>,
+    strangers: Arc<Account>,
     queue: RunQueue<Task>,
     socket_cost: SocketCost,
     arrival_time: Option<Moment>,
@@ -167,6 +169,7 @@ impl Worker {
             queue: RunQueue::new(node.settings()),
             node,
             sessions: Slab::new(),
+            strangers: Account::of_strangers(),
             socket_cost: SocketCost::default(),
             arrival_time: None,
             watched: Vec::new(),
@@ -212,7 +215,10 @@ impl Worker {
     pub fn handle_input(&mut self, id: ConnectionId, bytes: &[u8]) {
         let arrived = self.arrival_time();
         let session = &mut self.sessions[id.0];
-        self.queue.charge(&session.state.login.account, self.socket_cost.of_transfer(bytes.len()));
+        self.queue.charge(
+            session.state.login.payer(&self.strangers),
+            self.socket_cost.of_transfer(bytes.len()),
+        );
         self.runner.stats.received_bytes += bytes.len() as u64;
         session.activity.received_bytes += bytes.len() as u64;
         if session.state.is_closing {
@@ -361,7 +367,10 @@ impl Worker {
         if into.is_empty() {
             return;
         }
-        self.queue.charge(&session.state.login.account, self.socket_cost.of_transfer(into.len()));
+        self.queue.charge(
+            session.state.login.payer(&self.strangers),
+            self.socket_cost.of_transfer(into.len()),
+        );
         if session.wait.take_if(|wait| matches!(wait, Wait::Reader)).is_some() {
             self.make_runnable(id);
             self.bell().ring();

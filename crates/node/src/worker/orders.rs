@@ -71,28 +71,32 @@ impl Runner {
         queue: &mut RunQueue<T>,
         began: Moment,
     ) -> Moment {
-        let restraint = Restraint::of(queue.terms(&ticket), TARGET_PARTS, &self.commits, began);
+        let (terms, capped_until) = queue.terms(&ticket);
+        let restraint = Restraint::of((terms, capped_until), TARGET_PARTS, &self.commits, began);
         self.turn = Turn { ends: began + ORDER_TURN, ..Turn::default() };
-        match restraint.and_then(|restraint| self.turn_away(origin, &order, arrived, restraint)) {
+        let capped_for = capped_until.since(began);
+        let verdict = restraint.and_then(|it| self.turn_away(&order, arrived, it, capped_for));
+        // A debt must not grow by being asked about.
+        let is_free = matches!(verdict, Some(Verdict::Capped(_)));
+        match verdict {
             Some(verdict) => self.answer_at_once(origin, order.id, verdict),
             None => self.handle_order(origin, &order),
         }
         let ended = self.node.host.now();
-        queue.end_turn(ticket, with_time(self.turn.spent, ended.since(began)));
+        let time = if is_free { Duration::ZERO } else { ended.since(began) };
+        queue.end_turn(ticket, with_time(self.turn.spent, time));
         ended
     }
 
     /// None if it is to run.
     fn turn_away(
         &self,
-        origin: NodeId,
         order: &Order,
         arrived: Moment,
         restraint: Restraint,
+        capped_for: Duration,
     ) -> Option<Verdict> {
-        // This node's own sessions have waited for the caps already.
-        let is_capped = restraint.is_capped && origin != self.node.id();
-        let is_late = arrived < restraint.late_before;
+        let (is_capped, is_late) = (restraint.is_capped, arrived < restraint.late_before);
         if !(is_capped || is_late || restraint.refuses_writes) {
             return None;
         }
@@ -110,7 +114,7 @@ impl Runner {
         }
         match is_late || (may_write && restraint.refuses_writes) {
             true => Some(Verdict::Overloaded),
-            false => is_capped.then_some(Verdict::Refused),
+            false => is_capped.then_some(Verdict::Capped(capped_for)),
         }
     }
 }

@@ -20,6 +20,10 @@ pub(super) const OVERLOADED: Error = Error::new(
     "OVERLOADED The command was not run, since it could not be answered within latency-target",
 );
 
+/// A connection that will send no more is closed, if a cap would hold it for longer than this. Its
+/// client has most likely given up, and such connections would add up to `maxclients`.
+pub(super) const FORSAKEN_CAP: Duration = Duration::from_secs(1);
+
 /// What a runner knows of the turn that is under way.
 pub(super) struct Turn {
     /// No further command begins after this.

@@ -118,14 +118,20 @@ impl Parking {
         !self.orders.is_empty()
     }
 
-    /// Whether this very order is parked. An earlier one of its slot has been given up, and goes.
+    /// Whether this order is parked, or a later one of its slot. An earlier one has been given up,
+    /// and goes.
     pub fn has_order(&mut self, origin: NodeId, id: OrderId) -> bool {
         let slot = (origin, id.worker, id.slot);
-        let parked = self.orders.get(&slot).map(|(order, _)| order.id.serial);
-        if parked.is_some_and(|serial| serial < id.serial) {
+        if self.orders.get(&slot).is_some_and(|(order, _)| order.id.serial < id.serial) {
             self.orders.remove(&slot);
         }
-        parked == Some(id.serial)
+        self.orders.contains_key(&slot)
+    }
+
+    fn take_order(&mut self, origin: NodeId, id: OrderId) -> Option<(Order, Rerun)> {
+        let slot = (origin, id.worker, id.slot);
+        self.orders.get(&slot).filter(|(order, _)| order.id == id)?;
+        self.orders.remove(&slot)
     }
 }
 
@@ -272,9 +278,10 @@ impl Worker {
                     self.make_runnable(id);
                 }
             }
-            Parked::Order(origin, id) if self.runner.parking.has_order(origin, id) => {
-                let parked = self.runner.parking.orders.remove(&(origin, id.worker, id.slot));
-                let (order, mut rerun) = parked.expect("it was just found");
+            Parked::Order(origin, id) => {
+                let Some((order, mut rerun)) = self.runner.parking.take_order(origin, id) else {
+                    return;
+                };
                 let is_repairable = self.node.group.repair.is_expected();
                 match party.has_met_damage
                     && rerun.handle_damage(is_repairable, self.runner.conditions.now)
@@ -285,7 +292,6 @@ impl Worker {
                     }),
                 }
             }
-            Parked::Order(..) => {}
         }
     }
 }

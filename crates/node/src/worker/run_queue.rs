@@ -25,6 +25,8 @@ const CREDIT_NANOS: u64 = 2_000_000;
 const MOST_SETBACK_NANOS: u64 = 5_000_000;
 /// What a nanosecond adds to a lane's place at weight 1. The rest is precision for other weights.
 const FULL_STRIDE: u32 = 1 << 20;
+/// However far behind it is, a lane with short work gets a turn this often, for an operator's sake.
+const MERCY_PERIOD: Duration = Duration::from_millis(5);
 const PRUNING_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +53,7 @@ struct Lane<T> {
     is_listed: bool,
     is_unsettled: bool,
     was_used: bool,
+    last_turn: Moment,
 }
 
 impl<T> Lane<T> {
@@ -118,6 +121,7 @@ pub(super) struct RunQueue<T> {
     prices: Prices,
     now: Moment,
     next_pruning: Moment,
+    next_mercy: Moment,
 }
 
 impl<T> RunQueue<T> {
@@ -134,6 +138,7 @@ impl<T> RunQueue<T> {
             settings,
             now: Moment::PAST,
             next_pruning: Moment::PAST,
+            next_mercy: Moment::PAST,
         }
     }
 
@@ -160,6 +165,12 @@ impl<T> RunQueue<T> {
 
     #[inline]
     pub fn begin_turn(&mut self) -> Option<(T, Ticket)> {
+        if self.order.len() > 1
+            && self.now >= self.next_mercy
+            && let Some(turn) = self.begin_turn_of_neglected()
+        {
+            return Some(turn);
+        }
         loop {
             let Reverse((listed_at, index)) = self.order.pop()?;
             let lane = &mut self.lanes[index];
@@ -167,11 +178,27 @@ impl<T> RunQueue<T> {
                 self.order.push(Reverse((lane.place(), index)));
             } else if let Some((task, length)) = lane.pop() {
                 (self.front, self.tasks) = (self.front.max(lane.place()), self.tasks - 1);
+                lane.last_turn = self.now;
                 return Some((task, Ticket { lane: index, length }));
             } else {
                 lane.is_listed = false;
             }
         }
+    }
+
+    #[cold]
+    fn begin_turn_of_neglected(&mut self) -> Option<(T, Ticket)> {
+        self.next_mercy = self.now + MERCY_PERIOD;
+        let waiting =
+            self.lanes.iter_mut().filter(|(_, it)| !it.tasks[Length::Short as usize].is_empty());
+        let (index, lane) = waiting.min_by_key(|(_, lane)| lane.last_turn)?;
+        if self.now.since(lane.last_turn) < MERCY_PERIOD {
+            return None;
+        }
+        let task = lane.tasks[Length::Short as usize].pop_front()?;
+        (lane.last_turn, self.tasks) = (self.now, self.tasks - 1);
+        self.order.retain(|&Reverse((_, listed))| listed != index);
+        Some((task, Ticket { lane: index, length: Length::Short }))
     }
 
     /// The terms of the tenant whose turn it is, and until when it is over a cap.
@@ -291,6 +318,7 @@ impl<T> RunQueue<T> {
                 is_listed: false,
                 is_unsettled: false,
                 was_used: true,
+                last_turn: self.now,
             })
         })
     }

@@ -253,7 +253,7 @@ impl Runner {
         const EXPIRY_REST: Duration = Duration::from_micros(500);
         let expiries = PAGES.min(1 + self.scratch.counters.changes as usize / CHANGES_PER_PAGE);
         let (mut pages, mut expired) = (0, 0);
-        let is_sweeping = self.node.group.keyspace.litter.sweep();
+        let is_sweeping = self.sweep_litter();
         while let Some(stripe) = self.tidying.filter(|_| pages < PAGES && expired < expiries) {
             if stripe >= STRIPES {
                 self.tidying = None;
@@ -270,6 +270,18 @@ impl Runner {
         let rests = self.tidying.is_some() && expired > 0;
         self.next_expiry = if rests { self.conditions.now + EXPIRY_REST } else { Moment::NEVER };
         is_sweeping || (self.tidying.is_some() && !rests) || is_making_room
+    }
+
+    /// While values pile up, it sweeps for as long as the step has taken so far. That keeps up with
+    /// any step, since a value takes longer to make than to free.
+    fn sweep_litter(&self) -> bool {
+        let (host, litter) = (&self.node.host, &self.node.group.keyspace.litter);
+        let is_sweeping = litter.sweep();
+        if litter.values() > 1 {
+            let until = host.now() + host.now().since(self.conditions.now);
+            while litter.values() > 1 && host.now() < until && litter.sweep() {}
+        }
+        is_sweeping
     }
 
     fn expire_page(&mut self, stripe: usize) -> bool {

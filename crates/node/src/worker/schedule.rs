@@ -127,7 +127,7 @@ impl Worker {
         let Session { state, schedule, is_runnable, .. } = &mut self.sessions[id.0];
         *is_runnable = true;
         if !std::mem::replace(&mut schedule.is_queued, true) {
-            self.queue.push(&state.login.account, Task::Session(id), schedule.length);
+            self.queue.push(state.login.payer(&self.strangers), Task::Session(id), schedule.length);
         }
     }
 

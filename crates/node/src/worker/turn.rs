@@ -225,9 +225,8 @@ impl<'a> Steps<'a> {
             return self.queue(command, runner, session);
         }
         if let Some(restraint) = runner.turn.restraint
-            // A write that is prepared or staged has done its work.
+            // A write that is prepared has done its work, and may hold off others.
             && self.attempt.is_none()
-            && runner.scratch.staged.is_none()
             && let Some(flow) = self.restrain(restraint, command, runner, session)
         {
             return flow;

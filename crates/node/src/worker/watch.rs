@@ -6,6 +6,7 @@ use std::time::Duration;
 use wire::Reply;
 
 use super::conditions::Conditions;
+use super::overload::FORSAKEN_CAP;
 use super::session::Wait;
 use super::{ConnectionId, Worker};
 
@@ -40,7 +41,11 @@ impl Worker {
             let is_over = match &mut session.wait {
                 None | Some(Wait::Reader | Wait::Leader(_) | Wait::Flash(_)) => false,
                 Some(Wait::Node) => true,
-                Some(Wait::Cap) => self.queue.capped_until(&session.state.login.account) <= now,
+                Some(Wait::Cap) => {
+                    let left = self.queue.capped_until(&session.state.login.account).since(now);
+                    session.state.is_closing |= session.is_input_ended && left > FORSAKEN_CAP;
+                    left.is_zero() || session.state.is_closing
+                }
                 Some(Wait::Pending(finish)) => {
                     let start = session.output.bytes.len();
                     let is_over = finish(

@@ -111,3 +111,42 @@ fn usage_outlasts_a_change_of_rules_and_a_name_stays_text() {
     let sample = format!("holdfast_tenant_network_bytes_total{{user=\"{label}\"}} {after}\n");
     assert!(rig.node.metrics().contains(&sample));
 }
+
+#[test]
+fn a_cap_holds_for_long_strings_and_for_scripts_of_many_connections() {
+    let mut rig = Rig::new(&[("tenants", "bulk:network=1mb lua:cpu=1")]);
+    let (bulk, lua) = (rig.log_in("bulk", 0, 1), rig.log_in("lua", 0, 300));
+    let set = format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$300000\r\n{}\r\n", "x".repeat(300_000));
+    load(&mut rig, &bulk, &set, 2);
+    load(&mut rig, &lua, "EVAL 'return 1' 0\r\n", 1);
+    rig.run_for_millis(50);
+    assert!(rig.count(&bulk) < 2 && rig.count(&lua) < 150);
+    rig.run_for_millis(2000);
+    assert!(rig.count(&bulk) > 0 && rig.count(&lua) > 150);
+}
+
+#[test]
+fn a_tenant_that_is_far_behind_still_gets_a_short_turn() {
+    let mut rig = Rig::new(&[("tenants", "heavy:weight=1000")]);
+    let (heavy, light) = (rig.log_in("heavy", 0, 1), rig.log_in("light", 0, 2));
+    load(&mut rig, &heavy, WORK, 20_000);
+    load(&mut rig, &light[..1], WORK, 1000);
+    rig.run_for_millis(20);
+    rig.send(light[1], "PING\r\n");
+    rig.run_for_millis(12);
+    assert_eq!(rig.read(light[1]), "+PONG\r\n");
+}
+
+#[test]
+fn strangers_do_not_spend_the_default_users_cap() {
+    let mut rig = Rig::new(&[("tenants", "default:network=10kb")]);
+    let user = rig.connect();
+    rig.ask(user, "ACL SETUSER default >secret\r\n");
+    let stranger = rig.connect();
+    for _ in 0..20 {
+        assert!(rig.ask(stranger, &WORK.repeat(100)).starts_with("-NOAUTH"));
+    }
+    rig.send(user, WORK);
+    rig.run_for_millis(5);
+    assert_eq!(rig.count(&[user]), 1);
+}

@@ -75,6 +75,10 @@ impl Steps<'_> {
         if restraint.is_capped {
             return Some(Flow::Wait(Wait::Cap));
         }
+        // Its time went into its own copying.
+        if runner.scratch.staged.is_some() {
+            return None;
+        }
         let unread_bytes = self.input.unread().len();
         let late_bytes = session.arrivals.bytes_before(restraint.late_before, unread_bytes);
         let is_late = self.batch.consumed_by(self.done + 1) <= late_bytes
