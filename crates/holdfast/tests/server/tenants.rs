@@ -38,3 +38,26 @@ fn a_sender_that_is_slowed_loses_nothing() {
         (1..=REQUESTS).for_each(|count| assert_eq!(client.next(), count.to_string()));
     }
 }
+
+#[test]
+fn a_cap_holds_for_scripts_that_many_connections_send_at_once() {
+    let nodes = group("");
+    for (node, leader) in [(&nodes[0], &nodes[0]), (&nodes[1], &nodes[0])] {
+        for server in [node, leader] {
+            assert_eq!(server.ask("CONFIG SET tenants default:log=1kb"), "OK");
+        }
+        let before = used(leader, "default", "log_bytes");
+        let script = "for n = 1, 100000 do end redis.call('SET', 'k', string.rep('x', 100000))";
+        let mut clients = Vec::from_iter((0..40).map(|_| node.connect()));
+        clients.iter_mut().for_each(|client| client.queue(&["EVAL", script, "0"]));
+        clients.iter_mut().for_each(|client| client.flush().unwrap());
+        let logged = || used(leader, "default", "log_bytes") - before;
+        wait_until("a script has run", || logged() > 0);
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        assert!(logged() < 2_000_000, "{}", logged());
+        for server in [node, leader] {
+            assert_eq!(server.ask("CONFIG SET tenants ''"), "OK");
+        }
+        clients.iter_mut().for_each(|client| assert_eq!(client.next(), "nil"));
+    }
+}

@@ -65,6 +65,7 @@ impl Runner {
     pub fn new(node: Arc<Node>, worker: usize) -> Runner {
         Runner {
             conditions: Conditions::of(&node),
+            desk: Desk::new(&node),
             scratch: Scratch::new(node.placement.run_seed.wrapping_add(worker as u64)),
             slicer: Slicer::new(usize::MAX, &node.group.keyspace.litter),
             prepared_in: Cell::default(),
@@ -74,7 +75,6 @@ impl Runner {
             turn: Turn::default(),
             commits: CommitWatch::default(),
             has_submitted: false,
-            desk: Desk::default(),
             long_orders: LongOrders::default(),
             parking: Parking::new(),
             engine: None,

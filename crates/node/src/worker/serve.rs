@@ -43,12 +43,18 @@ pub(super) struct Start {
 }
 
 /// A runner's state for serving orders.
-#[derive(Default)]
 pub(super) struct Desk {
     batch: Batch,
     plans: Vec<Plan>,
     held: Vec<HeldAnswer>,
     users: Arc<Users>,
+}
+
+impl Desk {
+    pub fn new(node: &Node) -> Desk {
+        let (batch, plans, held) = Default::default();
+        Desk { batch, plans, held, users: node.access.users() }
+    }
 }
 
 impl Runner {

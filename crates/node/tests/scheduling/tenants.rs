@@ -113,16 +113,15 @@ fn usage_outlasts_a_change_of_rules_and_a_name_stays_text() {
 }
 
 #[test]
-fn a_cap_holds_for_long_strings_and_for_scripts_of_many_connections() {
-    let mut rig = Rig::new(&[("tenants", "bulk:network=1mb lua:cpu=1")]);
-    let (bulk, lua) = (rig.log_in("bulk", 0, 1), rig.log_in("lua", 0, 300));
-    let set = format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$300000\r\n{}\r\n", "x".repeat(300_000));
-    load(&mut rig, &bulk, &set, 2);
-    load(&mut rig, &lua, "EVAL 'return 1' 0\r\n", 1);
-    rig.run_for_millis(50);
-    assert!(rig.count(&bulk) < 2 && rig.count(&lua) < 150);
-    rig.run_for_millis(2000);
-    assert!(rig.count(&bulk) > 0 && rig.count(&lua) > 150);
+fn a_cap_holds_for_long_strings() {
+    let mut rig = Rig::new(&[("tenants", "default:network=1mb")]);
+    let client = rig.connect();
+    let value = "x".repeat(600_000);
+    rig.send(client, &format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$600000\r\n{value}\r\n"));
+    rig.run_for_millis(200);
+    assert_eq!(rig.read(client), "");
+    rig.run_for_millis(400);
+    assert_eq!(rig.read(client), "+OK\r\n");
 }
 
 #[test]
