@@ -159,10 +159,11 @@ fn checkpoint() -> Vec<Row> {
 }
 
 /// A GET costs the load's core as much as the server's, so one core could not offer twice the
-/// capacity. This request costs the server tens of microseconds.
+/// capacity. This request costs the server about 75 microseconds. One that is refused still costs
+/// a few to read, so goodput is lower with cheaper requests.
 fn contention() -> Vec<Row> {
-    // Ten sets of about 260 members.
-    let members = Workload::new("SADD set:? member:???", 3000, Expect::AnyInteger);
+    // Ten sets of about 450 members.
+    let members = Workload::new("SADD set:? member:???", 6000, Expect::AnyInteger);
     let request = Workload::new("SINTERCARD 2 set:0 set:1", 1, Expect::AnyInteger);
     let setups = both(SYNC, VALKEY, members);
     let overload = |name, figure, target| row(name, setups, Overload(request), figure, target);
