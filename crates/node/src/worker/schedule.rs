@@ -21,6 +21,9 @@ const LONG: Duration = Duration::from_micros(50);
 const STEP: Duration = Duration::from_micros(400);
 /// A request may wait half of the latency target for its turn.
 const TARGET_PARTS: u32 = 2;
+/// A job counts as short work for an eighth of it. It was admitted, and would miss the target if
+/// each of its slices waited a whole round.
+const JOB_PARTS: u32 = 8;
 
 /// Requests that have waited this long show that reading more would only lengthen the queue.
 const CONGESTED_DELAY: Duration = Duration::from_millis(5);
@@ -184,6 +187,7 @@ impl Worker {
         if session.wait.is_none() && std::mem::take(&mut session.schedule.is_excused) {
             session.arrivals.renew(began);
         }
+        let target = terms.latency_target;
         let is_held_up =
             session.wait.is_none() && session.job.is_none() && terms.caps == Amounts::default();
         let arrived = session.arrivals.oldest().filter(|_| is_held_up).unwrap_or(began);
@@ -201,7 +205,10 @@ impl Worker {
         let Session { schedule, wait, job, is_runnable, .. } = &mut self.sessions[id.0];
         schedule.is_excused |= matches!(wait, Some(Wait::Reader | Wait::Pending(_)));
         schedule.served += ended.since(began);
-        let is_long = schedule.served >= LONG || job.is_some();
+        let is_long = match job {
+            Some(job) => target.is_none_or(|target| job.time() > target / JOB_PARTS),
+            None => schedule.served >= LONG,
+        };
         schedule.length = if is_long { Length::Long } else { Length::Short };
         schedule.is_queued = false;
         match is_runnable {

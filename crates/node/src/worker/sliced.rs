@@ -238,6 +238,10 @@ impl Sliced {
         }
     }
 
+    pub fn time(&self) -> Duration {
+        self.time
+    }
+
     pub fn is_lent(&self) -> bool {
         matches!(self.job, Whereabouts::Lent { .. })
     }

@@ -132,3 +132,18 @@ fn a_user_can_have_a_target_of_its_own() {
     let loader = rig.log_in("loader", 0, 1)[0];
     assert_eq!(when_late(&mut rig, loader, "INCR n\r\n"), ":1");
 }
+
+#[test]
+fn a_job_that_was_admitted_is_finished_before_more_long_work_begins() {
+    let mut rig = Rig::new(&[TARGET[0], ("slice-time", "0")]);
+    let (client, others) = (rig.connect(), Vec::from_iter((0..30).map(|_| rig.connect())));
+    rig.ask(client, &format!("RPUSH list{}\r\n", " a".repeat(20)));
+    let whole = rig.ask(client, "LRANGE list 0 -1\r\n");
+    others.iter().for_each(|&other| rig.send(other, &WORK.repeat(12)));
+    rig.finish();
+    others.iter().for_each(|&other| rig.send(other, &WORK.repeat(100)));
+    rig.send(client, "LRANGE list 0 -1\r\n");
+    // One round takes under 4 ms.
+    rig.run_for_millis(6);
+    assert_eq!(rig.read(client), whole);
+}
