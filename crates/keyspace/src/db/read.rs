@@ -72,7 +72,7 @@ impl Db<'_> {
     }
 
     /// Looks up a key that was [touched](Db::touch) or got before.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self, key: Key<'_>) -> Option<Entry<'_>> {
         self.locked.stripe(key.hash.stripe()).table(self.access.db)?.get(key)
     }

@@ -57,12 +57,19 @@ pub(crate) struct Journal {
     last: AtomicU64,
     /// Whether the sequencer would take records now. While it would not, ringing it is a waste.
     pub is_awaited: AtomicBool,
+    /// Whether records of expiry wait without the sequencer having been told.
+    pub is_untold: AtomicBool,
 }
 
 impl Journal {
     pub fn new(runners: usize) -> Journal {
         let lanes = (0..=runners).map(|_| Lane::default()).collect();
-        Journal { lanes, last: AtomicU64::new(0), is_awaited: AtomicBool::new(false) }
+        Journal {
+            lanes,
+            last: AtomicU64::new(0),
+            is_awaited: AtomicBool::new(false),
+            is_untold: AtomicBool::new(false),
+        }
     }
 
     /// Call it under the locks of the record's keys, which makes the order of records that of

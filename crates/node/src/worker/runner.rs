@@ -2,12 +2,14 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use commands::{Call, Error, Slicer};
 use consensus::Moment;
-use keyspace::{Access, Db, DbIndex, KeyHash, Mode, STRIPES, Scratch, Seq, StripeSet, Touch};
+use keyspace::{
+    Access, Db, DbIndex, KeyHash, Listening, Mode, STRIPES, Scratch, Seq, StripeSet, Touch,
+};
 use scripts::Engine;
 use wire::Batch;
 
@@ -57,6 +59,8 @@ pub(super) struct Runner {
     pub seen_releases: u64,
     /// The next of this worker's stripes to tidy, while a round is under way.
     tidying: Option<usize>,
+    /// Since when it has expired keys without telling the sequencer.
+    untold_since: Option<Moment>,
     /// When that round wants a step, if it rests.
     pub next_expiry: Moment,
 }
@@ -84,6 +88,7 @@ impl Runner {
             measures_all: false,
             seen_releases: 0,
             tidying: None,
+            untold_since: None,
             next_expiry: Moment::NEVER,
         }
     }
@@ -181,6 +186,9 @@ impl Runner {
         let needs_proof = (!self.conditions.has_lease || db.shows_time()) && !db.has_effects();
         let proof = if needs_proof { submit(db.now(), &mut Vec::new()) } else { Seq::NONE };
         let depends_on = db.seal(submit).depends_on.max(proof);
+        if depends_on != Seq::NONE && group.journal.is_untold.load(Relaxed) {
+            self.has_submitted = true;
+        }
         // Still under the locks, so that subscribers get messages in the order of the log.
         for message in db.take_published() {
             self.node.channels.deliver(&self.node, message, depends_on);
@@ -248,9 +256,10 @@ impl Runner {
         const PAGES: usize = 8;
         /// A step that has written much expires more pages, so that expiry keeps up.
         const CHANGES_PER_PAGE: usize = 64;
-        /// Without requests, this lies between two pages. A flood of tiny records, each with its
-        /// sync, would leave the machine no time for the request that comes next.
+        /// Without requests, this lies between two pages.
         const EXPIRY_REST: Duration = Duration::from_micros(500);
+        /// A flood of tiny syncs would leave the machine no time for the request that comes next.
+        const EXPIRY_COMMIT_PERIOD: Duration = Duration::from_millis(20);
         let expiries = PAGES.min(1 + self.scratch.counters.changes as usize / CHANGES_PER_PAGE);
         let (mut pages, mut expired) = (0, 0);
         let is_sweeping = self.sweep_litter();
@@ -267,6 +276,12 @@ impl Runner {
         }
         let is_making_room = self.make_room_ahead() | self.repack();
         self.serve_woken();
+        let is_overdue =
+            |since: &mut Moment| self.conditions.now.since(*since) >= EXPIRY_COMMIT_PERIOD;
+        if self.untold_since.take_if(|since| self.tidying.is_none() || is_overdue(since)).is_some()
+        {
+            self.has_submitted = true;
+        }
         let rests = self.tidying.is_some() && expired > 0;
         self.next_expiry = if rests { self.conditions.now + EXPIRY_REST } else { Moment::NEVER };
         is_sweeping || (self.tidying.is_some() && !rests) || is_making_room
@@ -289,15 +304,25 @@ impl Runner {
         let may_expire =
             self.conditions.has_lease && !self.conditions.is_any_paused() && !self.is_backlogged();
         let expire = |db: &mut Db<'_>, _: &mut Executor<'_>| db.expire_step();
-        may_expire
-            && self
-                .lead(
-                    StripeSet::single(stripe),
-                    DbIndex::FIRST,
-                    Caller::Member(self.node.id()),
-                    expire,
-                )
-                .is_some_and(|(due, _)| due)
+        let (stripe, caller) = (StripeSet::single(stripe), Caller::Member(self.node.id()));
+        let (had_submitted, now) = (self.has_submitted, self.conditions.now);
+        let is_due = may_expire
+            && self.lead(stripe, DbIndex::FIRST, caller, expire).is_some_and(|(due, _)| due);
+        // Nobody waits for these records, so they need not have a sync each.
+        if is_due
+            && !self
+                .node
+                .group
+                .keyspace
+                .listeners
+                .get()
+                .intersects(Listening::EVENTS | Listening::TRACKING)
+        {
+            self.has_submitted = had_submitted;
+            self.untold_since.get_or_insert(now);
+            self.node.group.journal.is_untold.store(true, Relaxed);
+        }
+        is_due
     }
 
     /// Passes on what a step has produced: answers, records and figures.
@@ -308,6 +333,7 @@ impl Runner {
         if std::mem::take(&mut self.has_submitted)
             && (group.journal.is_awaited.load(SeqCst) || self.is_backlogged())
         {
+            group.journal.is_untold.store(false, Relaxed);
             group.inputs.bell.ring();
         }
     }

@@ -19,6 +19,9 @@ const AFTERMATH: Duration = Duration::from_millis(1500);
 /// A server is normal again from the first such span in which 99% of requests meet the target.
 const NORMAL_SPAN: Duration = Duration::from_millis(100);
 
+/// Peak goodput is the best at any of these shares of the capacity, with the same client.
+const SWEPT_SHARES: [f64; 4] = [0.5, 0.8, 1.0, 1.25];
+
 /// Twice the capacity, and then half of it. Valkey has no target to set.
 pub fn overload(subject: &mut Subject, workload: Workload, duration: Duration) -> Result<Sample> {
     let capacity = capacity(subject, workload, duration)?;
@@ -26,6 +29,14 @@ pub fn overload(subject: &mut Subject, workload: Workload, duration: Duration) -
     let mut set_target =
         |millis: u64| operator.call(&["CONFIG", "SET", "latency-target", &millis.to_string()]);
     set_target(TARGET_MILLIS)?;
+    let mut peak = 0.0f64;
+    for share in SWEPT_SHARES {
+        let phases = &[(duration, share * capacity)];
+        let crowd = Crowd { user: None, connections: CLIENTS, phases };
+        let outcomes = open_loop::run(subject.address()?, workload, &[crowd])?.concat();
+        peak = peak.max(in_time(&outcomes) as f64 / duration.as_secs_f64());
+        subject.settle()?;
+    }
     let phases = &[(duration, 2.0 * capacity), (AFTERMATH, capacity / 2.0)];
     let crowd = Crowd { user: None, connections: CLIENTS, phases };
     let outcomes = open_loop::run(subject.address()?, workload, &[crowd])?.concat();
@@ -43,7 +54,8 @@ pub fn overload(subject: &mut Subject, workload: Workload, duration: Duration) -
     let recovery = normal.map_or(AFTERMATH, |span| span[span.len() - 1].due - duration);
     Ok(vec![
         (Figure::PerSecond, capacity),
-        (Figure::Percent, 100.0 * goodput / capacity),
+        (Figure::Percent, 100.0 * goodput / peak.max(goodput)),
+        (Figure::Multiple, goodput / capacity),
         (Figure::ProbeP99Millis, delays[delays.len() * 99 / 100].as_secs_f64() * 1e3),
         (Figure::Seconds, recovery.as_secs_f64()),
     ])

@@ -169,10 +169,11 @@ fn contention() -> Vec<Row> {
     let overload = |name, figure, target| row(name, setups, Overload(request), figure, target);
     vec![
         overload(
-            "twice the capacity: replies within 10 ms, of the peak",
+            "twice the capacity: replies within 10 ms, of the most at any load",
             Percent,
             OursAtLeast(90.0),
         ),
+        overload("the same, of the capacity with pipelines", Figure::Multiple, Target::None),
         overload(
             "twice the capacity: p99 of answered requests",
             ProbeP99Millis,

@@ -97,7 +97,7 @@ impl Child {
     }
 
     /// Of a leaf. If it is cold, this gives way or waits.
-    #[inline]
+    #[inline(always)]
     fn chunk(&self) -> Chunk<'_> {
         match &self.node {
             Node::Leaf(leaf) => leaf.chunk(),
@@ -162,15 +162,17 @@ impl Tree {
                 index += tied;
             }
             next = later.get(index).or(next);
-            match &children[index].node {
+            let chunk = match &children[index].node {
                 Node::Branch(below) => {
                     children = below;
                     continue;
                 }
-                Node::Leaf(leaf) => leaf.prefetch(),
-                Node::Spilled(_) => {}
-            }
-            let chunk = children[index].chunk();
+                Node::Leaf(leaf) => {
+                    leaf.prefetch();
+                    leaf.chunk()
+                }
+                Node::Spilled(_) => children[index].chunk(),
+            };
             let offset = chunk.rank_of(probe);
             let here = (offset < chunk.len()).then(|| chunk.get(offset));
             return (rank + offset, here.or_else(|| next.map(Child::first)));
