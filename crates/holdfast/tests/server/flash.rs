@@ -109,7 +109,12 @@ fn transactions_scripts_and_followers_find_cold_values() {
         let mut client = node.connect();
         client.ask(local);
         write(node, 0..300);
-        assert_values(&mut client, 0..100);
+        let reader = if local == "READONLY" { node } else { &nodes[0] };
+        wait_until("the values are cold", || {
+            let before = reads(reader);
+            assert_values(&mut client, 0..300);
+            reads(reader) > before + 250
+        });
         for request in ["MULTI", "STRLEN key:100", "APPEND key:101 x", "GETRANGE key:102 1 0"] {
             client.ask(request);
         }
@@ -117,7 +122,6 @@ fn transactions_scripts_and_followers_find_cold_values() {
         let script = "return #redis.call('GET', KEYS[1]) + #redis.call('GET', 'key:104')";
         assert_eq!(client.call(&["EVAL", script, "1", "key:103"]).unwrap(), Frame::Integer(8000));
     }
-    assert!(nodes.iter().all(|node| reads(node) > 0));
 }
 
 #[test]

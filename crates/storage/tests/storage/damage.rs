@@ -129,12 +129,12 @@ fn a_newer_format_is_not_called_damage() {
     {
         let disk = disk.fork(0);
         let mut bytes = content(&disk, name);
-        bytes[8] = 2;
+        bytes[8] = 3;
         let (body, checksum) = bytes[..header_bytes].split_last_chunk_mut().unwrap();
         *checksum = crc32fast::hash(body).to_le_bytes();
         replace(&disk, name, &bytes);
         let error = check(disk.shared()).unwrap_err();
-        assert!(matches!(error, Error::NewerFormat { version: 2, .. }), "{error}");
+        assert!(matches!(error, Error::NewerFormat { version: 3, .. }), "{error}");
         assert!(!error.is_damage());
     }
 }
