@@ -7,8 +7,8 @@ use crate::UnixMillis;
 const LEAST_SHARE: f64 = 0.05;
 const MOST_SHARE: f64 = 0.9;
 /// By how many keys a victim that comes back moves that share, at the least and at the most.
-const LEAST_SHIFT_KEYS: f64 = 4.0;
-const MOST_SHIFT_KEYS: f64 = 64.0;
+const LEAST_SHIFT_KEYS: f64 = 16.0;
+const MOST_SHIFT_KEYS: f64 = 256.0;
 /// About how many keys one search judges.
 const JUDGED_KEYS: f32 = 32.0;
 /// A round of the stripes judges no more than this share of the keys, so that none is far ahead.

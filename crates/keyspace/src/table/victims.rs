@@ -7,6 +7,8 @@ use crate::{Key, KeyHash};
 
 /// By [`Order::Random`], the hand takes one key in this many.
 const RANDOM_ODDS: u8 = 8;
+/// With only one, a hot set that has moved is found too slowly to miss less than LRU.
+const GHOSTS_PER_KEY: usize = 2;
 /// The most judgements that a table saves up, from searches that ended early.
 const MOST_CREDIT: f32 = 256.0;
 
@@ -135,7 +137,9 @@ impl Table {
                     (self.index.seed().hash(self.heap.cell(handle).key), self.ranked_keys());
                 // One that goes before it was read at all is back at once, which proves nothing.
                 let ranking = self.ranking.as_mut().filter(|it| !it.mark(handle).is_awaited());
-                ranking.into_iter().for_each(|it| it.ghosts.add(hash, search.among, keys));
+                ranking
+                    .into_iter()
+                    .for_each(|it| it.ghosts.add(hash, search.among, GHOSTS_PER_KEY * keys));
                 search.findings.victims += 1;
                 return Some(Victim { handle, hash });
             }
