@@ -81,8 +81,14 @@ pub fn into_value(
     segment: u64,
     offset: u32,
 ) -> Result<Vec<u8>, &'static str> {
+    const COPIED_BYTES: usize = 1 << 20;
     let record = Record::parse(&bytes[start..], segment, offset)?;
     if record.kind == Kind::Plain {
+        // The room around a short value would be a large share of it, and put it among allocations
+        // of another size than it had when it was written.
+        if record.body.len() <= COPIED_BYTES {
+            return Ok(record.body.to_vec());
+        }
         bytes.drain(..start + HEAD_BYTES);
         return Ok(bytes);
     }

@@ -103,3 +103,12 @@ fn a_long_value_that_can_get_no_room_does_not_hold_up_short_ones() {
     assert!(!flash.is_busy());
     assert!(flash.put(b"short").is_ok());
 }
+
+#[test]
+fn a_value_that_is_read_takes_no_more_memory_than_its_length() {
+    let (disk, mut random) = (SimDisk::new(1), fastrand::Rng::with_seed(1));
+    let flash = open(&disk, 1 << 20, 1);
+    let extent = put(&flash, &noise(&mut random, 2048)).unwrap().unwrap();
+    flash.sync().unwrap();
+    assert_eq!(extent.read().unwrap().capacity(), 2048);
+}
