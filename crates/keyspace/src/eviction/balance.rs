@@ -7,8 +7,11 @@ use crate::UnixMillis;
 const LEAST_SHARE: f64 = 0.05;
 const MOST_SHARE: f64 = 0.9;
 /// By how many keys a victim that comes back moves that share, at the least and at the most.
-const LEAST_SHIFT_KEYS: f64 = 16.0;
-const MOST_SHIFT_KEYS: f64 = 256.0;
+const LEAST_SHIFT_KEYS: f64 = 4.0;
+const MOST_SHIFT_KEYS: f64 = 64.0;
+/// Eviction moves it this many times as far, to keep up with LRU when the hot set moves. Spilling
+/// does not, since a scan of stored data brings many victims back.
+const EVICTION_HASTE: f64 = 4.0;
 /// About how many keys one search judges.
 const JUDGED_KEYS: f32 = 32.0;
 /// A round of the stripes judges no more than this share of the keys, so that none is far ahead.
@@ -95,7 +98,9 @@ impl Balance {
             f64::from(returns[tenure as usize])
                 * (LEAST_SHIFT_KEYS * odds).clamp(LEAST_SHIFT_KEYS, MOST_SHIFT_KEYS)
         };
-        let shift_keys = shift(Tenure::Newcomer, odds) - shift(Tenure::Settled, 1.0 / odds);
+        let haste = if search.scope == Scope::Everything { EVICTION_HASTE } else { 1.0 };
+        let shift_keys =
+            haste * (shift(Tenure::Newcomer, odds) - shift(Tenure::Settled, 1.0 / odds));
         self.newcomer_share =
             (self.newcomer_share + shift_keys / keys).clamp(LEAST_SHARE, MOST_SHARE);
 

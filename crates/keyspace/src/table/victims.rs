@@ -7,7 +7,8 @@ use crate::{Key, KeyHash};
 
 /// By [`Order::Random`], the hand takes one key in this many.
 const RANDOM_ODDS: u8 = 8;
-/// With only one, a hot set that has moved is found too slowly to miss less than LRU.
+/// With only one, a hot set that has moved is found too slowly to miss less than LRU. With flash,
+/// where a scan meets many keys that were lately victims, more than one lets it displace the hot set.
 const GHOSTS_PER_KEY: usize = 2;
 /// The most judgements that a table saves up, from searches that ended early.
 const MOST_CREDIT: f32 = 256.0;
@@ -135,11 +136,12 @@ impl Table {
             if self.judge(handle, search) {
                 let (hash, keys) =
                     (self.index.seed().hash(self.heap.cell(handle).key), self.ranked_keys());
+                let per_key = if self.heap.tier.is_some() { 1 } else { GHOSTS_PER_KEY };
                 // One that goes before it was read at all is back at once, which proves nothing.
                 let ranking = self.ranking.as_mut().filter(|it| !it.mark(handle).is_awaited());
                 ranking
                     .into_iter()
-                    .for_each(|it| it.ghosts.add(hash, search.among, GHOSTS_PER_KEY * keys));
+                    .for_each(|it| it.ghosts.add(hash, search.among, keys * per_key));
                 search.findings.victims += 1;
                 return Some(Victim { handle, hash });
             }
