@@ -3,7 +3,7 @@
 mod load;
 mod spill;
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -45,6 +45,8 @@ pub struct Keyspace {
     pub(crate) mirroring: AtomicU8,
     held_bytes: Meter,
     pub(crate) used_bytes: Meter,
+    system_bytes: Meter,
+    system_turn: AtomicUsize,
     balance: Mutex<Balance>,
     pub sizing: Sizing,
     /// Whether clients may ask how often a key is used, as under Valkey's LFU policies.
@@ -123,6 +125,8 @@ impl Keyspace {
             mirroring: AtomicU8::new(0),
             held_bytes: Meter::new(),
             used_bytes: Meter::new(),
+            system_bytes: Meter::new(),
+            system_turn: AtomicUsize::new(0),
             balance: Mutex::new(Balance::new(STRIPES, seed.hash(b"eviction").0)),
             sizing: Sizing::new(seed),
             shows_uses: AtomicBool::new(false),
@@ -241,6 +245,25 @@ impl Keyspace {
             self.dirty_chunk_bytes.set(index, stripe.dirty_chunk_bytes());
             self.spillable_bytes.set(index, stripe.spillable_bytes());
         }
+    }
+
+    /// Call it under the stripe's lock.
+    pub(crate) fn measure_system(&self, index: usize, stripe: &Stripe) {
+        self.system_bytes.set(index, stripe.table(DbIndex::SYSTEM).map_or(0, |it| it.used_bytes()));
+    }
+
+    pub(crate) fn is_system_within(&self, bytes: usize) -> bool {
+        // A refusal must not go by old figures. Otherwise the stripes take turns to be measured.
+        let turn = self.system_turn.fetch_add(1, Ordering::Relaxed) % STRIPES;
+        let due = if self.system_bytes.total() < bytes { turn..turn + 1 } else { 0..STRIPES };
+        for index in due {
+            self.stripes[index]
+                .0
+                .try_lock()
+                .into_iter()
+                .for_each(|it| self.measure_system(index, &it));
+        }
+        self.system_bytes.total() < bytes
     }
 
     #[inline]

@@ -24,6 +24,7 @@ mod group;
 mod host;
 mod memory;
 mod node;
+mod once;
 mod pacing;
 mod peer;
 pub mod settings;

@@ -19,6 +19,7 @@ mod memory;
 mod moving;
 mod notifications;
 mod old_formats;
+mod once;
 mod operations;
 mod pubsub;
 mod refusals;

@@ -167,7 +167,8 @@ impl Db<'_> {
         let (now, is_made) = (self.now, u64::from(self.access.mode != Mode::ReadOnly));
         let lasting = self.peek(key).filter(|e| !e.deadline.is_some_and(|at| at.has_passed(now)));
         let Some(hash) = lasting.and_then(|entry| entry.value.expiring_hash()) else {
-            self.scratch.counters.expired_keys += is_made;
+            let is_shown = self.access.db != DbIndex::SYSTEM;
+            self.scratch.counters.expired_keys += is_made * u64::from(is_shown);
             return self.change(key, Change::Delete(Cause::Expiry));
         };
         let due = hash.deadlines().take_while(|(deadline, _)| deadline.has_passed(now));

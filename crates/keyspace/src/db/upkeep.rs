@@ -37,6 +37,20 @@ impl Db<'_> {
         self.keyspace.last_used_bytes()
     }
 
+    /// Counts what the system database takes in the locked stripes.
+    pub fn measure_system(&self) {
+        for index in self.locked.set().iter() {
+            self.keyspace.measure_system(index, self.locked.stripe(index));
+        }
+    }
+
+    /// Whether the system database takes less than `bytes`, as far as stripes that are not in use
+    /// elsewhere can tell.
+    pub fn is_system_within(&self, bytes: usize) -> bool {
+        self.measure_system();
+        self.keyspace.is_system_within(bytes)
+    }
+
     /// Whether any field of any hash has a deadline. Needs all stripes.
     pub fn has_field_deadlines(&self) -> bool {
         let tables = self.locked.all().flat_map(|stripe| DbIndex::all().map(|db| stripe.table(db)));

@@ -92,7 +92,7 @@ fn list(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
 fn getkeys(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     let (table, with_uses, mut batch) =
         (&context.node.commands, args.command().ends_with("flags"), Batch::default());
-    let request = batch.push(args);
+    let request = crate::once::bare(batch.push(args));
     let top = request
         .get(0)
         .and_then(|name| table.named(name))
@@ -155,7 +155,7 @@ fn write_info(table: &CommandTable, number: usize, out: &mut Reply) {
 
 /// The first key, last key and step that older clients go by, and whether they miss any key.
 fn plain_range(spec: &Spec) -> (i64, i64, i64, bool) {
-    let (mut range, mut is_movable) = (None, false);
+    let (mut range, mut is_movable) = (None, spec.name == crate::once::COMMAND.spec.name);
     for key in spec.keys {
         let (Begin::At(first), Extent::Range { last, step, .. }) = (key.begin, key.extent) else {
             is_movable = true;

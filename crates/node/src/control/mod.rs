@@ -46,6 +46,7 @@ pub(crate) enum Action {
     Control(Control),
     Watch,
     Exec,
+    Once,
 }
 
 impl Action {
@@ -84,7 +85,8 @@ pub(crate) fn command_table() -> CommandTable {
     let data = commands::data_commands().chain(commands::memcached_commands());
     let data = data.map(|command| command.map(Action::Data));
     let control = control.map(|command| command.map(Action::Control));
-    let data = data.chain(upstream::commands()).chain(acl::commands());
+    let data =
+        data.chain(upstream::commands()).chain(acl::commands()).chain(crate::once::commands());
     Table::new(data.chain(scripting::commands()).chain(transaction::commands()).chain(control))
 }
 

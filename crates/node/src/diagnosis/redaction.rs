@@ -7,12 +7,14 @@ const SECRET_SETTINGS: [&str; 4] = ["pass", "auth", "secret", "user"];
 pub(super) fn redact<'a>(
     words: impl Iterator<Item = &'a [u8]> + Clone,
 ) -> impl Iterator<Item = &'a [u8]> {
-    let mut head = words.clone();
-    let (name, subcommand) = (head.next().unwrap_or_default(), head.next().unwrap_or_default());
     let is = |word: &[u8], wanted: &str| word.eq_ignore_ascii_case(wanted.as_bytes());
+    let wrapping = if words.clone().next().is_some_and(|name| is(name, "once")) { 2 } else { 0 };
+    let mut head = words.clone().skip(wrapping);
+    let (name, subcommand) = (head.next().unwrap_or_default(), head.next().unwrap_or_default());
     let is_about_user = ["setuser", "getuser", "deluser"].iter().any(|word| is(subcommand, word));
     let mut hidden = 0;
     words.enumerate().map(move |(position, word)| {
+        let Some(position) = position.checked_sub(wrapping) else { return word };
         if hidden > 0 {
             hidden -= 1;
             return &b"(redacted)"[..];
@@ -49,6 +51,7 @@ mod tests {
             "migrate host 1 auth 0 5 AUTH SECRET COPY",
             "migrate host 1 key 0 5 AUTH2 SECRET SECRET KEYS k",
             "set auth pass",
+            "ONCE auth auth SECRET",
         ] {
             let shown = Vec::from_iter(redact(request.split(' ').map(str::as_bytes))).join(&b' ');
             assert_eq!(shown, request.replace("SECRET", "(redacted)").as_bytes());

@@ -435,6 +435,11 @@ settings! {
     /// After a script has run for this many milliseconds, other commands get BUSY and stop waiting
     /// for it. 0 lets them wait. Its older name is `lua-time-limit`.
     busy_reply_millis: u32 = "busy-reply-threshold" "MILLIS", "5000", Live;
+    /// For how long the reply of a [`ONCE`](once.md) is kept. The leader's value counts.
+    once_seconds: u32 = "once-window" "SECONDS", "300", Live, within(1, u32::MAX);
+    /// Once a group's tokens take this much, together with its scripts, users and the replies that
+    /// it keeps for a failover, `ONCE` refuses new ones.
+    once_memory: Size = "once-memory" "SIZE", "512mb", Live;
     /// The most [memory](memory.md) that the process may take. 0 is no limit.
     maxmemory: Size = "maxmemory" "SIZE", "0", Live;
     /// Which keys are deleted to make room: `noeviction` for none, `allkeys-` or `volatile-` with

@@ -8,10 +8,10 @@ use wire::{Request, parse_i64};
 
 use super::session::{Session, State, Wait};
 use super::{ConnectionId, Worker};
-use crate::Node;
 use crate::access::{DenialContext, NO_AUTH, Offence, PROTECTED, Standing};
 use crate::channels::Topic;
 use crate::diagnosis::Caller;
+use crate::{Node, once};
 
 /// What a client that has not logged in may have waiting, of requests and of replies.
 pub(super) const STRANGER_BYTES: usize = 32 << 10;
@@ -54,7 +54,11 @@ impl State {
             Standing::Stranger => Admission::Refused(NO_AUTH, None),
             Standing::Provisional | Standing::Admitted => {
                 let Err(denial) = account.user.check(spec, request, self.next_db()) else {
-                    return Admission::Granted;
+                    let wrapped = (spec.name == once::COMMAND.spec.name)
+                        .then(|| once::wrapped(&node.commands, request).ok());
+                    return wrapped.flatten().map_or(Admission::Granted, |(number, request)| {
+                        self.admission(node, &node.commands.command(number).spec, request)
+                    });
                 };
                 let context = match self.transaction.is_some() || self.is_in_exec {
                     true => DenialContext::Transaction,

@@ -9,11 +9,13 @@ use keyspace::{Db, Key, KeyHash, Touch};
 use wire::{Batch, Reply, Request};
 
 use super::executor::Executor;
+use super::once::Tokens;
 use super::parking::Rerun;
 use super::runner::Plan;
 use super::session::BACKLOG_BYTES;
 use super::waiters::Waiter;
 use crate::access::{self, DenialContext, Permit};
+use crate::once;
 use crate::peer::{Blocked, KeysRead, Order, Purpose, Replies, Watch};
 
 pub(super) enum Outcome {
@@ -36,6 +38,7 @@ pub(super) struct Execution<'a> {
     pub order: &'a Order,
     pub batch: &'a Batch,
     pub plans: &'a [Plan],
+    pub tokens: &'a Tokens,
     pub woken_by: Option<KeyHash>,
     pub permit: Option<&'a Permit>,
     pub rerun: &'a Cell<Rerun>,
@@ -107,17 +110,28 @@ impl Execution<'_> {
         let mut out =
             Reply::new(bytes, self.order.protocol).limited(executor.conditions.reply_limit_bytes());
         match self.plans[index] {
-            Plan { command: Ok(number), ref call } => {
-                let (spec, request) =
-                    (&executor.node.commands.command(number).spec, self.request(index));
-                let context = match self.order.purpose {
-                    Purpose::Exec(_) => DenialContext::Transaction,
-                    _ => DenialContext::Alone,
+            Plan { command: Ok(outer), ref call } => {
+                let table = &executor.node.commands;
+                let (context, token) = match self.order.purpose {
+                    Purpose::Exec(_) => (DenialContext::Transaction, None),
+                    _ => (DenialContext::Alone, self.tokens.at(index)),
                 };
-                match self.permit.map(|permit| permit.check(spec, request, db.selected(), context))
-                {
-                    Some(Err(denial)) => executor.reject(number, &denial, request, &mut out),
-                    _ => executor.run(number, call, request, db, &mut out),
+                let outer = (outer, self.request(index));
+                let (number, request) =
+                    if token.is_some() { once::unwrap(table, outer.0, outer.1) } else { outer };
+                let denial = self.permit.and_then(|permit| {
+                    let mut layers = token.map(|_| outer).into_iter().chain([(number, request)]);
+                    layers.find_map(|(number, request)| {
+                        let spec = &table.command(number).spec;
+                        permit.check(spec, request, db.selected(), context).err()
+                    })
+                });
+                match (denial, token) {
+                    (Some(denial), _) => executor.reject(number, &denial, request, &mut out),
+                    (None, Some(token)) => {
+                        executor.run_once(token, (number, call, request), db, &mut out)
+                    }
+                    (None, None) => executor.run(number, call, request, db, &mut out),
                 }
             }
             // The origin knew the command, so it is of a newer version.
@@ -188,10 +202,15 @@ impl Execution<'_> {
                 .iter()
                 .map(|plan| plan.command.as_ref().ok().map(|&number| table.command(number)))
         };
-        if let Some(refusal) = commands()
-            .flatten()
-            .find_map(|command| executor.conditions.admit(&command.spec, executor.node, db).err())
-        {
+        let token = self.tokens.at(0);
+        let refusal = match token.map(|token| executor.recall(token, db)) {
+            Some(Ok(Some(replies))) => return *bytes = replies,
+            Some(Err(refusal)) => Some(refusal),
+            Some(Ok(None)) | None => commands().flatten().find_map(|command| {
+                executor.conditions.admit(&command.spec, executor.node, db).err()
+            }),
+        };
+        if let Some(refusal) = refusal {
             let text = [b"EXECABORT Transaction discarded because of: ", refusal.text()].concat();
             bytes.push(false.into());
             return Reply::new(bytes, self.order.protocol).error(text);
@@ -199,7 +218,7 @@ impl Execution<'_> {
         let is_unchanged = |watch: &Watch| {
             db.within(watch.db, |db| db.is_unchanged(db.key(&watch.key), watch.token))
         };
-        let may_run = watches.iter().all(is_unchanged);
+        let may_run = watches.iter().filter(|watch| !watch.is_on_token()).all(is_unchanged);
         bytes.push(may_run.into());
         if !may_run {
             return Reply::new(bytes, self.order.protocol).null_array();
@@ -221,6 +240,9 @@ impl Execution<'_> {
                     reply.clear();
                 }
             }
+        }
+        if let Some(Ok(token)) = token {
+            executor.remember(token, bytes, &[false.into()], db);
         }
     }
 

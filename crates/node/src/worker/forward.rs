@@ -18,9 +18,9 @@ use super::session::{BACKLOG_BYTES, Wait};
 use super::waiters::RENEWAL_PERIOD;
 use super::{ConnectionId, Worker};
 use crate::control::Action;
-use crate::peer::{Answer, Blocked, Content, Order, OrderId, Purpose, Replies, Verdict};
+use crate::peer::{Answer, Blocked, Content, Order, OrderId, Purpose, Replies, Verdict, Watch};
 use crate::tracking::Stamp;
-use crate::{Durability, Node, View};
+use crate::{Durability, Node, View, once};
 
 const ORDER_REQUESTS: usize = 1024;
 /// The wait for an answer before an order is sent again. It doubles each time.
@@ -151,10 +151,18 @@ impl Worker {
             else {
                 break;
             };
+            let is_once = matches!(action, Action::Once);
+            let action = match is_once.then(|| once::wrapped(table, request)) {
+                Some(Ok((number, _))) => table.command(number).handler.unwrap_or(action),
+                _ => action,
+            };
             let own_purpose = match action {
                 Action::Watch => Purpose::Watch,
                 Action::Kill(_) => Purpose::Kill,
-                Action::Exec => Purpose::Exec(state.watches.clone()),
+                Action::Exec => {
+                    let token = is_once.then(|| Watch::on_token(once::token_of(request)));
+                    Purpose::Exec(state.watches.iter().cloned().chain(token).collect())
+                }
                 _ if !action.is_on_data() => break,
                 _ if spec.flags.contains(Flags::BLOCKING) => Purpose::Block,
                 _ => Purpose::Run,
@@ -182,7 +190,7 @@ impl Worker {
             ends.push(self.batch.consumed_by(index + 1));
         }
         let tracks_reads = state.actor().tracks_reads;
-        let command = table.resolve(self.batch.request(0, input)).ok();
+        let command = table.resolve(once::bare(self.batch.request(0, input))).ok();
         self.forwarder.last_serial += 1;
         let (slot, serial) = (self.forwarder.orders.vacant_key(), self.forwarder.last_serial);
         let order_id = OrderId { worker: self.runner.worker as u32, slot: slot as u32, serial };

@@ -14,6 +14,7 @@ mod intake;
 mod lending;
 mod long_orders;
 mod notice;
+mod once;
 mod orders;
 mod output;
 mod overload;

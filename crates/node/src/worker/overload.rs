@@ -109,8 +109,10 @@ impl CommitWatch {
 /// Whether targets and caps apply to it. They never do to a health check, an operator's command, or
 /// one like SELECT, MULTI and WATCH without which the next would mean something else.
 pub(super) fn is_work(command: &Command<Action>) -> bool {
-    matches!(command.handler, Some(Action::Data(_) | Action::Script(_) | Action::Exec))
-        && !command.spec.flags.intersects(Flags::ADMIN | Flags::ALLOW_BUSY)
+    matches!(
+        command.handler,
+        Some(Action::Data(_) | Action::Script(_) | Action::Exec | Action::Once)
+    ) && !command.spec.flags.intersects(Flags::ADMIN | Flags::ALLOW_BUSY)
 }
 
 impl State {

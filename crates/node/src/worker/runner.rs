@@ -105,6 +105,7 @@ impl Runner {
             let command = table.resolve_like(request, &mut previous);
             let plan_call = |&number: &usize| {
                 has_writes |= table.command(number).spec.may_write();
+                let (number, request) = crate::once::unwrap(table, number, request);
                 Call::plan(table.command(number), request, keyspace.seed(), |hash| {
                     if self.hashes.len() < MOST_PREFETCHED {
                         self.hashes.push(hash);

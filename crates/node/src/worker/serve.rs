@@ -15,6 +15,7 @@ use wire::{Batch, Reply, RequestParser};
 
 use super::execute::{Execution, Outcome};
 use super::long_orders::LongOrder;
+use super::once::Tokens;
 use super::parking::Rerun;
 use super::runner::{Plan, Runner};
 use super::sliced::Attempt;
@@ -263,6 +264,10 @@ impl Runner {
             may_write |= spec.may_write();
             stripes = stripes.union(plan.call.stripes);
         }
+        let tokens = Tokens::of(&node, order, batch, plans);
+        for token in tokens.iter() {
+            (stripes, may_write) = (stripes.union(token.stripes(seed)), true);
+        }
         if may_write && may_wait && (self.lacks_room() || self.is_backlogged()) {
             return None;
         }
@@ -321,6 +326,7 @@ impl Runner {
                 order,
                 batch,
                 plans,
+                tokens: &tokens,
                 woken_by,
                 permit: permit.as_ref(),
                 rerun: &rerun,

@@ -220,7 +220,7 @@ impl<'a> Steps<'a> {
         }
         session.activity.last_command = Some(spec.name);
         if session.state.transaction.is_some()
-            && !["exec", "discard", "quit", "reset"].contains(&spec.name)
+            && !["exec", "discard", "quit", "reset", "once"].contains(&spec.name)
         {
             return self.queue(command, runner, session);
         }
@@ -281,7 +281,10 @@ impl<'a> Steps<'a> {
                 refuse(self.request(), &TOO_MUCH_QUEUED, runner, session)
             }
             Some(Action::Watch) => to_leader(session),
-            Some(Action::Exec) => match &session.state.transaction {
+            Some(Action::Once) if !self.is_once_of_exec(node) => {
+                self.send_once(node, runner, session)
+            }
+            Some(Action::Exec | Action::Once) => match &session.state.transaction {
                 Some(queued) if !queued.is_doomed => to_leader(session),
                 _ => {
                     let ended = session.state.end_transaction_if(true);
@@ -374,7 +377,7 @@ fn refuse(request: Request<'_>, error: &Error, runner: &mut Runner, session: &mu
     let table = &runner.node.commands;
     let subcommand = request.get(1).and_then(|word| table.subcommand(table.named(name)?, word));
     runner.count_rejection(subcommand.or_else(|| table.named(name)), error.text());
-    if name.eq_ignore_ascii_case(b"exec") {
+    if crate::once::bare(request).get(0).is_some_and(|name| name.eq_ignore_ascii_case(b"exec")) {
         (session.state.transaction, session.state.watches) = Default::default();
         let cause = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
         session.reply().error([b"EXECABORT Transaction discarded because of: ", cause].concat());

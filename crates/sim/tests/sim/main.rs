@@ -6,5 +6,6 @@ mod eviction;
 mod failover;
 mod flash;
 mod members;
+mod once;
 mod script;
 mod seeds;

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use commands::{Command, Error, Spec};
 
-use super::{Flow, Steps, refuse};
-use crate::Node;
+use super::{Flow, Steps, refuse, to_leader};
 use crate::access::Standing;
 use crate::control::Action;
 use crate::worker::admission::Admission;
@@ -15,10 +14,13 @@ use crate::worker::overload::{OVERLOADED, Restraint, is_work};
 use crate::worker::parking::Parked;
 use crate::worker::runner::Runner;
 use crate::worker::session::{Session, Wait};
+use crate::{Node, once};
 
 /// A node that starts keeps requests waiting this long before it says that it is loading.
 const LOADING_PATIENCE: Duration = Duration::from_secs(1);
 
+const ONCE_IN_MULTI: Error =
+    Error::new("ERR ONCE is not allowed inside a transaction. Wrap its EXEC instead");
 const LOADING: Error = Error::new("LOADING Valkey is loading the dataset in memory");
 
 impl Steps<'_> {
@@ -56,6 +58,27 @@ impl Steps<'_> {
         offence.into_iter().for_each(|offence| session.report(node, offence));
         session.state.is_closing |= session.state.login.standing == Standing::Barred;
         Some(refuse(self.request(), &error, runner, session))
+    }
+
+    pub(super) fn is_once_of_exec(&self, node: &Node) -> bool {
+        let wrapped = once::wrapped(&node.commands, self.request());
+        wrapped.is_ok_and(|(it, _)| matches!(node.commands.command(it).handler, Some(Action::Exec)))
+    }
+
+    /// For a ONCE of any other command.
+    pub(super) fn send_once(
+        &self,
+        node: &Node,
+        runner: &mut Runner,
+        session: &mut Session,
+    ) -> Flow {
+        match once::wrapped(&node.commands, self.request()) {
+            Err(error) => refuse(self.request(), &error, runner, session),
+            Ok(_) if session.state.transaction.is_some() => {
+                refuse(self.request(), &ONCE_IN_MULTI, runner, session)
+            }
+            Ok(_) => to_leader(session),
+        }
     }
 
     /// None if the next request may run now.
