@@ -8,7 +8,7 @@ use keyspace::{HashSeed, Keyspace, UnixMillis};
 use node::dataset::{RdbEncoder, import};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let (seed, now) = (HashSeed([0; 16]), UnixMillis(1));
+    let (seed, now) = (HashSeed::new([0; 16]), UnixMillis(1));
     let (keyspace, mut encoder) =
         (Keyspace::new(seed), RdbEncoder::new(Some(Dialect::Valkey), seed, now));
     let _ = import(bytes, seed, now, |stripe, block| {

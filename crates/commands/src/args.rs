@@ -116,6 +116,19 @@ impl<'a> Args<'a> {
         }
     }
 
+    /// SELECT's argument.
+    pub fn selection(&mut self) -> Result<DbIndex> {
+        self.database_for("ERR SELECT is not allowed in cluster mode")
+    }
+
+    /// A cluster has one database, and gives `refusal` for any other.
+    pub(crate) fn database_for(&mut self, refusal: &'static str) -> Result<DbIndex> {
+        match self.small_integer()? {
+            number if number != 0 && self.seed.is_by_slot() => Err(Error::new(refusal)),
+            number => DbIndex::numbered(number.into()).ok_or(Error::DB_OUT_OF_RANGE),
+        }
+    }
+
     pub fn database(&mut self) -> Result<DbIndex> {
         DbIndex::numbered(self.small_integer()?.into()).ok_or(Error::DB_OUT_OF_RANGE)
     }

@@ -31,7 +31,7 @@ pub struct Identity {
 
 impl Identity {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut out = self.seed.0.to_vec();
+        let mut out = self.seed.secret().to_vec();
         for number in [self.cluster.0, self.node.0, self.starts, self.contacts.len() as u64] {
             out.put_number(number);
         }
@@ -45,7 +45,7 @@ impl Identity {
     pub fn decode(bytes: &[u8]) -> Result<Identity, Malformed> {
         let mut reader = Reader(bytes);
         Ok(Identity {
-            seed: HashSeed(reader.array()?),
+            seed: HashSeed::new(reader.array()?),
             cluster: ClusterId(reader.number()?),
             node: NodeId(reader.number()?),
             starts: reader.number()?,

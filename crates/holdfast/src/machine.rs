@@ -126,7 +126,7 @@ pub fn random_id() -> u64 {
 /// The identity of a node that founds its group.
 pub fn founder() -> Identity {
     let (cluster, node) = (ClusterId(random_id()), NodeId(random_id()));
-    Identity { cluster, node, seed: HashSeed(random_bytes()), starts: 0, contacts: Vec::new() }
+    Identity { cluster, node, seed: HashSeed::new(random_bytes()), starts: 0, contacts: Vec::new() }
 }
 
 pub fn unix_now() -> UnixMillis {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use siphasher::sip::SipHasher13;
 
+use crate::Slot;
 use crate::codec::{Malformed, Put, Reader};
 
 /// How many databases clients can select.
@@ -11,6 +12,9 @@ pub const DATABASES: usize = 16;
 /// How many locks the keyspace is split under.
 pub const STRIPES: usize = 1 << STRIPE_BITS;
 pub(crate) const STRIPE_BITS: u32 = 6;
+const SLOT_BITS: u32 = crate::SLOTS.ilog2();
+/// Where keys lie by slot, so many top bits of a position tell a stripe's slots apart.
+pub(crate) const SLOT_POSITION_BITS: u32 = SLOT_BITS - STRIPE_BITS;
 
 /// One of the databases that clients select, or the server's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,12 +67,46 @@ impl DbIndex {
 /// restarts. Cursors show bits of hashes to clients, which is why the function is SipHash and not
 /// a faster one whose secret could be worked out from its results.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct HashSeed(pub [u8; 16]);
+pub struct HashSeed {
+    secret: [u8; 16],
+    is_by_slot: bool,
+}
 
 impl HashSeed {
+    pub const fn new(secret: [u8; 16]) -> HashSeed {
+        HashSeed { secret, is_by_slot: false }
+    }
+
+    pub fn secret(&self) -> [u8; 16] {
+        self.secret
+    }
+
+    /// Makes a key's hash begin with its slot, which is then one range of one stripe. That is a
+    /// choice of the process: nothing that is stored depends on it.
+    pub fn by_slot(self) -> HashSeed {
+        HashSeed { is_by_slot: true, ..self }
+    }
+
+    #[inline]
+    pub fn is_by_slot(&self) -> bool {
+        self.is_by_slot
+    }
+
+    /// The same secret under the other layout.
+    pub(crate) fn other_layout(self) -> HashSeed {
+        HashSeed { is_by_slot: !self.is_by_slot, ..self }
+    }
+
+    /// The hash of what is no key, under either layout.
+    #[inline]
+    pub(crate) fn scramble(&self, bytes: &[u8]) -> u64 {
+        SipHasher13::new_with_key(&self.secret).hash(bytes)
+    }
+
     #[inline]
     pub fn hash(&self, bytes: &[u8]) -> KeyHash {
-        KeyHash(SipHasher13::new_with_key(&self.0).hash(bytes))
+        let bits = self.scramble(bytes);
+        if self.is_by_slot { KeyHash::in_slot_of(bytes, bits) } else { KeyHash(bits) }
     }
 
     #[inline]
@@ -88,6 +126,30 @@ impl fmt::Debug for HashSeed {
 pub struct KeyHash(pub(crate) u64);
 
 impl KeyHash {
+    #[inline(never)]
+    fn in_slot_of(key: &[u8], bits: u64) -> KeyHash {
+        KeyHash::in_slot(Slot::of(key), bits)
+    }
+
+    /// Neighbouring slots go to different stripes, so that a range of them uses all locks.
+    #[inline]
+    pub(crate) fn in_slot(slot: Slot, bits: u64) -> KeyHash {
+        let first = KeyHash::at(slot.stripe(), slot.first_position());
+        KeyHash(first.0 | bits & u64::MAX >> SLOT_BITS)
+    }
+
+    #[inline]
+    pub(crate) fn at(stripe: usize, position: u64) -> KeyHash {
+        KeyHash((stripe as u64) << (64 - STRIPE_BITS) | position >> STRIPE_BITS)
+    }
+
+    /// The key's slot, if its seed was [`HashSeed::by_slot`].
+    #[inline]
+    pub fn slot(self) -> Slot {
+        let in_stripe = (self.position() >> (64 - SLOT_POSITION_BITS)) as u16;
+        Slot(in_stripe << STRIPE_BITS | self.stripe() as u16)
+    }
+
     #[inline]
     pub fn stripe(self) -> usize {
         (self.0 >> (64 - STRIPE_BITS)) as usize
@@ -97,6 +159,32 @@ impl KeyHash {
     #[inline]
     pub(crate) fn position(self) -> u64 {
         self.0 << STRIPE_BITS
+    }
+}
+
+/// Where its keys lie under [`HashSeed::by_slot`].
+impl Slot {
+    #[inline]
+    pub fn stripe(self) -> usize {
+        self.number() % STRIPES
+    }
+
+    #[inline]
+    pub(crate) fn rank_in_stripe(self) -> usize {
+        self.number() / STRIPES
+    }
+
+    #[inline]
+    pub(crate) fn first_position(self) -> u64 {
+        (self.rank_in_stripe() as u64) << (64 - SLOT_POSITION_BITS)
+    }
+
+    pub(crate) fn has_position(self, position: u64) -> bool {
+        KeyHash::at(self.stripe(), position).slot() == self
+    }
+
+    pub(crate) fn and_later_in_stripe(self) -> impl Iterator<Item = Slot> {
+        (self.0..crate::SLOTS as u16).step_by(STRIPES).map(Slot)
     }
 }
 

@@ -14,11 +14,12 @@ use self::spill::Spiller;
 pub use self::spill::Spilling;
 use crate::eviction::{Balance, Policy, Scope, Search};
 use crate::meter::Meter;
+use crate::standing::Standings;
 use crate::stripe::Stripe;
 use crate::tier::Tier;
 use crate::{
     Access, Audience, Db, DbIndex, HashSeed, KeyHash, Listeners, Litter, Repacked, Repacker,
-    STRIPES, Scratch, Sizing, SnapshotSlice, StripeSet, UnixMillis,
+    STRIPES, Scratch, Sizing, Slot, SlotStanding, SnapshotSlice, StripeSet, UnixMillis,
 };
 
 /// How long work that can be put off waits for a lock, which a script may hold for any time.
@@ -32,6 +33,7 @@ pub(crate) type Stripes = Arc<[Padded]>;
 
 pub struct Keyspace {
     seed: HashSeed,
+    pub(crate) standings: Standings,
     pub(crate) stripes: Stripes,
     pub litter: Litter,
     /// What checkpoints refer to, and the same again if values are to spill there.
@@ -114,11 +116,12 @@ impl Keyspace {
         let stripe = |_| Padded(Mutex::new(Stripe::new(seed, litter.clone(), tier.clone())));
         Keyspace {
             seed,
+            standings: Standings::new(seed.is_by_slot()),
             stripes: (0..STRIPES).map(stripe).collect(),
             litter,
             flash,
             tier,
-            spiller: Mutex::new(Spiller::new(seed.hash(b"spilling").0)),
+            spiller: Mutex::new(Spiller::new(seed.scramble(b"spilling"))),
             dirty_chunk_bytes: Meter::new(),
             spillable_bytes: Meter::new(),
             clock: AtomicU64::new(0),
@@ -127,8 +130,8 @@ impl Keyspace {
             used_bytes: Meter::new(),
             system_bytes: Meter::new(),
             system_turn: AtomicUsize::new(0),
-            balance: Mutex::new(Balance::new(STRIPES, seed.hash(b"eviction").0)),
-            sizing: Sizing::new(seed),
+            balance: Mutex::new(Balance::new(STRIPES, seed.scramble(b"eviction"))),
+            sizing: Sizing::new(HashSeed::new(seed.secret())),
             shows_uses: AtomicBool::new(false),
             listeners: Listeners::default(),
             audience: OnceLock::new(),
@@ -143,6 +146,12 @@ impl Keyspace {
     #[inline]
     pub fn seed(&self) -> &HashSeed {
         &self.seed
+    }
+
+    /// It counts only if read under the lock of the slot's stripe.
+    #[inline]
+    pub fn standing(&self, slot: Slot) -> SlotStanding {
+        self.standings.get(slot)
     }
 
     #[inline]

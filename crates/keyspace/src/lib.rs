@@ -12,6 +12,7 @@
 //!   effects too, while writes go on.
 //! - [`Keyspace::plan_search`] and [`Db::evict`] make room, by a [`Policy`]. [`Sizing`] predicts
 //!   what more or less of it would do.
+//! - In a cluster, keys lie by [`Slot`], and each slot has a [`SlotStanding`].
 //! - With flash, values and chunks spill there. Work that needs one gives way with a [`Miss`], or waits.
 //!
 //! Nothing here reads a clock or draws its own randomness, and flash is its only I/O.
@@ -40,6 +41,7 @@ mod sizing;
 mod slot;
 mod snapshot;
 mod staged;
+mod standing;
 mod stored;
 mod stripe;
 mod table;
@@ -69,6 +71,7 @@ pub use sizing::{Curve, Question, Sizing};
 pub use slot::{SLOTS, Slot, SlotSet};
 pub use snapshot::SnapshotSlice;
 pub use staged::StagedString;
+pub use standing::{SlotStanding, goes_with_its_slot};
 pub use stored::{Unloadable, expand, has_field_deadlines};
 pub use table::Entry;
 pub use tier::{Damaged, Miss, patiently, take_wait};

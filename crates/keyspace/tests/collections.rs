@@ -16,7 +16,7 @@ struct Fixture {
 
 impl Fixture {
     fn new() -> Fixture {
-        let keyspace = Keyspace::new(HashSeed([7; 16]));
+        let keyspace = Keyspace::new(HashSeed::new([7; 16]));
         Fixture { keyspace, scratch: Scratch::new(1), log: Vec::new() }
     }
 

@@ -37,7 +37,7 @@ fn ask(worker: &mut Worker, id: ConnectionId, requests: &str) -> String {
 }
 
 fn node() -> Arc<Node> {
-    let seed = HashSeed([0; _]);
+    let seed = HashSeed::new([0; _]);
     let identity =
         Identity { cluster: ClusterId(1), node: NodeId(1), seed, starts: 0, contacts: Vec::new() };
     let placement = Placement {

@@ -1,7 +1,7 @@
 //! Runs the commands that a script calls.
 
 use commands::{Args, Call, Categories, Command, Error, Flags, Ran, Result, Table, data_commands};
-use keyspace::Db;
+use keyspace::{Db, Slot};
 use wire::{Batch, Reply, format_f64};
 
 use crate::Guard;
@@ -50,7 +50,7 @@ fn time(db: &mut Db, _: &mut Args, out: &mut Reply) -> Result {
 }
 
 fn select(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    db.select(args.database()?);
+    db.select(args.selection()?);
     out.ok();
     Ok(())
 }
@@ -72,6 +72,7 @@ pub(crate) struct Dispatcher {
     pub calls: CallLog,
     batch: Batch,
     reply: Vec<u8>,
+    slots: Vec<Slot>,
     /// The most that a request or reply has taken since the buffers were new.
     peak_bytes: usize,
 }
@@ -86,6 +87,7 @@ impl Dispatcher {
             calls: CallLog::default(),
             batch: Batch::default(),
             reply: Vec::new(),
+            slots: Vec::new(),
             peak_bytes: 0,
         }
     }
@@ -165,7 +167,7 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     if request_bytes > stack.limit_bytes() {
         return Err(Error::new("ERR the command exceeds the memory limit of scripts"));
     }
-    let Dispatcher { table, guard, calls, batch, reply, peak_bytes } = &mut *host.dispatcher;
+    let Dispatcher { table, guard, calls, batch, reply, slots, peak_bytes } = &mut *host.dispatcher;
     *peak_bytes = request_bytes.max(*peak_bytes);
     batch.clear();
     let request = batch.push(stack.arguments().filter_map(Word::of));
@@ -177,6 +179,12 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     if let Some(guard) = guard {
         guard.admit(&command.spec, request, host.db.selected())?;
     }
+    slots.clear();
+    let mut call = Call::plan(command, request, host.db.seed(), |hash| {
+        slots.extend(host.db.is_by_slot().then(|| hash.slot()))
+    });
+    call.is_in_script = true;
+    host.locality.admit(command.spec.name, slots, host.db)?;
     if flags.contains(Flags::WRITE) && host.db.is_closed_to_writes() {
         return Err(Error::READ_ONLY_REPLICA);
     }
@@ -200,8 +208,6 @@ pub(crate) fn run<'h>(stack: &Stack<'_>, host: &'h mut Host<'_, '_>) -> Result<&
     host.db.note_call(request.iter());
     reply.clear();
     let mut out = Reply::new(reply, host.protocol).limited(stack.limit_bytes());
-    let mut call = Call::plan(command, request, host.db.seed(), |_| {});
-    call.is_in_script = true;
     // A script never waits, so a command that would block keeps the reply of its timeout.
     let has_failed = call.run(command, handler, request, host.db, &mut out) == Ran::Failed;
     let counts = calls.of(command.spec.name);

@@ -7,6 +7,7 @@ use wire::Protocol;
 use crate::Watchdog;
 use crate::dispatch::Dispatcher;
 use crate::libraries::{JsonSettings, Rand48, Registration};
+use crate::locality::Locality;
 use crate::shebang::ScriptFlags;
 use crate::vm::{INSTRUCTIONS_PER_TICK, Outcome, Raise};
 
@@ -30,6 +31,7 @@ pub(crate) struct Host<'a, 'd> {
     pub refusal: Option<&'a Error>,
     pub is_read_only: bool,
     pub has_written: bool,
+    pub locality: Locality,
     /// The protocol in which the script sees replies.
     pub protocol: Protocol,
     pub random: Rand48,
@@ -58,6 +60,7 @@ impl<'a, 'd> Host<'a, 'd> {
             refusal: None,
             is_read_only: true,
             has_written: false,
+            locality: Locality::default(),
             protocol: Protocol::Resp2,
             json: Vec::new(),
             registered: Vec::new(),
@@ -74,6 +77,10 @@ impl<'a, 'd> Host<'a, 'd> {
         is_read_only_call: bool,
         refusal: Option<&'a Error>,
     ) -> Result {
+        if self.db.is_by_slot() && flags.is_some_and(ScriptFlags::forbids_cluster) {
+            return Err(Error::new("ERR Can not run script on cluster, 'no-cluster' flag is set."));
+        }
+        self.locality.may_cross_slots = flags.is_none_or(ScriptFlags::allows_cross_slot_keys);
         self.is_read_only = is_read_only_call || flags.is_some_and(ScriptFlags::forbids_writes);
         match (flags, refusal) {
             (None, _) => self.refusal = refusal,

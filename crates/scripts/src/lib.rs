@@ -18,6 +18,7 @@ mod eval;
 mod function;
 mod host;
 mod libraries;
+mod locality;
 mod number;
 mod portable;
 mod sandbox;

@@ -90,6 +90,9 @@ impl Sandbox {
         host: &mut Host,
         out: &mut Reply<'_>,
     ) -> Result {
+        let first_key =
+            inputs.args.clone().next().filter(|_| inputs.key_count > 0 && host.db.is_by_slot());
+        host.locality.slot = first_key.map(keyspace::Slot::of);
         let selected = host.db.selected();
         host.watchdog.begin(host.purpose != Purpose::Script);
         let result = self.call(function, inputs, host, out);

@@ -3,7 +3,7 @@
 use commands::{Error, Result};
 use wire::split_words;
 
-/// Only the first two have an effect: a script always runs on its group's leader.
+/// `allow-stale` has no effect: a script always runs on its group's leader.
 const FLAG_NAMES: [&str; 5] =
     ["no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"];
 
@@ -23,6 +23,14 @@ impl ScriptFlags {
 
     pub fn allows_oom(self) -> bool {
         self.0 & 2 != 0
+    }
+
+    pub fn forbids_cluster(self) -> bool {
+        self.0 & 8 != 0
+    }
+
+    pub fn allows_cross_slot_keys(self) -> bool {
+        self.0 & 16 != 0
     }
 
     pub fn names(self) -> Vec<&'static str> {

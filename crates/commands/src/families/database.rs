@@ -58,6 +58,9 @@ fn flush(
 
 /// SWAPDB database database
 fn swapdb(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    if db.is_by_slot() {
+        return Err(Error::new("ERR SWAPDB is not allowed in cluster mode"));
+    }
     let first = args.small_integer().or(Err(Error::new("ERR invalid first DB index")))?;
     let second = args.small_integer().or(Err(Error::new("ERR invalid second DB index")))?;
     let numbered = |number: i32| DbIndex::numbered(number.into()).ok_or(Error::DB_OUT_OF_RANGE);

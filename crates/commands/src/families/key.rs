@@ -107,6 +107,9 @@ fn renamenx(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 
 /// MOVE key database
 fn move_key(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    if db.is_by_slot() {
+        return Err(Error::new("ERR MOVE is not allowed in cluster mode"));
+    }
     let (key, to_db) = (args.key()?, args.database()?);
     if to_db == db.selected() {
         return Err(SAME_PLACE);
@@ -121,12 +124,13 @@ fn move_key(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
 
 /// COPY source destination [DB database] [REPLACE]
 fn copy(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    const ONE_DATABASE: &str = "ERR Copying to another database is not allowed in cluster mode";
     let (from, to) = (args.key()?, args.key()?);
     let (mut to_db, mut replace) = (db.selected(), false);
     while args.has_more() {
         match () {
             _ if args.keyword("REPLACE") => replace = true,
-            _ if args.keyword("DB") => to_db = args.database()?,
+            _ if args.keyword("DB") => to_db = args.database_for(ONE_DATABASE)?,
             _ => return Err(Error::SYNTAX),
         }
     }

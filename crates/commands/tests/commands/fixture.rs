@@ -35,7 +35,7 @@ impl Fixture {
 
     /// With flash, everything spills after each request.
     pub fn with_flash(flash: Option<Arc<Flash>>) -> Fixture {
-        let keyspace = Keyspace::with_flash(HashSeed([3; 16]), flash, 1);
+        let keyspace = Keyspace::with_flash(HashSeed::new([3; 16]), flash, 1);
         keyspace.advance_clock(START);
         Fixture {
             table: Table::new(data_commands()),

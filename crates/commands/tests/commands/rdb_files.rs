@@ -15,7 +15,7 @@ use crate::fixture::Fixture;
 type Content = Vec<(Option<DbIndex>, Vec<u8>, Option<UnixMillis>, Vec<u8>)>;
 
 fn with_db<T>(work: impl FnOnce(&mut Db<'_>) -> T) -> T {
-    let (keyspace, mut scratch) = (Keyspace::new(HashSeed([0; 16])), Scratch::new(0));
+    let (keyspace, mut scratch) = (Keyspace::new(HashSeed::new([0; 16])), Scratch::new(0));
     let access = Access { mode: Mode::Unlogged, ..Access::UPKEEP };
     work(&mut keyspace.lock(StripeSet::ALL, access, &mut scratch))
 }

@@ -168,7 +168,7 @@ pub(super) fn accept(
         .into_iter()
         .for_each(|number| body.put_number(number));
     if let (None, Some(seed)) = (&caller, welcome.seed) {
-        body.extend(seed.0);
+        body.extend(seed.secret());
         for (id, address) in &welcome.others {
             body.put_number(id.0);
             body.put_bytes(address.as_bytes());
@@ -203,7 +203,7 @@ fn read_welcome(reader: &mut Reader<'_>) -> Result<Welcome, Malformed> {
         cluster: ClusterId(reader.number()?),
         node: NodeId(reader.number()?),
         leader: Some(NodeId(reader.number()?)).filter(|leader| leader.0 != 0),
-        seed: reader.array().ok().map(HashSeed),
+        seed: reader.array().ok().map(HashSeed::new),
         others: std::iter::from_fn(|| {
             Some((NodeId(reader.number().ok()?), reader.text().ok()?.to_owned()))
         })

@@ -34,7 +34,7 @@ pub(super) fn take(
     intake.report(|status| (status.copied_bytes, status.last_failure) = (Some(0), None));
     let mut arrivals = BufReader::with_capacity(64 << 10, Download { link, intake });
     // At time zero no key has expired: that is for the source to say.
-    let (seed, time) = (HashSeed([0; 16]), UnixMillis(0));
+    let (seed, time) = (HashSeed::new([0; 16]), UnixMillis(0));
     let imported = dataset::import(Payload::begin(&mut arrivals)?, seed, time, |_, block| {
         put_block(&mut spool, &block).context("cannot spool the full copy")
     });

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Db, Mirroring};
 use crate::eviction::Search;
-use crate::{Cause, Change, DbIndex, Key, StripeSet};
+use crate::{Cause, Change, DbIndex, Key, SlotStanding, StripeSet};
 
 impl Db<'_> {
     /// Deletes the victims of `search`, whose stripe is locked, until they come to `wanted_bytes`.
@@ -13,9 +13,14 @@ impl Db<'_> {
         // A copy loses a key only when its source says so.
         let is_own = self.mirroring() == Mirroring::Off;
         for db in self.locked.stripe_mut(search.stripe).join_search(search).filter(|_| is_own) {
+            let is_owned =
+                |key: &[u8]| self.keyspace.standings.of_key(db, key) == SlotStanding::Owned;
             while freed_bytes < wanted_bytes
-                && let Some((victim, entry)) =
-                    self.locked.stripe_mut(search.stripe).table_mut(db).next_to_evict(search)
+                && let Some((victim, entry)) = self
+                    .locked
+                    .stripe_mut(search.stripe)
+                    .table_mut(db)
+                    .next_to_evict(search, is_owned)
             {
                 freed_bytes += entry.bytes();
                 entry.key.clone_into(&mut name);

@@ -8,6 +8,7 @@ mod mirror;
 mod notify;
 mod read;
 mod sample;
+mod slots;
 mod spill;
 mod tiered;
 mod touch;

@@ -4,7 +4,7 @@ use super::{Db, Mirroring, Mode, WrongType};
 use crate::key::STRIPE_BITS;
 use crate::{
     Cause, Census, Change, DbIndex, Edit, Entry, ItemBuffer, Items, Key, KeyHash, Prefetch,
-    STRIPES, Seq, patiently,
+    STRIPES, Seq, SlotStanding, patiently,
 };
 
 /// A cursor is a hash without these low bits, so that it is exact even as a JavaScript number.
@@ -90,7 +90,8 @@ impl Db<'_> {
     /// The size of a database. Needs all stripes.
     pub fn census(&mut self, db: DbIndex) -> Census {
         self.depend_on_everything();
-        self.locked.all().filter_map(|stripe| stripe.table(db)).map(|table| table.census()).sum()
+        let tables = self.locked.all().filter_map(|stripe| stripe.table(db));
+        self.without_foreign(db, tables.map(|table| table.census()).sum())
     }
 
     /// Visits every key, in no order, and loads no value. Needs all stripes.
@@ -98,7 +99,8 @@ impl Db<'_> {
         self.depend_on_everything();
         let mut expired = Vec::new();
         let tables = self.locked.all().filter_map(|stripe| stripe.table(self.access.db));
-        for entry in tables.flat_map(|table| table.entries()) {
+        for entry in tables.flat_map(|table| table.entries()).filter(|entry| self.shows(entry.key))
+        {
             if entry.is_expired(self.horizon()) {
                 expired.push(entry.key.to_vec())
             } else {
@@ -122,11 +124,12 @@ impl Db<'_> {
         while stripe < STRIPES && seen < count {
             let table = self.locked.stripe(stripe).table(self.access.db);
             let next = table.filter(|table| table.census().keys > 0).and_then(|table| {
-                table.scan(position, |entry| {
+                table.scan(self.next_to_scan(table, stripe, position)?, |entry| {
                     seen += 1;
                     match entry.is_expired(self.horizon()) {
                         true => expired.push(entry.key.to_vec()),
-                        false => visit(entry),
+                        false if self.shows(entry.key) => visit(entry),
+                        false => {}
                     }
                 })
             });
@@ -139,11 +142,18 @@ impl Db<'_> {
 
     /// A cursor at a random place.
     pub fn random_cursor(&mut self) -> u64 {
-        self.random().u64(..) >> CURSOR_SHIFT
+        let bits =
+            if self.is_by_slot() { self.random_hash_by_slot().0 } else { self.random().u64(..) };
+        bits >> CURSOR_SHIFT
     }
 
     #[inline]
-    fn depend_on(&mut self, seq: Seq) {
+    fn shows(&self, key: &[u8]) -> bool {
+        self.keyspace.standings.of_key(self.access.db, key) != SlotStanding::Foreign
+    }
+
+    #[inline]
+    pub(super) fn depend_on(&mut self, seq: Seq) {
         if seq > self.access.committed {
             self.outcome.depends_on = self.outcome.depends_on.max(seq);
         }
@@ -161,7 +171,8 @@ impl Db<'_> {
     /// Deletes a key that is past its deadline, or else up to `fields` of its fields that are.
     #[cold]
     fn expire(&mut self, key: Key<'_>, fields: usize) {
-        if self.mirroring() != Mirroring::Off {
+        let standing = self.keyspace.standings.of_key(self.access.db, key.bytes);
+        if self.mirroring() != Mirroring::Off || standing != SlotStanding::Owned {
             return;
         }
         let (now, is_made) = (self.now, u64::from(self.access.mode != Mode::ReadOnly));

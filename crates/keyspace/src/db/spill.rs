@@ -5,7 +5,7 @@ use flash::NoRoom;
 use super::Db;
 use crate::eviction::{Search, Tenure};
 use crate::value::{Sweep, Urge};
-use crate::{Key, StripeSet};
+use crate::{Key, SlotStanding, StripeSet};
 
 /// What a cache writes to flash. Values that it may not delete are written regardless.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +30,7 @@ impl Db<'_> {
                     let is_proven = search.among == Tenure::Settled;
                     !(is_clean || (it.may_write && is_proven))
                         && (entry.deadline.is_some() || !it.is_volatile)
+                        && self.keyspace.standings.of_key(db, entry.key) == SlotStanding::Owned
                 });
                 if is_turned_away {
                     sweep.freed_bytes += entry.bytes();

@@ -2,7 +2,7 @@
 
 use super::Db;
 use crate::recent_writes::RecentWrites;
-use crate::{DbIndex, Entry, Listening, StripeSet, Unloadable, replay};
+use crate::{DbIndex, Entry, Listening, SlotStanding, StripeSet, Unloadable, replay};
 
 impl Db<'_> {
     /// Deletes the expired keys of one page in the locked stripes, and some expired fields of each
@@ -15,9 +15,11 @@ impl Db<'_> {
         let (now, mut expired) = (self.horizon(), Vec::new());
         let due_db = self.locked.set().iter().find_map(|index| {
             self.locked.stripe_mut(index).tables_mut().find_map(|(db, table)| {
-                table
-                    .visit_expired(now, |key| expired.push(key.to_vec()))
-                    .then(|| (db, table.has_field_deadlines()))
+                let take = |key: &[u8]| {
+                    let is_owned = self.keyspace.standings.of_key(db, key) == SlotStanding::Owned;
+                    is_owned.then(|| expired.push(key.to_vec())).is_some()
+                };
+                table.visit_expired(now, take).then(|| (db, table.has_field_deadlines()))
             })
         });
         let Some((db, may_spare_keys)) = due_db else { return false };

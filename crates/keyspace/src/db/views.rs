@@ -39,7 +39,9 @@ impl<'a> Db<'a> {
             self.outcome.needs_leader |= self.access.mode == Mode::ReadOnly;
             self.shows_time = self.access.mode == Mode::Logged;
         }
-        let (db, terms) = (self.access.db, Arc::new(ListingTerms { horizon: self.horizon() }));
+        let hidden = self.keyspace.standings.foreign();
+        let (db, terms) =
+            (self.access.db, Arc::new(ListingTerms { horizon: self.horizon(), hidden }));
         for stripe in self.locked.all_mut().filter(|stripe| stripe.table(db).is_some()) {
             stripe.table_mut(db).begin_listing(&terms);
         }

@@ -2,6 +2,7 @@
 
 use super::Tenure;
 use crate::KeyHash;
+use crate::key::SLOT_POSITION_BITS;
 
 const WAYS: usize = 4;
 const WAS_SETTLED: u16 = 1 << 15;
@@ -38,7 +39,7 @@ impl Ghosts {
     }
 
     fn place(&self, hash: KeyHash) -> (usize, u16) {
-        let at = (u128::from(hash.position()) * self.0.len() as u128) >> 64;
+        let at = (u128::from(hash.position() << SLOT_POSITION_BITS) * self.0.len() as u128) >> 64;
         (at as usize, (hash.0 as u16 & !WAS_SETTLED).max(1))
     }
 }

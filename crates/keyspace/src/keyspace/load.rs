@@ -8,17 +8,25 @@ use crate::table::{Detached, Held};
 use crate::value::{Content, Draft, Piece};
 
 impl Keyspace {
-    /// Applies one block of a stripe's snapshot. Different stripes can be loaded at once. What is
-    /// on flash stays there, unless this keyspace does not spill.
+    /// Applies one block of a stripe's snapshot, taken under either layout. Different stripes can
+    /// be loaded at once. What is on flash stays there, unless this keyspace does not spill.
     pub fn load(&self, stripe: usize, block: &[u8]) -> Result<(), Unloadable> {
         let mut locked = self.stripes.get(stripe).ok_or(Malformed)?.0.lock();
-        let mut reader = Reader(block);
+        let (mut reader, mut held) = (Reader(block), stripe);
         while !reader.is_empty() {
             let (place, stored) = Stored::decode(&mut reader, self.flash.as_ref())?;
             let key = self.seed.key(place.key);
             let is_misplaced = place.db == DbIndex::SYSTEM && !matches!(stored, Stored::Change(_));
-            if key.hash.stripe() != stripe || is_misplaced {
+            let is_of_stripe = key.hash.stripe() == stripe
+                || self.seed.other_layout().hash(place.key).stripe() == stripe;
+            if !is_of_stripe || is_misplaced {
                 return Err(Malformed.into());
+            }
+            if key.hash.stripe() != held {
+                self.remeasure(held, &locked);
+                drop(locked);
+                held = key.hash.stripe();
+                locked = self.stripes[held].0.lock();
             }
             let table = locked.table_mut(place.db);
             match stored {
@@ -42,7 +50,7 @@ impl Keyspace {
                 },
             }
         }
-        self.remeasure(stripe, &locked);
+        self.remeasure(held, &locked);
         Ok(())
     }
 }

@@ -65,7 +65,7 @@ impl Miniature {
             let Some(mut search) = search else { return };
             self.table.join_search(&mut search);
             while self.bytes > budget_bytes
-                && let Some((victim, entry)) = self.table.next_to_evict(&mut search)
+                && let Some((victim, entry)) = self.table.next_to_evict(&mut search, |_| true)
             {
                 let name = name_of(entry.key);
                 self.store(Key { bytes: &name, hash: victim.hash }, None);
@@ -77,7 +77,10 @@ impl Miniature {
     /// The real cache may have evicted a key, and then never tells of its expiry.
     pub fn expire_some(&mut self, now: UnixMillis) {
         let mut expired = Vec::new();
-        self.table.visit_expired(now, |key| expired.push(name_of(key)));
+        self.table.visit_expired(now, |key| {
+            expired.push(name_of(key));
+            true
+        });
         self.remove_all(expired);
     }
 

@@ -4,9 +4,11 @@
 //! Segments and their buckets lie in the order of hashes. A scan's cursor is therefore just a
 //! position in that order, and means the same however the table is resized.
 
+use super::directory::Directory;
 use super::heap::{Handle, Heap};
+use crate::key::SLOT_POSITION_BITS;
 use crate::prefetch::prefetch;
-use crate::{HashSeed, Key, KeyHash, Repacker};
+use crate::{HashSeed, Key, KeyHash, Repacker, Slot};
 
 const SLOTS: usize = 12;
 const BUCKET_BITS: u32 = 6;
@@ -60,18 +62,28 @@ fn tag_of(hash: KeyHash) -> u8 {
 struct Segment {
     buckets: Box<[Bucket; BUCKETS]>,
     start: u64,
-    depth: u32,
+    depth: u8,
+    /// How many top bits play no part in picking a bucket. Those of a slot never do: its keys
+    /// would crowd into one.
+    shared_bits: u8,
     len: u32,
 }
 
 impl Segment {
-    fn new(start: u64, depth: u32) -> Segment {
-        Segment { buckets: Box::new([Bucket::default(); BUCKETS]), start, depth, len: 0 }
+    fn new(start: u64, depth: u8, seed: HashSeed) -> Segment {
+        let shared_bits = depth.max(if seed.is_by_slot() { SLOT_POSITION_BITS as u8 } else { 0 });
+        Segment {
+            buckets: Box::new([Bucket::default(); BUCKETS]),
+            start,
+            depth,
+            shared_bits,
+            len: 0,
+        }
     }
 
     #[inline]
     fn home(&self, position: u64) -> usize {
-        (position << self.depth >> (64 - BUCKET_BITS)) as usize
+        (position << self.shared_bits >> (64 - BUCKET_BITS)) as usize
     }
 
     /// The bucket and slot of the first entry with `hash`'s tag that `wanted` accepts.
@@ -135,15 +147,17 @@ impl Segment {
 
 pub(super) struct Index {
     seed: HashSeed,
-    /// The segment for each value of a position's top `depth` bits.
-    directory: Vec<u32>,
-    depth: u32,
+    directory: Directory,
     segments: Vec<Segment>,
 }
 
 impl Index {
     pub fn new(seed: HashSeed) -> Index {
-        Index { seed, directory: vec![0], depth: 0, segments: vec![Segment::new(0, 0)] }
+        Index {
+            seed,
+            directory: Directory::new(seed.is_by_slot()),
+            segments: vec![Segment::new(0, 0, seed)],
+        }
     }
 
     pub fn seed(&self) -> HashSeed {
@@ -151,18 +165,12 @@ impl Index {
     }
 
     pub fn bytes(&self) -> usize {
-        self.segments.len() * size_of::<(Segment, [Bucket; BUCKETS])>()
-            + size_of_val(&*self.directory)
-    }
-
-    #[inline]
-    fn directory_slot(&self, position: u64) -> usize {
-        position.unbounded_shr(64 - self.depth) as usize
+        self.segments.len() * size_of::<(Segment, [Bucket; BUCKETS])>() + self.directory.bytes()
     }
 
     #[inline]
     fn number_at(&self, position: u64) -> usize {
-        self.directory[self.directory_slot(position)] as usize
+        self.directory.number_at(position)
     }
 
     #[inline]
@@ -220,13 +228,19 @@ impl Index {
     /// after them, unless that was the table's end.
     pub fn scan(&self, position: u64, heap: &Heap, mut visit: impl FnMut(Handle)) -> Option<u64> {
         let segment = self.segment_at(position);
-        let last = position | (u64::MAX >> (segment.depth + BUCKET_BITS));
+        let last = position | (u64::MAX >> (u32::from(segment.shared_bits) + BUCKET_BITS));
+        // Most keys in a bucket may be of other slots, which is quicker to tell than a hash.
+        let rank = (position >> (64 - SLOT_POSITION_BITS)) as usize;
+        let is_wanted = |key| {
+            (segment.shared_bits == segment.depth || Slot::of(key).rank_in_stripe() == rank)
+                && (position..=last).contains(&self.seed.hash(key).position())
+        };
         let home = segment.home(position);
         for step in 0..BUCKETS {
             let bucket = &segment.buckets[(home + step) % BUCKETS];
             bucket.occupants().for_each(|handle| heap.prefetch(handle));
             for handle in bucket.occupants() {
-                if (position..=last).contains(&self.seed.hash(heap.cell(handle).key).position()) {
+                if is_wanted(heap.cell(handle).key) {
                     visit(handle);
                 }
             }
@@ -240,7 +254,11 @@ impl Index {
     /// A random entry, unless a few tries met only empty buckets.
     pub fn sample(&self, random: &mut fastrand::Rng) -> Option<Handle> {
         (0..BUCKETS).find_map(|_| {
-            let bucket = &self.segment_at(random.u64(..)).buckets[random.usize(..BUCKETS)];
+            let segment = match self.seed.is_by_slot() {
+                true => &self.segments[random.usize(..self.segments.len())],
+                false => self.segment_at(random.u64(..)),
+            };
+            let bucket = &segment.buckets[random.usize(..BUCKETS)];
             let count = bucket.occupants().count();
             bucket.occupants().nth(random.usize(..count.max(1)))
         })
@@ -263,12 +281,8 @@ impl Index {
 
     fn split(&mut self, number: usize, heap: &Heap) {
         let Segment { start, depth, .. } = self.segments[number];
-        if depth == self.depth {
-            self.directory = self.directory.iter().flat_map(|&number| [number; 2]).collect();
-            self.depth += 1;
-        }
         let middle = start | 1 << (63 - depth);
-        let mut halves = [Segment::new(start, depth + 1), Segment::new(middle, depth + 1)];
+        let mut halves = [start, middle].map(|start| Segment::new(start, depth + 1, self.seed));
         for (hash, handle) in self.segments[number].entries(heap, self.seed) {
             halves[usize::from(hash.position() >= middle)].insert(hash, handle);
         }
@@ -289,7 +303,7 @@ impl Index {
         if pair[1].depth != depth || (len + pair[1].len) as usize >= MERGE_BELOW {
             return false;
         }
-        let mut merged = Segment::new(start.min(pair[1].start), depth - 1);
+        let mut merged = Segment::new(start.min(pair[1].start), depth - 1, self.seed);
         for (hash, handle) in pair.iter().flat_map(|segment| segment.entries(heap, self.seed)) {
             merged.insert(hash, handle);
         }
@@ -306,7 +320,6 @@ impl Index {
     /// Points the directory at a segment for its whole range.
     fn publish(&mut self, number: usize) {
         let Segment { start, depth, .. } = self.segments[number];
-        let first = self.directory_slot(start);
-        self.directory[first..first + (1 << (self.depth - depth))].fill(number as u32);
+        self.directory.assign(start, depth.into(), number as u32);
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use super::heap::{CellSet, Handle, Heap};
 use super::{Entry, Table};
-use crate::{ItemBuffer, UnixMillis};
+use crate::{ItemBuffer, SlotSet, UnixMillis};
 
 /// Handed keys are kept, and given, in pieces of about this size.
 const PIECE_BYTES: usize = 8 << 10;
@@ -17,6 +17,8 @@ const PIECE_BYTES: usize = 8 << 10;
 pub(crate) struct ListingTerms {
     /// The time against which deadlines are judged.
     pub horizon: UnixMillis,
+    /// The slots that were foreign then.
+    pub hidden: Option<SlotSet>,
 }
 
 pub(super) struct Listing {

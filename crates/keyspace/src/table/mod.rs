@@ -3,6 +3,7 @@
 mod cell;
 mod cold;
 mod deadlines;
+mod directory;
 mod entry;
 mod heap;
 mod index;
@@ -30,10 +31,11 @@ pub(crate) use self::listing::ListingTerms;
 use self::ranking::Ranking;
 use self::victims::Hand;
 use self::walk::Walk;
+use crate::key::SLOT_POSITION_BITS;
 use crate::tier::Tier;
 use crate::value::Draft;
 use crate::{
-    Census, Change, DbIndex, Edit, HashSeed, Key, KeyHash, Kind, Label, Litter, Prefetch,
+    Census, Change, DbIndex, Edit, HashSeed, Key, KeyHash, Kind, Label, Litter, Prefetch, Slot,
     SnapshotSlice, UnixMillis, Value,
 };
 
@@ -51,12 +53,21 @@ pub(crate) enum Held {
     Cold(Kind),
 }
 
+/// The keys that a table has in one slot.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SlotCount {
+    pub keys: u32,
+    pub with_deadline: u32,
+}
+
 pub(crate) struct Table {
     index: Index,
     heap: Heap,
     len: usize,
     with_deadline: usize,
     deadline_sum: u128,
+    /// Only where keys lie by slot.
+    slots: Option<Box<[SlotCount; 1 << SLOT_POSITION_BITS]>>,
     deadlines: Deadlines,
     walk: Option<Box<Walk>>,
     ranking: Option<Box<Ranking>>,
@@ -74,6 +85,7 @@ impl Table {
             len: 0,
             with_deadline: 0,
             deadline_sum: 0,
+            slots: seed.is_by_slot().then(|| Box::new([SlotCount::default(); _])),
             deadlines: Deadlines::default(),
             walk: None,
             ranking: None,
@@ -96,6 +108,10 @@ impl Table {
             deadline_sum,
             bytes: self.used_bytes() + self.heap.spare_bytes(),
         }
+    }
+
+    pub fn count_in(&self, slot: Slot) -> SlotCount {
+        self.slots.as_ref().map_or(SlotCount::default(), |slots| slots[slot.rank_in_stripe()])
     }
 
     /// Its memory, but for the cells that new entries could take.
@@ -204,12 +220,16 @@ impl Table {
     }
 
     /// Visits the keys of one page that [are due](Table::is_due), which the caller then sees to.
-    /// False if no page was due.
-    pub fn visit_expired(&mut self, now: UnixMillis, mut visit: impl FnMut(&[u8])) -> bool {
+    /// If it says that it will not, the key comes up again a little later. False if no page was due.
+    pub fn visit_expired(&mut self, now: UnixMillis, mut take: impl FnMut(&[u8]) -> bool) -> bool {
+        const RETRY_MILLIS: u64 = 1000;
         let Some(page) = self.deadlines.pop_due(now) else { return false };
         for entry in self.heap.handles(page).map(|handle| self.heap.entry(handle)) {
             match entry.next_deadline() {
-                Some(deadline) if deadline.has_passed(now) => visit(entry.key),
+                Some(deadline) if deadline.has_passed(now) && take(entry.key) => {}
+                Some(deadline) if deadline.has_passed(now) => {
+                    self.deadlines.note(page, UnixMillis(now.0 + RETRY_MILLIS));
+                }
                 Some(deadline) => self.deadlines.note(page, deadline),
                 None => {}
             }

@@ -5,7 +5,7 @@ use triomphe::Arc;
 
 use super::cell::{Body, Cell, Form};
 use super::heap::Handle;
-use super::{Detached, Held, Table};
+use super::{Detached, Held, SlotCount, Table};
 use crate::label::PackedLabel;
 use crate::value::{Draft, MAX_PACKED_BYTES};
 use crate::{Big, Edit, Key, KeyHash, Kind, Label, UnixMillis, Value};
@@ -126,7 +126,7 @@ impl Table {
         cell: &Cell<'_>,
         big: Option<Big>,
     ) -> Handle {
-        self.count_deadline(old.and_then(|old| self.heap.cell(old).deadline), cell.deadline);
+        self.count_deadline(hash, old.and_then(|old| self.heap.cell(old).deadline), cell.deadline);
         let handle = match old {
             Some(old) if self.heap.fits(old, cell) => {
                 self.heap.vacate(old);
@@ -155,6 +155,7 @@ impl Table {
         } else {
             self.index.insert(hash, new, &self.heap);
             self.len += 1;
+            self.slot_count(hash).into_iter().for_each(|count| count.keys += 1);
         }
         // Only what is in memory is ranked.
         let departed = old.filter(|_| was_cold || is_cold);
@@ -185,21 +186,29 @@ impl Table {
     }
 
     pub(super) fn remove(&mut self, hash: KeyHash, handle: Handle) {
-        self.count_deadline(self.heap.cell(handle).deadline, None);
+        self.count_deadline(hash, self.heap.cell(handle).deadline, None);
         self.index.remove(hash, handle, &self.heap);
         self.heap.free(handle);
         self.note_departure(handle);
         self.len -= 1;
+        self.slot_count(hash).into_iter().for_each(|count| count.keys -= 1);
     }
 
     #[inline]
-    fn count_deadline(&mut self, old: Option<UnixMillis>, new: Option<UnixMillis>) {
+    fn slot_count(&mut self, hash: KeyHash) -> Option<&mut SlotCount> {
+        self.slots.as_mut().map(|slots| &mut slots[hash.slot().rank_in_stripe()])
+    }
+
+    #[inline]
+    fn count_deadline(&mut self, hash: KeyHash, old: Option<UnixMillis>, new: Option<UnixMillis>) {
         if let Some(old) = old {
             self.with_deadline -= 1;
+            self.slot_count(hash).into_iter().for_each(|count| count.with_deadline -= 1);
             self.deadline_sum -= u128::from(old.0);
         }
         if let Some(new) = new {
             self.with_deadline += 1;
+            self.slot_count(hash).into_iter().for_each(|count| count.with_deadline += 1);
             self.deadline_sum += u128::from(new.0);
         }
     }

@@ -149,9 +149,13 @@ impl Table {
         None
     }
 
-    /// Likewise, for a caller that deletes victims, and so can take any.
-    pub fn next_to_evict(&mut self, search: &mut Search) -> Option<(Victim, Entry<'_>)> {
-        let victim = self.next_victim(search, |_, _| true)?;
+    /// Likewise, for a caller that deletes victims, and so can take any that it `may_delete`.
+    pub fn next_to_evict(
+        &mut self,
+        search: &mut Search,
+        may_delete: impl Fn(&[u8]) -> bool,
+    ) -> Option<(Victim, Entry<'_>)> {
+        let victim = self.next_victim(search, |heap, handle| may_delete(heap.cell(handle).key))?;
         Some((victim, self.heap.entry(victim.handle)))
     }
 

@@ -12,7 +12,7 @@ const HASH_MASK: u32 = if cfg!(test) { 0x1f00_0000 } else { u32::MAX };
 
 #[inline]
 pub(super) fn hash_of(name: &[u8], seed: &HashSeed) -> [u8; HASH_BYTES] {
-    (seed.hash(name).0 as u32 & HASH_MASK).to_be_bytes()
+    (seed.scramble(name) as u32 & HASH_MASK).to_be_bytes()
 }
 
 /// Visits about `count` records, less their hashes, from `cursor` on. Gives the next cursor, or 0

@@ -14,7 +14,7 @@ use super::{Big, BigHash, Content, Edit, Kind, Piece, Sweep, Value};
 use crate::{Change, HashSeed, Miss, Walk};
 
 /// For a part of a value, in which nothing is looked up.
-const UNSEARCHED: HashSeed = HashSeed([0; 16]);
+const UNSEARCHED: HashSeed = HashSeed::new([0; 16]);
 
 impl Big {
     /// None for a string.

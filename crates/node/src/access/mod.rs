@@ -132,7 +132,7 @@ impl Access {
 /// What stands for a `peer-secret` in a group that has none. Only its members can know it, so the
 /// peer port is no way around a password.
 pub fn group_key(seed: &HashSeed) -> String {
-    acl::PasswordHash::of(&[&b"peer key "[..], &seed.0].concat()).to_string()
+    acl::PasswordHash::of(&[&b"peer key "[..], &seed.secret()].concat()).to_string()
 }
 
 /// Once it is readable, this node has been up to date at some moment since its start.

@@ -171,7 +171,7 @@ fn reset(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
 
 /// SELECT index
 fn select(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
-    context.session.db = args.database()?;
+    context.session.db = args.selection()?;
     out.ok();
     Ok(())
 }

@@ -314,7 +314,7 @@ impl<'a> Steps<'a> {
         }
         if command.spec.name == "select" {
             let chosen =
-                Args::new(command, self.request(), runner.node.group.keyspace.seed()).database();
+                Args::new(command, self.request(), runner.node.group.keyspace.seed()).selection();
             session
                 .state
                 .transaction

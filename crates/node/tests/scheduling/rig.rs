@@ -61,7 +61,7 @@ impl Rig {
         for (name, value) in [("durability", "off"), ("threads", "1")].iter().chain(given) {
             (Setting::named(name).unwrap().set)(&mut settings, value).unwrap();
         }
-        let (cluster, node, seed) = (ClusterId(1), NodeId(1), HashSeed([0; _]));
+        let (cluster, node, seed) = (ClusterId(1), NodeId(1), HashSeed::new([0; _]));
         let placement = Placement {
             identity: Identity { cluster, node, seed, starts: 0, contacts: Vec::new() },
             client_address: String::new(),

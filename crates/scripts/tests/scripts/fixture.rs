@@ -29,8 +29,16 @@ impl Fixture {
         Fixture::watched(Arc::default())
     }
 
+    pub fn in_cluster_without(slot: keyspace::Slot) -> Fixture {
+        let keyspace = Keyspace::new(HashSeed::new([3; 16]).by_slot());
+        keyspace
+            .lock(StripeSet::ALL, ACCESS, &mut Scratch::new(0))
+            .set_standing(&[slot].into_iter().collect(), keyspace::SlotStanding::Foreign);
+        Fixture { keyspace, ..Fixture::new() }
+    }
+
     pub fn watched(watchdog: Arc<Watchdog>) -> Fixture {
-        let keyspace = Keyspace::new(HashSeed([3; 16]));
+        let keyspace = Keyspace::new(HashSeed::new([3; 16]));
         keyspace.advance_clock(UnixMillis(1_700_000_000_123));
         let data = data_commands().map(|command| command.map(AnyHandler::Data));
         let scripts = holdfast_scripts::commands().map(|command| command.map(AnyHandler::Script));

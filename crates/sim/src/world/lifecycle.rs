@@ -57,7 +57,13 @@ impl World {
         if self.machines.len() == 1 {
             let (cluster, seed) = (ClusterId(self.rng.u64(..)), self.rng.u128(..).to_le_bytes());
             let contacts = Vec::new();
-            return Some(Identity { cluster, node, seed: HashSeed(seed), starts: 0, contacts });
+            return Some(Identity {
+                cluster,
+                node,
+                seed: HashSeed::new(seed),
+                starts: 0,
+                contacts,
+            });
         }
         let own_id = self.machines[number].identity.as_ref().map(|identity| identity.node);
         let is_fit = |other: &&Machine| {

@@ -4,7 +4,7 @@ mod plain;
 
 use std::ops::Range;
 
-use keyspace::{Collection, Db, Edit, End, Hash, ItemBuffer, Key, Kind, Value, Walk};
+use keyspace::{Collection, Db, Edit, End, Hash, ItemBuffer, Key, Kind, Slot, Value, Walk};
 use wire::Reply;
 
 use crate::reply_limit::{self, ReplyLimit};
@@ -66,6 +66,19 @@ impl<'a> Pattern<'a> {
         }
     }
 
+    /// In a cluster, all keys that it can name must be of the sorted key's `slot`.
+    fn confined(self, slot: Option<Slot>, option: &str) -> Result<Pattern<'a>> {
+        let (Pattern::Lookup { before, .. }, Some(slot)) = (self, slot) else { return Ok(self) };
+        let mut from_brace = before.iter().skip_while(|&&byte| byte != b'{');
+        let has_tag = from_brace.position(|&byte| byte == b'}').is_some_and(|at| at > 1);
+        (has_tag && Slot::of(before) == slot).then_some(self).ok_or_else(|| {
+            Error::from(format!(
+                "ERR {option} option of SORT denied in Cluster mode when keys formed by the \
+                pattern may be in different slots."
+            ))
+        })
+    }
+
     /// Comes before [`Pattern::peek`], as [`Db::touch`] does before [`Db::peek`].
     fn touch(self, db: &mut Db, element: &[u8]) {
         if let Pattern::Lookup { before, after, .. } = self {
@@ -96,7 +109,7 @@ struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    fn parse(may_store: bool, args: &mut Args<'a>) -> Result<Options<'a>> {
+    fn parse(may_store: bool, slot: Option<Slot>, args: &mut Args<'a>) -> Result<Options<'a>> {
         let mut options = Options {
             by: Pattern::Element,
             gets: Vec::new(),
@@ -118,11 +131,11 @@ impl<'a> Options<'a> {
                 _ if may_store && args.keyword("STORE") => options.destination = Some(args.key()?),
                 _ if args.keyword("BY") => match (options.by, Pattern::parse(args.bytes()?)) {
                     (Pattern::Nothing, _) => {}
-                    (_, pattern) => options.by = pattern,
+                    (_, pattern) => options.by = pattern.confined(slot, "BY")?,
                 },
                 _ if args.keyword("GET") => options.gets.push(match args.bytes()? {
                     b"#" => Pattern::Element,
-                    text => Pattern::parse(text),
+                    text => Pattern::parse(text).confined(slot, "GET")?,
                 }),
                 _ => return Err(Error::SYNTAX),
             }
@@ -181,7 +194,8 @@ fn number(text: &[u8]) -> Result<f64> {
 /// SORT key [BY pattern] [LIMIT offset count] [GET pattern ...] [ASC | DESC] [ALPHA]
 /// [STORE destination], and SORT_RO
 fn sort(may_store: bool, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
-    let (key, mut options) = (args.key()?, Options::parse(may_store, args)?);
+    let key = args.key()?;
+    let mut options = Options::parse(may_store, db.is_by_slot().then(|| key.hash.slot()), args)?;
     let view = db.freeze(key, &[Kind::List, Kind::Set, Kind::SortedSet])?;
     let value = view.value();
     // A set has no order of its own to store, or for a script to depend on.

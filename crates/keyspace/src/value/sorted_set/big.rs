@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn members_keep_their_scores_when_both_hashes_and_scores_collide() {
-        let (mut set, mut model) = (BigSortedSet::new(&HashSeed([1; 16])), BTreeMap::new());
+        let (mut set, mut model) = (BigSortedSet::new(&HashSeed::new([1; 16])), BTreeMap::new());
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let (member, score) = (vec![b'm'; random.usize(..120)], f64::from(random.u8(..20)));
