@@ -1,6 +1,7 @@
 //! The cluster as the directory has it: hints for routing, and what is to change.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use consensus::NodeId;
 use keyspace::{SlotSet, UnixMillis};
@@ -22,6 +23,15 @@ impl GroupId {
     pub const DIRECTORY: GroupId = GroupId(0);
 }
 
+impl fmt::Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            GroupId::DIRECTORY => f.write_str("the directory"),
+            GroupId(number) => write!(f, "group {number}"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Map {
     /// Rises with every change.
@@ -31,6 +41,8 @@ pub struct Map {
     pub groups: BTreeMap<GroupId, GroupRecord>,
     /// A group takes part in at most one as the source, and one as the destination.
     pub moves: Vec<Move>,
+    /// How many data groups there have been.
+    pub groups_founded: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +55,8 @@ pub struct NodeRecord {
     pub down_since: Option<UnixMillis>,
     /// Whether it is to have a vote in the directory.
     pub votes: bool,
+    /// How many replicas it has been given, from which the next one has its id.
+    pub replicas_named: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +77,20 @@ pub struct GroupRecord {
     pub term: u64,
     /// The replica that the leader of `term`, and no later one, is to hand over to.
     pub successor: Option<NodeId>,
+    /// The nodes that are to have its replicas. The first, its *home*, is to lead it.
+    pub hosts: Vec<NodeId>,
+    /// What it had committed when its last move ended. Earlier reports are out of date.
+    pub committed: u64,
+}
+
+impl GroupRecord {
+    pub fn home(&self) -> Option<NodeId> {
+        self.hosts.first().copied()
+    }
+
+    pub fn replica_on(&self, node: NodeId) -> Option<&Replica> {
+        self.replicas.iter().find(|replica| is_hosted_by(replica.id, node))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,5 +129,27 @@ impl Map {
         let first = NodeId(replica.0 >> REPLICA_BITS << REPLICA_BITS);
         let (&id, record) = self.nodes.range(first..).next()?;
         is_hosted_by(replica, id).then_some((id, record))
+    }
+
+    /// All groups but the directory.
+    pub fn data_groups(&self) -> impl Iterator<Item = (GroupId, &GroupRecord)> + Clone {
+        self.groups.range(GroupId(1)..).map(|(&id, group)| (id, group))
+    }
+
+    /// What operators call a node, or the node of a replica: its address, if that is known.
+    pub fn name_of(&self, replica: NodeId) -> String {
+        let host = self.host_of(replica);
+        host.map_or_else(|| replica.to_string(), |(_, node)| node.client_address.clone())
+    }
+
+    /// An id for a new replica on `node`. It comes round again only after 65,535 others.
+    pub(crate) fn name_replica(&mut self, node: NodeId) -> Option<NodeId> {
+        let named = &mut self.nodes.get_mut(&node)?.replicas_named;
+        (0..=u16::MAX).find_map(|_| {
+            *named = named.wrapping_add(1);
+            let id = NodeId(node.0 ^ u64::from(*named));
+            let mut replicas = self.groups.values().flat_map(|group| &group.replicas);
+            (id != node && id.0 != 0 && replicas.all(|replica| replica.id != id)).then_some(id)
+        })
     }
 }
