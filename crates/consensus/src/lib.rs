@@ -46,6 +46,8 @@ pub enum Error {
     Unreadable(String),
     #[error("this member has lost log entries that it had acknowledged, and must join anew")]
     Forgetful,
+    #[error("this group has become a cluster; start its node with --cluster-enabled yes")]
+    InCluster,
 }
 
 pub type Result<T = ()> = std::result::Result<T, Error>;

@@ -1,6 +1,8 @@
 //! A whole server without sockets, threads or clocks: bytes in, bytes out.
 //!
-//! - [`Node`] is what all parts share. It reaches the world only through a [`Host`] and a disk.
+//! - A [`Node`] is a member of one group. It reaches the world only through a [`Host`] and a disk.
+//!   In a cluster a process has several, which share one [`Server`], and a [`Steward`] opens and
+//!   closes them.
 //! - A [`Worker`] owns connections. It runs their commands, or forwards them to the leader, and
 //!   holds each reply until what it depends on has committed.
 //! - The [`ScriptRunner`] runs scripts for all workers, so that a long one stops none of them.
@@ -17,6 +19,7 @@
 mod access;
 mod channels;
 mod clients;
+mod cluster;
 mod control;
 pub mod dataset;
 mod diagnosis;
@@ -27,6 +30,8 @@ mod node;
 mod once;
 mod pacing;
 mod peer;
+mod seat;
+mod server;
 pub mod settings;
 mod shipping;
 mod tenant;
@@ -34,6 +39,7 @@ mod tracking;
 mod upstream;
 mod worker;
 
+pub use crate::cluster::{Opened, Steward};
 pub use access::{ConfiguredUsers, group_key};
 pub use clients::Endpoints;
 pub use control::command_specs;
@@ -43,6 +49,8 @@ pub use memory::MemoryPolicy;
 pub use node::{Crew, Node, Placement};
 pub use pacing::Courier;
 pub use peer::PeerMessage;
+pub use seat::Seat;
+pub use server::Server;
 pub use settings::{Durability, Settings, Size};
 pub use shipping::Shipper;
 pub use upstream::{LinkStatus, StreamPlace, Upstream};

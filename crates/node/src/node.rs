@@ -1,29 +1,24 @@
-//! What all parts of a node share.
+//! A member of one group: what its parts share.
 
+use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use consensus::{Identity, LogWriter, Member, Moment, NodeId, Result, Started, Stored};
+use cluster::GroupId;
+use consensus::{Identity, LogWriter, Member, NodeId, Result, Started, Stored};
 use flash::Flash;
-use keyspace::UnixMillis;
-use keyspace::{Scratch, Unloadable};
+use keyspace::{Access, Db, DbIndex, Mode, Scratch, Seq, StripeSet, Unloadable};
 use parking_lot::Mutex;
 use storage::{Disk, Options};
 
-use crate::access::{Access, ERRAND_WORKER};
-use crate::channels::Channels;
-use crate::clients::Clients;
-use crate::control::{self, CommandTable};
-use crate::diagnosis::Diagnosis;
+use crate::access::ERRAND_WORKER;
 use crate::group::{Group, Input};
 use crate::memory::Memory;
 use crate::peer::Content;
 use crate::shipping::Shipping;
-use crate::tracking::Tracking;
-use crate::worker::{Claims, Mail, Post, ScriptWatch, Waiters};
+use crate::worker::{Claims, Mail, ScriptWatch, Waiters};
 use crate::{
-    Applier, Checkpointer, Courier, Durability, Host, PeerMessage, Sequencer, Settings, View,
+    Applier, Checkpointer, Courier, Host, PeerMessage, Seat, Sequencer, Server, Settings, View,
 };
 
 /// Who and where a node is.
@@ -36,38 +31,32 @@ pub struct Placement {
     pub run_seed: u64,
 }
 
-/// Until when `CLIENT PAUSE` holds commands back, as [`Moment`]s.
-#[derive(Default)]
-pub(crate) struct Pause {
-    pub writes_until: AtomicU64,
-    pub all_until: AtomicU64,
-}
-
 pub struct Node {
-    pub(crate) host: Arc<dyn Host>,
+    server: Arc<Server>,
+    /// None for the root itself.
+    root: Option<Arc<Node>>,
+    pub(crate) seat: Seat,
+    /// In a plain group, that of the directory which it may become.
+    pub(crate) group_id: GroupId,
     pub(crate) placement: Placement,
-    pub(crate) durability: Durability,
-    pub(crate) settings: Mutex<Arc<Settings>>,
-    pub(crate) commands: CommandTable,
-    pub(crate) access: Access,
     pub(crate) group: Group,
     pub(crate) memory: Memory,
-    pub(crate) clients: Clients,
-    pub(crate) channels: Arc<Channels>,
-    pub(crate) tracking: Tracking,
-    pub(crate) diagnosis: Diagnosis,
     pub(crate) waiters: Mutex<Waiters>,
     pub(crate) claims: Claims,
-    pub(crate) pause: Pause,
     pub(crate) shipping: Shipping,
     pub(crate) link: Mutex<crate::LinkStatus>,
     pub(crate) scripts: ScriptWatch,
-    /// One for each worker, and a last one for the [`crate::ScriptRunner`].
-    pub(crate) posts: Box<[Post]>,
-    pub(crate) started: Moment,
-    pub(crate) is_closing: AtomicBool,
-    /// Counts the changes that a waiting session may care about.
-    pub(crate) events: AtomicU64,
+    pub(crate) duties: crate::cluster::Duties,
+    is_retired: AtomicBool,
+}
+
+impl Deref for Node {
+    type Target = Server;
+
+    #[inline]
+    fn deref(&self) -> &Server {
+        &self.server
+    }
 }
 
 /// The parts behind the workers of a node that stores its data.
@@ -89,38 +78,56 @@ impl Node {
         flash: Option<Arc<Flash>>,
         host: Arc<dyn Host>,
     ) -> Arc<Node> {
-        let (workers, started) = (settings.threads.max(1) as usize, host.now());
+        let server = Arc::new(Server::new(settings, host));
+        Node::seated(server, None, (Seat::ROOT, GroupId::DIRECTORY), placement, flash)
+    }
+
+    /// Another member in the same process. It is loading until its [`Crew`] has caught up.
+    pub(crate) fn beside(
+        root: &Arc<Node>,
+        place: (Seat, GroupId),
+        identity: Identity,
+        flash: Arc<Flash>,
+    ) -> Arc<Node> {
+        let placement = Placement {
+            run_seed: root.placement.run_seed ^ identity.node.0.rotate_left(32),
+            identity,
+            client_address: root.placement.client_address.clone(),
+            peer_address: root.placement.peer_address.clone(),
+        };
+        Node::seated(root.server.clone(), Some(root.clone()), place, placement, Some(flash))
+    }
+
+    fn seated(
+        server: Arc<Server>,
+        root: Option<Arc<Node>>,
+        (seat, group_id): (Seat, GroupId),
+        placement: Placement,
+        flash: Option<Arc<Flash>>,
+    ) -> Arc<Node> {
+        let settings = server.settings();
         let me = member(&placement, &settings);
-        let group = Group::new(&placement.identity, me, &settings, flash, workers + 1, started);
-        let channels = Arc::<Channels>::default();
-        group.keyspace.set_audience(channels.clone());
+        let group = Group::new(&server, seat, &placement.identity, me, flash);
+        group.keyspace.set_audience(server.channels.clone());
         group.keyspace.listeners.set_classes(settings.notify_keyspace_events.effective());
-        let commands = control::command_table();
         let node = Arc::new(Node {
+            server,
+            root,
+            seat,
+            group_id,
+            placement,
             group,
             memory: Memory::default(),
-            channels,
             waiters: Mutex::default(),
-            host,
-            placement,
-            durability: settings.durability,
-            settings: Mutex::new(Arc::new(settings)),
-            tracking: Tracking::default(),
-            diagnosis: Diagnosis::new(&commands, workers + 1),
-            access: Access::new(&commands),
-            commands,
-            clients: Clients::default(),
             claims: Claims::default(),
-            pause: Pause::default(),
             shipping: Shipping::default(),
             link: Mutex::default(),
             scripts: ScriptWatch::default(),
-            posts: (0..=workers).map(|_| Post::default()).collect(),
-            started,
-            is_closing: AtomicBool::new(false),
-            events: AtomicU64::new(0),
+            duties: Default::default(),
+            is_retired: AtomicBool::new(false),
         });
-        node.rank_keys(&node.settings());
+        node.rank_keys(&settings);
+        node.add_seat(&node);
         node
     }
 
@@ -157,6 +164,7 @@ impl Node {
     /// Takes a message from an authenticated peer. It never waits.
     pub fn deliver(&self, from: NodeId, PeerMessage(content): PeerMessage) {
         match content {
+            Content::Cluster(message) => self.handle_cluster_message(from, *message),
             Content::Consensus(message) => self.group.inputs.send(Input::Peer(from, message)),
             Content::Order(order) => {
                 // A node's own order stays on its worker; others' are spread by their slots.
@@ -164,8 +172,10 @@ impl Node {
                 let worker = (order.id.worker as usize + spread) % self.workers();
                 // Behind a runaway script it would wait for ever, so a worker refuses it.
                 let is_script = order.has_scripts && self.scripts.busy_with(self).is_none();
-                let runner = if is_script { self.workers() } else { worker };
-                self.posts[runner].mailbox.send(Mail::Order(from, order));
+                match is_script {
+                    true => self.scripts.orders.send((from, order)),
+                    false => self.posts[worker].mailbox.send(Mail::Order(self.seat, from, order)),
+                }
             }
             Content::Subscribers(census) => {
                 self.channels.handle_census(self, from, &census, self.host.now())
@@ -185,12 +195,35 @@ impl Node {
         self.placement.identity.node
     }
 
-    pub fn workers(&self) -> usize {
-        self.posts.len() - 1
+    /// The process's first member: of its plain group, or of its cluster's directory. That one
+    /// has the users.
+    #[inline]
+    pub fn root(&self) -> &Node {
+        self.root.as_deref().unwrap_or(self)
     }
 
-    pub fn settings(&self) -> Arc<Settings> {
-        self.settings.lock().clone()
+    #[inline]
+    pub fn is_root(&self) -> bool {
+        self.root.is_none()
+    }
+
+    pub fn group_id(&self) -> GroupId {
+        self.group_id
+    }
+
+    /// Whether the process has given this member up. Its parts are then to be dropped, and their
+    /// errors mean nothing.
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn retire(&self) {
+        self.is_retired.store(true, Ordering::SeqCst);
+        self.group.is_serving.store(false, Ordering::SeqCst);
+        self.group.inputs.bell.ring();
+        self.remove_seat(self);
+        self.tracking.invalidate_everything(self);
+        self.notify();
     }
 
     /// The group as this node last saw it.
@@ -208,13 +241,6 @@ impl Node {
         self.group.inputs.send(Input::Resign);
     }
 
-    /// The second step: workers take no more requests, and close each connection once its replies
-    /// are out. [`crate::Worker::is_finished`] shows when that is done.
-    pub fn close_connections(&self) {
-        self.is_closing.store(true, Ordering::SeqCst);
-        self.posts.iter().for_each(|post| post.mailbox.bell.ring());
-    }
-
     /// The last step: everything that was run goes to disk. [`Sequencer::is_finished`] shows when
     /// that is done.
     pub fn seal_log(&self) {
@@ -224,8 +250,33 @@ impl Node {
     pub(crate) fn send(&self, to: NodeId, content: Content) {
         match to == self.id() {
             true => self.deliver(to, PeerMessage(content)),
-            false => self.host.send(to, PeerMessage(content)),
+            false if self.is_in_cluster() => self.send_in_cluster(to, content),
+            false => self.send_on_link(to, content),
         }
+    }
+
+    /// From the root to another process's.
+    pub(crate) fn send_on_link(&self, to: NodeId, content: Content) {
+        self.host.send(to, PeerMessage(content));
+    }
+
+    /// Does the server's own `work` as one record, if this node leads. Gives what its result
+    /// depends on. It waits for the locks, and tells no client of anything.
+    pub(crate) fn record<T>(
+        &self,
+        stripes: StripeSet,
+        scratch: &mut Scratch,
+        work: impl FnOnce(&mut Db<'_>) -> T,
+    ) -> Option<(T, Seq)> {
+        let group = &self.group;
+        let committed = group.gate.passage().committed;
+        let access = Access { db: DbIndex::SYSTEM, mode: Mode::Logged, committed };
+        let mut db = group.keyspace.lock(stripes, access, scratch);
+        let result = group.is_serving().then(|| work(&mut db))?;
+        let outcome = db.seal(|time, effects| group.journal.submit(self.workers(), time, effects));
+        drop(db);
+        group.inputs.bell.ring();
+        Some((result, outcome.depends_on))
     }
 
     /// On a leader: whether a member answers it.
@@ -234,19 +285,14 @@ impl Node {
             || self.group.view.lock().progress_of(id).is_some_and(|progress| progress.reachable)
     }
 
-    pub(crate) fn wall_clock(&self) -> UnixMillis {
-        UnixMillis(self.host.wall_clock().as_millis() as u64)
-    }
-
-    pub(crate) fn uptime(&self) -> Duration {
-        self.host.now().since(self.started)
-    }
-
     /// Wakes the workers that have sessions waiting for something that just changed.
     pub(crate) fn notify(&self) {
         self.events.fetch_add(1, Ordering::SeqCst);
         let waiting = self.posts.iter().filter(|post| post.is_waiting.load(Ordering::SeqCst));
         waiting.for_each(|post| post.mailbox.bell.ring());
+        if self.scripts.is_waiting.load(Ordering::SeqCst) {
+            self.scripts.orders.bell.ring();
+        }
     }
 }
 
@@ -255,7 +301,8 @@ fn member(placement: &Placement, settings: &Settings) -> Member {
         id: placement.identity.node,
         client_address: placement.client_address.clone(),
         peer_address: placement.peer_address.clone(),
-        wants_vote: !settings.learner,
+        // In a cluster, leaders give votes as the map says.
+        wants_vote: !settings.learner && !settings.cluster_enabled,
         votes: false,
     }
 }

@@ -10,6 +10,7 @@ use wire::Protocol;
 
 use crate::access::Author;
 use crate::channels::{Census, Topic};
+use crate::cluster::ClusterMessage;
 use crate::worker::ScriptKind;
 
 /// Names an order, among those of its origin.
@@ -121,6 +122,7 @@ pub(crate) enum Content {
     Order(Order),
     Answer(Answer),
     Subscribers(Census),
+    Cluster(Box<ClusterMessage>),
 }
 
 /// A message between nodes, opaque to what carries it.
@@ -131,6 +133,7 @@ impl PeerMessage {
     pub fn lane(&self) -> Lane {
         match &self.0 {
             Content::Consensus(message) => message.lane(),
+            Content::Cluster(message) => message.lane(),
             _ => Lane::Requests,
         }
     }
@@ -145,6 +148,7 @@ impl PeerMessage {
                     replies.bytes.len() + replies.read.keys.iter().map(Vec::len).sum::<usize>()
                 }
                 Content::Answer(_) => 0,
+                Content::Cluster(message) => message.bytes(),
                 Content::Subscribers(census) => {
                     census.counts.iter().map(|(_, name, _)| name.len()).sum()
                 }
@@ -165,6 +169,10 @@ impl PeerMessage {
                 out.push(2);
                 answer.encode(out);
             }
+            Content::Cluster(message) => {
+                out.push(8);
+                message.encode(out);
+            }
             Content::Subscribers(Census { is_complete, classes, counts }) => {
                 out.extend([3, u8::from(*is_complete)]);
                 out.put_number(classes.bits().into());
@@ -176,6 +184,11 @@ impl PeerMessage {
                 }
             }
         }
+    }
+
+    /// For what an envelope holds, which is never another.
+    pub(crate) fn decode_inner(frame: &Bytes) -> Result<PeerMessage, Malformed> {
+        if frame.first() == Some(&8) { Err(Malformed) } else { PeerMessage::decode(frame) }
     }
 
     /// The message shares `frame`'s memory.
@@ -193,6 +206,7 @@ impl PeerMessage {
                     Ok((topic, r.bytes()?.to_vec(), r.narrow()?))
                 })?,
             }),
+            8 => Content::Cluster(Box::new(ClusterMessage::decode(&frame.slice(1..))?)),
             _ => return Err(Malformed),
         }))
     }

@@ -13,7 +13,7 @@ pub(crate) struct Directory(pub Arc<dyn Disk>);
 
 impl Directory {
     pub fn path_of(&self, name: Name) -> PathBuf {
-        self.0.path().join(name.to_string())
+        self.0.path_of(&name.to_string())
     }
 
     pub fn create(&self, name: Name, access: Access) -> Result<Handle> {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The unit of log writes. No device's sector is larger, so two writes never share one.
 pub const BLOCK_BYTES: usize = 4096;
@@ -23,6 +23,10 @@ pub enum Access {
 pub trait Disk: Send + Sync {
     /// Where the directory is, for messages.
     fn path(&self) -> &Path;
+    /// Likewise for a file.
+    fn path_of(&self, name: &str) -> PathBuf {
+        self.path().join(name)
+    }
     /// Fails if the name is taken.
     fn create(&self, name: &str, access: Access) -> io::Result<Box<dyn File>>;
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>>;

@@ -23,6 +23,7 @@ mod log;
 mod manifest;
 mod name;
 mod os;
+mod section;
 pub mod simulated;
 
 pub use attachment::{Attachment, Attachments};
@@ -36,6 +37,7 @@ pub use log::{
     Recovered, recover,
 };
 pub use os::OsDisk;
+pub use section::Section;
 
 /// The newest format that this crate reads. Only a checkpoint with attachments is written in it.
 pub const FORMAT_VERSION: u32 = 2;

@@ -14,7 +14,7 @@ use crate::probe::{self, Path};
 use crate::writer::Job;
 use crate::{Member, Membership, NodeId};
 
-const MAX_MEMBERS: usize = 32;
+const MAX_MEMBERS: usize = 256;
 /// A learner this close to the commit index would not hold up a quorum.
 const CAUGHT_UP_ENTRIES: u64 = 64;
 
@@ -43,6 +43,21 @@ impl Replica {
             return Err(Refusal::IsLeader);
         }
         self.propose_membership(self.membership.without(id))
+    }
+
+    /// Gives a learner that has caught up a vote, or takes a follower's.
+    pub fn set_vote(&mut self, id: NodeId, votes: bool) -> Result<(), Refusal> {
+        self.may_change_members()?;
+        let member = self.membership.get(id).ok_or(Refusal::NoSuchMember)?.clone();
+        match () {
+            _ if id == self.me.id => Err(Refusal::IsLeader),
+            _ if votes && !self.is_ready_to_vote(id) => Err(Refusal::Busy),
+            _ => self.propose_membership(self.membership.with(Member {
+                votes,
+                wants_vote: votes,
+                ..member
+            })),
+        }
     }
 
     /// The voter to hand over to: `wanted` if it is fit, or else the one furthest along.
@@ -101,11 +116,16 @@ impl Replica {
         let _ = self.propose_membership(next);
     }
 
+    /// It must hold its own admission. Otherwise it could come to need a checkpoint that lists it,
+    /// while no new checkpoint can commit without it.
+    fn is_ready_to_vote(&self, id: NodeId) -> bool {
+        self.is_caught_up(id) && self.matched(id) >= self.membership_index
+    }
+
     pub(super) fn promote_learner(&mut self) {
-        // It must hold its own admission. Otherwise it could come to need a checkpoint that lists
-        // it, while no new checkpoint can commit without it.
-        let is_ready = |id| self.is_caught_up(id) && self.matched(id) >= self.membership_index;
-        let is_due = |member: &&Member| member.wants_vote && !member.votes && is_ready(member.id);
+        let is_due = |member: &&Member| {
+            member.wants_vote && !member.votes && self.is_ready_to_vote(member.id)
+        };
         if let Some(learner) = self.membership.members.iter().find(is_due)
             && self.may_change_members().is_ok()
         {

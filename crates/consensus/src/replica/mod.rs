@@ -147,6 +147,11 @@ impl Replica {
         Ok(replica)
     }
 
+    /// Has followers told of each commit at once, and not with the next entry or heartbeat.
+    pub fn announce_commits(&mut self) {
+        self.raw.skip_bcast_commit(false);
+    }
+
     pub fn identity(&self) -> &Identity {
         &self.identity
     }

@@ -17,7 +17,9 @@ use super::{Links, frame};
 use crate::sockets::serve_each;
 
 /// Room for every lane of the most members, twice over.
-const MAX_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 2048;
+/// A welcome names this many other members at most.
+const MAX_CONTACTS: usize = 32;
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// The newest connection of one peer's lane. Only that one delivers, which keeps the lane in order.
@@ -56,7 +58,10 @@ impl Inbound {
         let Identity { cluster, node, seed, .. } = self.identity;
         let view = self.node.view();
         let others = view.membership.members.iter().filter(|member| member.id != node);
-        let others = others.map(|member| (member.id, member.peer_address.clone())).collect();
+        let others = others
+            .take(MAX_CONTACTS)
+            .map(|member| (member.id, member.peer_address.clone()))
+            .collect();
         let welcome = Welcome { cluster, node, leader: view.leader, seed: Some(seed), others };
         let credentials = &self.links.credentials;
         let mut link = Stream::new(

@@ -12,13 +12,15 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use node::{Durability, Node, Placement, Settings, Shipper, Worker};
+use consensus::NodeId;
+use node::{Durability, Node, Placement, Settings, Steward, Worker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use storage::Options;
 use tracing::{info, warn};
 
 use self::ports::Ports;
+use self::threads::{Sequencers, Threads};
 use crate::machine::{Machine, founder, random_id, spawn};
 use crate::peers::Links;
 use crate::sockets::{self, Arrivals, Backend};
@@ -39,7 +41,7 @@ const DAMAGE_VARIABLE: &str = "HOLDFAST_INTERNAL_DAMAGE";
 pub enum Event {
     Stop(&'static str),
     Failed(anyhow::Error),
-    Sealed,
+    Sealed(NodeId),
 }
 
 pub fn run(mut settings: Settings) -> Result<()> {
@@ -86,11 +88,9 @@ pub fn run(mut settings: Settings) -> Result<()> {
     let dump = import::dump_in(&settings.dir)
         .filter(|dump| data.is_none() && !dump.with_file_name("manifest").exists());
     let node = Node::new(settings, placement, flash, Arc::new(machine));
-    threads::start_flash(node::FlashWriter::new(node.clone()), &events)?;
+    let threads = Threads::new(node.clone(), events.clone());
+    threads.start_helpers()?;
     dump.map(|dump| import::preload(&dump, &node, identity.seed)).transpose()?;
-    threads::start_shipper(Shipper::new(node.clone()), &events)?;
-
-    threads::start_scripts(node::ScriptRunner::new(node.clone()), &events)?;
 
     // Clients and health checks are answered while the data loads.
     let arrivals = Vec::from_iter((0..node.workers()).map(|_| Arrivals::default()));
@@ -115,9 +115,12 @@ pub fn run(mut settings: Settings) -> Result<()> {
     let is_in_group = !identity.contacts.is_empty();
     if let Some((disk, stored)) = data {
         let crew = node
-            .start(disk, stored, Options::new(random_id()))
+            .start(disk.clone(), stored, Options::new(random_id()))
             .map_err(|e| fail(e.into(), is_in_group))?;
-        threads::start(crew, &events)?;
+        let steward = Steward::new(&node, disk, Options::new(random_id()))?;
+        let sequencers = Sequencers::start()?;
+        threads.start_crew(crew, &sequencers)?;
+        steward.map(|steward| threads.start_steward(steward, sequencers)).transpose()?;
     }
     peers.map(|listener| peers::listen(listener, node.clone(), identity, links)).transpose()?;
 
@@ -135,7 +138,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
     match inbox.recv()? {
         Event::Failed(error) => return Err(fail(error, node.view().membership.members.len() > 1)),
         Event::Stop(reason) => info!("stopping on {reason}"),
-        Event::Sealed => unreachable!("the log is sealed only on request"),
+        Event::Sealed(_) => unreachable!("the log is sealed only on request"),
     }
     hand_over(&node);
     node.close_connections();
@@ -163,27 +166,28 @@ fn fail(error: anyhow::Error, is_in_group: bool) -> anyhow::Error {
     error.context(format!("cannot restart in order to heal ({failure})"))
 }
 
-fn hand_over(node: &Node) {
-    let view = node.view();
-    let has_successor = view
-        .membership
-        .voters()
-        .any(|id| id != node.id() && view.progress_of(id).is_some_and(|p| p.reachable));
-    if view.leader == Some(node.id()) && has_successor {
-        wait_until(HANDOVER_PATIENCE, || {
-            // It is refused while members are changing, so it is asked for until it has happened.
-            node.resign();
-            node.view().leader.is_some_and(|leader| leader != node.id())
-        });
-    }
+fn hand_over(root: &Node) {
+    let has_successor = |node: &Arc<Node>| {
+        let view = node.view();
+        let is_fit = |id| id != node.id() && view.progress_of(id).is_some_and(|p| p.reachable);
+        view.leader == Some(node.id()) && view.membership.voters().any(is_fit)
+    };
+    let mut led = Vec::from_iter(root.seats().into_iter().filter(has_successor));
+    wait_until(HANDOVER_PATIENCE, || {
+        led.retain(|node| node.view().leader.is_none_or(|leader| leader == node.id()));
+        // It is refused while members are changing, so it is asked for until it has happened.
+        led.iter().for_each(|node| node.resign());
+        led.is_empty()
+    });
 }
 
-fn seal(node: &Node, inbox: &Receiver<Event>) -> Result<()> {
-    node.seal_log();
+fn seal(root: &Node, inbox: &Receiver<Event>) -> Result<()> {
+    let mut open = root.seats();
+    open.iter().for_each(|node| node.seal_log());
     let deadline = Instant::now() + SEAL_PATIENCE;
-    loop {
+    while open.iter().any(|node| !node.is_retired()) {
         match inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok(Event::Sealed) => return Ok(()),
+            Ok(Event::Sealed(id)) => open.retain(|node| node.id() != id),
             Ok(Event::Stop(_)) => {}
             Ok(Event::Failed(error)) => return Err(error),
             Err(_) => {
@@ -191,6 +195,7 @@ fn seal(node: &Node, inbox: &Receiver<Event>) -> Result<()> {
             }
         }
     }
+    Ok(())
 }
 
 fn forward_signals(events: Sender<Event>) -> std::io::Result<()> {

@@ -1,116 +1,200 @@
 //! A thread for each part that waits only for its bell.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::thread::Builder;
-use std::time::Duration;
+use std::thread::{Builder, Thread};
+use std::time::{Duration, Instant};
 
-use consensus::Bell;
-use node::{Crew, ScriptRunner};
+use anyhow::Result;
+use consensus::{Bell, Mailbox};
+use node::{Crew, FlashWriter, Node, Opened, ScriptRunner, Sequencer, Shipper, Steward};
+use parking_lot::Mutex;
 
 use super::Event;
 use crate::purger::{IDLE_AFTER, Purger};
 
 /// How often a write that found no space is tried again.
 const FULL_DISK_PERIOD: Duration = Duration::from_millis(100);
+/// Sequencers that are due within this time of each other are stepped together.
+const SHARED_WAKE: Duration = Duration::from_millis(3);
 
-pub(super) fn start(crew: Crew, events: &Sender<Event>) -> io::Result<()> {
-    let Crew { sequencer, applier, checkpointer, writer, courier } = crew;
-    let sealed = events.clone();
-    run(
-        named("sequencer"),
-        sequencer,
-        |part| part.bell(),
-        events,
-        move |sequencer| {
-            let wait = sequencer.step()?;
-            if sequencer.is_finished() {
-                let _ = sealed.send(Event::Sealed);
+/// The threads of one member.
+#[derive(Clone)]
+pub(super) struct Threads {
+    node: Arc<Node>,
+    events: Sender<Event>,
+    running: Arc<Mutex<Vec<Thread>>>,
+}
+
+/// Takes sequencers to the one thread that steps them all. None of them ever waits, and so a
+/// process's groups wake together and send their heartbeats in the same packets.
+#[derive(Clone)]
+pub(super) struct Sequencers(Arc<Mailbox<(Sequencer, Threads)>>);
+
+impl Threads {
+    pub fn new(node: Arc<Node>, events: Sender<Event>) -> Threads {
+        Threads { node, events, running: Arc::default() }
+    }
+
+    /// Those that a member has even without a log.
+    pub fn start_helpers(&self) -> io::Result<()> {
+        if let Some(writer) = FlashWriter::new(self.node.clone()) {
+            self.run(named("flash"), writer, FlashWriter::bell, |it| Ok(it.step()?))?;
+        }
+        self.run(named("shipper"), Shipper::new(self.node.clone()), Shipper::bell, |it| {
+            Ok(it.step())
+        })?;
+        let thread = named("scripts").stack_size(ScriptRunner::STACK_BYTES);
+        self.run(thread, ScriptRunner::new(self.node.clone()), ScriptRunner::bell, |it| {
+            Ok(it.step())
+        })
+    }
+
+    pub fn start_crew(&self, crew: Crew, sequencers: &Sequencers) -> io::Result<()> {
+        let Crew { sequencer, applier, checkpointer, writer, courier } = crew;
+        self.run(
+            named("log"),
+            writer,
+            |it| it.bell(),
+            |writer| {
+                Ok(match writer.step()? {
+                    true => Duration::ZERO,
+                    false if writer.is_stalled() => FULL_DISK_PERIOD,
+                    false => Duration::MAX,
+                })
+            },
+        )?;
+        self.run(
+            named("applier"),
+            applier,
+            |it| it.bell(),
+            |applier| Ok(if applier.step()? { Duration::ZERO } else { Duration::MAX }),
+        )?;
+        self.run(named("checkpointer"), checkpointer, |it| it.bell(), |it| Ok(it.step()?))?;
+        self.run(named("courier"), courier, |it| it.bell(), |it| Ok(it.step()?))?;
+        sequencers.0.send((sequencer, self.clone()));
+        Ok(())
+    }
+
+    /// It starts the threads of the members that it opens.
+    pub fn start_steward(&self, steward: Steward, sequencers: Sequencers) -> io::Result<()> {
+        let events = self.events.clone();
+        self.run(named("steward"), steward, Steward::bell, move |steward| {
+            let wait = steward.step()?;
+            while let Some(Opened { node, crew, .. }) = steward.poll_opened() {
+                let threads = Threads::new(node, events.clone());
+                threads.start_helpers()?;
+                threads.start_crew(crew, &sequencers)?;
             }
             Ok(wait)
-        },
-    )?;
-    run(
-        named("log"),
-        writer,
-        |part| part.bell(),
-        events,
-        |writer| {
-            Ok(match writer.step()? {
-                true => Duration::ZERO,
-                false if writer.is_stalled() => FULL_DISK_PERIOD,
-                false => Duration::MAX,
-            })
-        },
-    )?;
-    run(
-        named("applier"),
-        applier,
-        |part| part.bell(),
-        events,
-        |applier| Ok(if applier.step()? { Duration::ZERO } else { Duration::MAX }),
-    )?;
-    run(
-        named("checkpointer"),
-        checkpointer,
-        |part| part.bell(),
-        events,
-        |checkpointer| checkpointer.step(),
-    )?;
-    run(named("courier"), courier, |part| part.bell(), events, |courier| courier.step())
+        })
+    }
+
+    /// Steps `part` until it fails or its member retires. Each step gives the time to wait for its bell.
+    fn run<P: Send + 'static>(
+        &self,
+        thread: Builder,
+        mut part: P,
+        bell: fn(&P) -> &Bell,
+        mut step: impl FnMut(&mut P) -> Result<Duration> + Send + 'static,
+    ) -> io::Result<()> {
+        let member = self.clone();
+        let work = move || {
+            let thread = std::thread::current();
+            bell(&part).connect(move || thread.unpark());
+            let (mut purger, mut is_purged) = (Purger::new(), false);
+            while !member.node.is_retired() {
+                match step(&mut part) {
+                    Ok(wait) if wait.is_zero() || bell(&part).is_rung() => {}
+                    // A step may have taken the wake-up that was to say so.
+                    Ok(_) if member.node.is_retired() => {}
+                    Ok(Duration::MAX) if is_purged => {
+                        std::thread::park();
+                        is_purged = false;
+                    }
+                    Ok(wait) => {
+                        std::thread::park_timeout(wait.min(IDLE_AFTER));
+                        is_purged = wait > IDLE_AFTER / 2
+                            && !bell(&part).is_rung()
+                            && purger.purge_if_due();
+                    }
+                    Err(error) => return member.fail(error),
+                }
+            }
+        };
+        self.running.lock().push(thread.spawn(work)?.thread().clone());
+        Ok(())
+    }
+
+    fn fail(&self, error: anyhow::Error) {
+        let outcome = error.downcast().and_then(|error| Ok(self.node.handle_failure(error)?));
+        if let Err(error) = outcome {
+            let _ = self.events.send(Event::Failed(error));
+        }
+    }
 }
 
-pub(super) fn start_flash(
-    writer: Option<node::FlashWriter>,
-    events: &Sender<Event>,
-) -> io::Result<()> {
-    let start =
-        |writer| run(named("flash"), writer, node::FlashWriter::bell, events, |it| it.step());
-    writer.map_or(Ok(()), start)
-}
+impl Sequencers {
+    pub fn start() -> io::Result<Sequencers> {
+        let sequencers = Sequencers(Arc::default());
+        let own = sequencers.clone();
+        named("sequencer").spawn(move || own.run())?;
+        Ok(sequencers)
+    }
 
-pub(super) fn start_shipper(shipper: node::Shipper, events: &Sender<Event>) -> io::Result<()> {
-    run(named("shipper"), shipper, |part| part.bell(), events, |shipper| Ok(shipper.step()))
-}
-
-pub(super) fn start_scripts(runner: ScriptRunner, events: &Sender<Event>) -> io::Result<()> {
-    let thread = named("scripts").stack_size(ScriptRunner::STACK_BYTES);
-    run(thread, runner, |part| part.bell(), events, |runner| Ok(runner.step()))
+    fn run(&self) {
+        let connect = |bell: &Bell| {
+            let thread = std::thread::current();
+            bell.connect(move || thread.unpark());
+        };
+        connect(&self.0.bell);
+        let mut all = Vec::<(Sequencer, Threads, Instant)>::new();
+        let mut purger = Purger::new();
+        loop {
+            let now = Instant::now();
+            if self.0.bell.is_rung() {
+                for (sequencer, member) in self.0.take() {
+                    connect(sequencer.bell());
+                    all.push((sequencer, member, now));
+                }
+            }
+            all.retain_mut(|(sequencer, member, due)| {
+                if member.node.is_retired() {
+                    member.running.lock().iter().for_each(Thread::unpark);
+                    return false;
+                }
+                if now < *due && !sequencer.bell().is_rung() {
+                    return true;
+                }
+                match sequencer.step() {
+                    Ok(wait) => *due = Instant::now() + wait,
+                    Err(error) => {
+                        member.fail(error.into());
+                        // A retired one is let go of in the next round.
+                        return member.node.is_retired();
+                    }
+                }
+                if sequencer.is_finished() {
+                    let _ = member.events.send(Event::Sealed(member.node.id()));
+                }
+                true
+            });
+            let dues = all.iter().map(|(.., due)| *due);
+            let first = dues.clone().min().unwrap_or(now + IDLE_AFTER);
+            let shared = dues.filter(|&due| due <= first + SHARED_WAKE).max().unwrap_or(first);
+            let is_rung = || all.iter().any(|(sequencer, ..)| sequencer.bell().is_rung());
+            if !is_rung() {
+                let wait = shared.saturating_duration_since(Instant::now());
+                std::thread::park_timeout(wait);
+                if wait > IDLE_AFTER / 2 && !is_rung() {
+                    purger.purge_if_due();
+                }
+            }
+        }
+    }
 }
 
 fn named(name: &str) -> Builder {
     Builder::new().name(name.to_owned())
-}
-
-/// Steps `part` until it fails. Each step gives the time to wait for its bell.
-fn run<P: Send + 'static>(
-    thread: Builder,
-    mut part: P,
-    bell: fn(&P) -> &Bell,
-    events: &Sender<Event>,
-    mut step: impl FnMut(&mut P) -> consensus::Result<Duration> + Send + 'static,
-) -> io::Result<()> {
-    let events = events.clone();
-    let work = move || {
-        let thread = std::thread::current();
-        bell(&part).connect(move || thread.unpark());
-        let (mut purger, mut is_purged) = (Purger::new(), false);
-        let error = loop {
-            match step(&mut part) {
-                Ok(wait) if wait.is_zero() || bell(&part).is_rung() => {}
-                Ok(Duration::MAX) if is_purged => {
-                    std::thread::park();
-                    is_purged = false;
-                }
-                Ok(wait) => {
-                    std::thread::park_timeout(wait.min(IDLE_AFTER));
-                    is_purged =
-                        wait > IDLE_AFTER / 2 && !bell(&part).is_rung() && purger.purge_if_due();
-                }
-                Err(error) => break error,
-            }
-        };
-        let _ = events.send(Event::Failed(error.into()));
-    };
-    thread.spawn(work).map(drop)
 }

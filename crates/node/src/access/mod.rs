@@ -88,6 +88,9 @@ impl Access {
 
     /// Renews the copy if the store has changed. `db` has every lock.
     pub fn refresh(&self, node: &Node, db: &mut Db<'_>) {
+        if !node.is_root() {
+            return;
+        }
         // What is loaded so far is an earlier state, which may have let anyone in.
         if node.group.is_reloading.load(SeqCst) {
             return self.is_stale.store(true, SeqCst);
@@ -133,6 +136,11 @@ impl Access {
 /// peer port is no way around a password.
 pub fn group_key(seed: &HashSeed) -> String {
     acl::PasswordHash::of(&[&b"peer key "[..], &seed.secret()].concat()).to_string()
+}
+
+/// Whether this node has been up to date at some moment since its start. If not, it asks to be.
+pub(crate) fn has_been_current(node: &Node) -> bool {
+    is_readable(node, first_ticket(node))
 }
 
 /// Once it is readable, this node has been up to date at some moment since its start.

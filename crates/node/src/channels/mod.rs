@@ -103,7 +103,8 @@ impl Register {
 
     fn apply_classes(&self, node: &Node) {
         let wanted = self.heard.values().map(|&(_, classes)| classes).chain([own_classes(node)]);
-        node.group.keyspace.listeners.set_classes(wanted.collect());
+        let wanted = wanted.collect();
+        node.change_listeners(|listeners| listeners.set_classes(wanted));
     }
 
     fn entries(&self) -> impl Iterator<Item = (Topic, &Vec<u8>, &Subscribers)> {
@@ -244,6 +245,12 @@ impl Channels {
     /// The names that have subscribers anywhere in the group, and that `wanted` accepts.
     pub fn names(&self, topic: Topic, wanted: impl Fn(&[u8]) -> bool) -> Vec<Vec<u8>> {
         self.0.lock().names[topic as usize].keys().filter(|name| wanted(name)).cloned().collect()
+    }
+
+    pub fn other_members_on_shard(&self, name: &[u8]) -> Vec<NodeId> {
+        let register = self.0.lock();
+        let subscribers = register.names[Topic::Shard as usize].get(name);
+        subscribers.iter().flat_map(|all| all.elsewhere.keys().copied()).collect()
     }
 
     pub fn subscribers(&self, topic: Topic, name: &[u8]) -> usize {

@@ -22,7 +22,7 @@ impl Monitors {
             true => monitors.insert(client.id, client.clone()),
             false => monitors.remove(&client.id),
         };
-        node.group.keyspace.listeners.set(Listening::CALLS, !monitors.is_empty());
+        node.change_listeners(|listeners| listeners.set(Listening::CALLS, !monitors.is_empty()));
     }
 
     /// Shows a request from `source`, once `depends_on` has committed.

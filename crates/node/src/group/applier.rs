@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use consensus::probe::{self, Bug, Path};
 use consensus::{Bell, Checkpoint, Entries, Error, Position, Result};
-use keyspace::{Access, Damaged, Db, Listening, STRIPES, Scratch, Seq, StripeSet, Unloadable};
+use keyspace::{Access, Damaged, Db, Listening, STRIPES, Scratch, StripeSet, Unloadable};
 use tracing::{info, warn};
 
 use super::Input;
@@ -172,13 +172,14 @@ impl Applier {
         // What is replayed at a start or a reload was published long ago.
         let is_live = self.node.is_loaded() && !group.is_reloading.load(SeqCst);
         for message in db.take_published().into_iter().filter(|_| is_live) {
-            self.node.channels.deliver(&self.node, message, Seq::NONE);
+            self.node.publish(message, None);
         }
         if exact.is_some() {
             *group.exact_position.lock() = exact;
         }
         group.is_reloading.store(applied < self.reload_through, SeqCst);
         self.node.access.refresh(&self.node, &mut db);
+        self.node.refresh_map(&mut db)?;
         group.applied.store(applied, SeqCst);
         Ok(())
     }

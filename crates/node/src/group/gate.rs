@@ -20,6 +20,10 @@ pub(crate) struct Passage {
 }
 
 impl Gate {
+    pub fn new(origin: Seq) -> Gate {
+        Gate { committed: AtomicU64::new(origin.0), ..Gate::default() }
+    }
+
     pub fn passage(&self) -> Passage {
         // In the opposite order to `give_up`, so that a lost record never passes for committed.
         let committed = Seq(self.committed.load(SeqCst));

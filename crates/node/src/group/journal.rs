@@ -62,11 +62,11 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub fn new(runners: usize) -> Journal {
+    pub fn new(runners: usize, origin: Seq) -> Journal {
         let lanes = (0..=runners).map(|_| Lane::default()).collect();
         Journal {
             lanes,
-            last: AtomicU64::new(0),
+            last: AtomicU64::new(origin.0),
             is_awaited: AtomicBool::new(false),
             is_untold: AtomicBool::new(false),
         }

@@ -37,7 +37,7 @@ use self::journal::Journal;
 use self::repair::Repair;
 pub use self::sequencer::Sequencer;
 pub(crate) use self::sequencer::{Input, Operation};
-use crate::{Durability, Settings};
+use crate::{Durability, Seat, Server};
 
 /// A group as one of its members sees it.
 #[derive(Clone, Debug)]
@@ -98,13 +98,13 @@ pub(crate) struct Group {
 
 impl Group {
     pub fn new(
+        server: &Server,
+        seat: Seat,
         identity: &Identity,
         me: Member,
-        settings: &Settings,
         flash: Option<Arc<Flash>>,
-        runners: usize,
-        now: Moment,
     ) -> Group {
+        let (settings, now) = (server.settings(), server.host.now());
         // Without a log there is nothing to load, and nobody else who could lead.
         let is_alone = settings.durability == Durability::Off;
         let members = Vec::from_iter(is_alone.then_some(Member { votes: true, ..me }));
@@ -126,8 +126,8 @@ impl Group {
             ),
             flash,
             repair: Repair::default(),
-            journal: Journal::new(runners),
-            gate: Gate::default(),
+            journal: Journal::new(server.workers() + 1, seat.origin()),
+            gate: Gate::new(seat.origin()),
             view: Mutex::new(view),
             is_serving: AtomicBool::new(is_alone),
             lease: AtomicU64::new(if is_alone { Moment::NEVER.0 } else { Moment::PAST.0 }),

@@ -35,6 +35,7 @@ const STALLED_DISK_TICKS: u32 = 300;
 
 pub(crate) enum Operation {
     Remove(NodeId),
+    SetVote(NodeId, bool),
     Transfer(Option<NodeId>),
 }
 
@@ -85,7 +86,10 @@ pub struct Sequencer {
 }
 
 impl Sequencer {
-    pub(crate) fn new(node: Arc<Node>, replica: Replica) -> Sequencer {
+    pub(crate) fn new(node: Arc<Node>, mut replica: Replica) -> Sequencer {
+        if node.is_in_cluster() && node.is_root() {
+            replica.announce_commits();
+        }
         Sequencer {
             node,
             replica,
@@ -147,6 +151,9 @@ impl Sequencer {
         if is_news {
             self.node.notify();
         }
+        if self.node.is_in_cluster() {
+            self.node.pass_on_commits();
+        }
         if self.replica.poll_wants_checkpoint() {
             self.node.group.checkpoints.request_unless_under_way();
         }
@@ -182,6 +189,7 @@ impl Sequencer {
         match operation {
             _ if self.handover.is_some() => Err(Refusal::Busy),
             Operation::Remove(id) => self.replica.remove_member(id),
+            Operation::SetVote(id, votes) => self.replica.set_vote(id, votes),
             Operation::Transfer(wanted) => {
                 self.handover = Some((self.replica.successor(wanted)?, now + MAX_DRAIN));
                 Ok(())
@@ -217,7 +225,7 @@ impl Sequencer {
             progress: replica.progress(),
             is_removed: replica.is_removed(),
         };
-        if !Arc::ptr_eq(&new.membership, &view.membership) {
+        if !Arc::ptr_eq(&new.membership, &view.membership) && self.node.is_root() {
             self.node.host.membership_changed(&new.membership);
         }
         let is_news = (new.leader, new.term) != (view.leader, view.term);
@@ -282,6 +290,7 @@ impl Sequencer {
         self.handover.take_if(|_| !self.replica.takes_proposals());
         // Having applied an entry of its own term, a leader has every committed write.
         let may_serve = self.replica.takes_proposals()
+            && !self.node.is_retired()
             && self.handover.is_none()
             && !awaits_reload
             && (self.own_term == Some(term)

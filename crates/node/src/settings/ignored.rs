@@ -119,7 +119,7 @@ ignored! {
         "replica-read-only" "yes",
         "replica-serve-stale-data" "yes",
     }
-    "This version has no cluster mode." {
+    "A cluster is run by its directory, with no gossip or manual steps to tune." {
         "availability-zone" "",
         "cluster-allow-pubsubshard-when-down" "yes",
         "cluster-allow-reads-when-down" "no",

@@ -163,7 +163,29 @@ impl Settings {
         if self.flash_size.0 > 0 && self.maxmemory.0 == 0 {
             return Err("flash-size needs a maxmemory, beyond which values go to flash".to_owned());
         }
+        self.check_cluster()?;
         fixed::check_durability(self)
+    }
+
+    fn check_cluster(&self) -> Result<(), String> {
+        let is_plain =
+            |zone: &String| zone.len() <= 64 && zone.bytes().all(|it| it.is_ascii_graphic());
+        let problem = match self.cluster_enabled {
+            _ if !self.zone.iter().all(is_plain) => {
+                "zone: expected up to 64 letters, digits and signs"
+            }
+            false if self.zone.is_some() => "zone needs cluster-enabled yes",
+            false => return Ok(()),
+            true if self.durability != Durability::Sync => "cluster-enabled needs durability sync",
+            true if self.learner => {
+                "learner is for a plain group; a cluster gives out its own votes"
+            }
+            true if self.memcached_port != 0 => {
+                "memcached-port is for a plain group, since memcached's clients cannot be redirected"
+            }
+            true => return Ok(()),
+        };
+        Err(problem.to_owned())
     }
 
     /// `seed` must differ between nodes, and between runs.
@@ -456,8 +478,14 @@ settings! {
     /// Under a policy that evicts, the bytes a second that the leader may write to flash. Beyond
     /// it, keys are evicted in place of being spilled. 0 is no limit.
     flash_write_budget: Size = "flash-write-budget" "SIZE", "0", Live;
-    /// Not available in this version; only `no` is accepted.
-    cluster_enabled: bool = "cluster-enabled" "yes|no", "no", AtStart, only(false, "cluster mode");
+    /// Speaks Redis Cluster, and spreads the slots over the nodes: see [Cluster](cluster.md).
+    cluster_enabled: bool = "cluster-enabled" "yes|no", "no", AtStart;
+    /// In a cluster: a name for what this node may fail together with. A group's replicas are kept
+    /// in different zones.
+    zone: Option<String> = "zone" "NAME", "", AtStart;
+    /// In a cluster: how long a node may be down before its replicas are rebuilt elsewhere. The
+    /// value on the directory's leader counts.
+    cluster_rebuild_seconds: u32 = "cluster-rebuild-after" "SECONDS", "300", Live;
     /// The port for memcached's clients, which see the strings of database 0. 0 turns it off.
     memcached_port: u16 = "memcached-port" "PORT", "0", AtStart;
 }

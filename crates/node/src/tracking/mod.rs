@@ -193,7 +193,7 @@ impl Tracking {
             register.prefixes.insert(prefix, client.id);
         }
         client.has_broken_redirect.store(false, Relaxed);
-        node.group.keyspace.listeners.set(Listening::TRACKING, true);
+        node.change_listeners(|listeners| listeners.set(Listening::TRACKING, true));
     }
 
     pub fn stop(&self, node: &Node, client: &Client) {
@@ -202,7 +202,7 @@ impl Tracking {
         prefixes.for_each(|prefix| register.prefixes.remove(&prefix, client.id));
         client.has_broken_redirect.store(false, Relaxed);
         if register.trackers.is_empty() {
-            node.group.keyspace.listeners.set(Listening::TRACKING, false);
+            node.change_listeners(|listeners| listeners.set(Listening::TRACKING, false));
             *register = Register::default();
         }
     }

@@ -72,7 +72,7 @@ use crate::channels::Delivery;
 use crate::clients::Client;
 use crate::pacing::QueueingDelay;
 use crate::peer::{Answer, Order};
-use crate::{Endpoints, Node, View, group};
+use crate::{Endpoints, Node, Seat, View, group};
 
 /// How often keys are expired and memory is tidied.
 const TICK: Duration = Duration::from_millis(100);
@@ -97,7 +97,7 @@ pub enum Interest {
 }
 
 pub(crate) enum Mail {
-    Order(NodeId, Order),
+    Order(Seat, NodeId, Order),
     Answer(Answer),
     Loan(Box<Loan>),
     /// A client has been marked as killed.
@@ -307,7 +307,7 @@ impl Worker {
 
         for mail in mail {
             match mail {
-                Mail::Order(origin, order) => {
+                Mail::Order(_, origin, order) => {
                     let waiting =
                         WaitingOrder::new(origin, order, self.arrival_time.unwrap_or(now));
                     self.runner.queue_order(waiting, &mut self.queue)

@@ -192,7 +192,7 @@ impl Runner {
         }
         // Still under the locks, so that subscribers get messages in the order of the log.
         for message in db.take_published() {
-            self.node.channels.deliver(&self.node, message, depends_on);
+            self.node.publish(message, Some(depends_on));
         }
         if !db.trail().is_empty() {
             follow_trail(&self.node, &mut db, depends_on);
@@ -344,6 +344,10 @@ impl Runner {
         let keyspace = &self.node.group.keyspace;
         keyspace.sizing.learn(&mut self.scratch, keyspace.now());
         self.stats.keyspace = std::mem::take(&mut self.scratch.counters);
+        if self.node.is_in_cluster() {
+            let keyspace::Counters { hits, misses, changes, .. } = self.stats.keyspace;
+            self.node.duties.operations.fetch_add(hits + misses + changes, Relaxed);
+        }
         self.node.posts[self.worker].stats.lock().add(&std::mem::take(&mut self.stats));
     }
 }

@@ -4,11 +4,11 @@
 //! from being told BUSY, and from killing it. So orders with scripts come here instead.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use commands::{Error, Result};
-use consensus::{Bell, Moment};
+use consensus::{Bell, Mailbox, Moment, NodeId};
 use scripts::{Engine, Watchdog};
 use wire::Reply;
 
@@ -16,8 +16,8 @@ use super::conditions::Conditions;
 use super::orders::WaitingOrder;
 use super::run_queue::RunQueue;
 use super::runner::Runner;
-use super::{Mail, Post};
 use crate::Node;
+use crate::peer::Order;
 
 /// Once a script has run this long, workers stop waiting for its locks and turn to other work.
 const SLOW_AFTER: Duration = Duration::from_millis(5);
@@ -51,11 +51,19 @@ pub(crate) struct ScriptWatch {
     watchdog: Arc<Watchdog>,
     /// The [`Moment`] at which the order that is running began.
     since: AtomicU64,
+    pub orders: Mailbox<(NodeId, Order)>,
+    /// Whether it holds answers that [`Node::notify`] could move on.
+    pub is_waiting: AtomicBool,
 }
 
 impl Default for ScriptWatch {
     fn default() -> ScriptWatch {
-        ScriptWatch { watchdog: Arc::default(), since: AtomicU64::new(Moment::NEVER.0) }
+        ScriptWatch {
+            watchdog: Arc::default(),
+            since: AtomicU64::new(Moment::NEVER.0),
+            orders: Mailbox::default(),
+            is_waiting: AtomicBool::new(false),
+        }
     }
 }
 
@@ -123,20 +131,20 @@ impl ScriptRunner {
     }
 
     pub fn bell(&self) -> &Bell {
-        &self.post().mailbox.bell
+        &self.runner.node.scripts.orders.bell
     }
 
     /// Gives the time to wait for the bell before the next step.
     pub fn step(&mut self) -> Duration {
-        let (mail, node) = (self.post().mailbox.take(), self.runner.node.clone());
+        let node = self.runner.node.clone();
+        let orders = node.scripts.orders.take();
         let ScriptRunner { runner, queue, busy_since } = self;
         let events = node.events.load(SeqCst);
         runner.conditions = Conditions::of(&node);
         runner.commits.look(&node, &runner.conditions);
         let started = runner.conditions.now;
         queue.go_by(&runner.conditions.settings, started);
-        for mail in mail {
-            let Mail::Order(origin, order) = mail else { continue };
+        for (origin, order) in orders {
             let waiting = WaitingOrder::new(origin, order, busy_since.unwrap_or(started));
             runner.queue_order(waiting, queue);
         }
@@ -157,16 +165,12 @@ impl ScriptRunner {
         *busy_since = (!queue.is_empty()).then_some(started);
         runner.end_step();
         let is_waiting = runner.holds_answers();
-        self.post().is_waiting.store(is_waiting, SeqCst);
+        node.scripts.is_waiting.store(is_waiting, SeqCst);
         // What happened before the flag was set rang no bell.
         if self.busy_since.is_some() || (is_waiting && node.events.load(SeqCst) != events) {
             Duration::ZERO
         } else {
             Duration::MAX
         }
-    }
-
-    fn post(&self) -> &Post {
-        &self.runner.node.posts[self.runner.worker]
     }
 }

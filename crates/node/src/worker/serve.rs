@@ -364,7 +364,7 @@ pub(crate) fn receipt_author(node: &Node, effect: &Effect<'_>) -> Option<u64> {
     };
     let (origin, mut receipt) = (Reader(key.strip_prefix(RECEIPT_PREFIX)?).number(), Reader(value));
     let is_own = origin == Ok(node.id().0)
-        && receipt.number().ok()? >= group::first_serial(&node.placement.identity);
+        && receipt.number().ok()? >= group::first_serial(&node.root().placement.identity);
     receipt.number().ok().filter(|_| is_own)
 }
 
