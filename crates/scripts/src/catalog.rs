@@ -25,12 +25,20 @@ pub(crate) struct Catalog {
 impl Engine {
     /// Takes the catalog out, having built it anew if the store holds other libraries.
     pub(crate) fn take_catalog(&mut self, db: &mut Db) -> Result<Catalog> {
-        let stamp = store::stamp(db);
-        if let Some(catalog) = self.functions.take().filter(|catalog| catalog.stamp == stamp) {
-            return Ok(catalog);
-        }
+        let known = self.functions.as_ref().map(|catalog| catalog.stamp);
+        let newer = self.read_shared(db, |db| {
+            let stamp = store::stamp(db);
+            (Some(stamp) != known).then(|| (stamp, store::libraries(db)))
+        });
+        let Some((stamp, libraries)) = newer.flatten() else {
+            return self
+                .functions
+                .take()
+                .ok_or(Error::new("LOADING Valkey is loading the dataset in memory"));
+        };
+        self.functions = None;
         let mut catalog = Catalog { stamp, ..self.empty_catalog(db) };
-        for body in store::libraries(db) {
+        for body in libraries {
             let mut host = Host::new(db, &mut self.dispatcher, &self.watchdog, Purpose::Load);
             catalog.add(&body, false, &mut host)?;
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use commands::{Error, Result, Spec};
-use keyspace::DbIndex;
+use keyspace::{Db, DbIndex};
 use wire::Request;
 
 use crate::Watchdog;
@@ -21,7 +21,13 @@ pub trait Guard: Send {
     fn would_admit(&self, request: Request<'_>, db: DbIndex) -> bool;
 }
 
-/// Runs scripts and functions. It holds only caches: the truth is in the [`Db`](keyspace::Db).
+/// The group that has a cluster's functions, and the scripts that `SCRIPT LOAD` brought.
+pub trait Directory: Send {
+    /// Does `read` with every stripe of it locked, unless it is being loaded.
+    fn consult(&self, read: &mut dyn FnMut(&mut Db<'_>));
+}
+
+/// Runs scripts and functions. It holds only caches: the truth is in the [`Db`].
 ///
 /// Its thread needs a stack of [`STACK_BYTES`](crate::STACK_BYTES).
 pub struct Engine {
@@ -31,6 +37,7 @@ pub struct Engine {
     pub(crate) limit_bytes: usize,
     pub(crate) scripts: Option<Compiled>,
     pub(crate) functions: Option<Catalog>,
+    directory: Option<Box<dyn Directory>>,
 }
 
 impl Engine {
@@ -42,7 +49,25 @@ impl Engine {
             limit_bytes: MAX_MEMORY_BYTES,
             scripts: None,
             functions: None,
+            directory: None,
         }
+    }
+
+    /// For a data group of a cluster.
+    pub fn set_directory(&mut self, directory: Box<dyn Directory>) {
+        self.directory = Some(directory);
+    }
+
+    /// Reads from wherever functions are kept. None while that cannot be done.
+    pub(crate) fn read_shared<T>(
+        &self,
+        db: &mut Db,
+        mut read: impl FnMut(&mut Db) -> T,
+    ) -> Option<T> {
+        let Some(directory) = &self.directory else { return Some(read(db)) };
+        let mut found = None;
+        directory.consult(&mut |db| found = Some(read(db)));
+        found
     }
 
     /// Limits the Lua state of scripts, and that of functions, to between 1 MiB and the default of

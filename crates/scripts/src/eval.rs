@@ -89,7 +89,11 @@ pub(crate) fn evalsha<const READ_ONLY: bool>(
 ) -> Result {
     let sha = Sha::parse(args.bytes()?).ok_or(NO_SCRIPT)?;
     let inputs = Inputs::new(args.integer()?, args)?;
-    store::tenure(db, sha).ok_or(NO_SCRIPT)?;
+    if store::tenure(db, sha).is_none() {
+        let body =
+            engine.read_shared(db, |db| store::script(db, sha)).flatten().ok_or(NO_SCRIPT)?;
+        engine.compile(db, sha, &body)?;
+    }
     if !engine.is_compiled(sha) {
         let body = store::script(db, sha).ok_or(NO_SCRIPT)?;
         engine.compile(db, sha, &body)?;

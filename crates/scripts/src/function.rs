@@ -7,7 +7,7 @@ use wire::Reply;
 use crate::host::{Host, Purpose};
 use crate::libraries::Registration;
 use crate::sandbox::Inputs;
-use crate::{Engine, store};
+use crate::{Engine, shebang, store};
 
 /// FCALL function numkeys [key ...] [arg ...]
 pub(crate) fn fcall<const READ_ONLY: bool>(
@@ -40,10 +40,14 @@ pub(crate) fn load(engine: &mut Engine, db: &mut Db, args: &mut Args, out: &mut 
         may_replace = true;
     }
     let body = args.bytes()?;
+    // A cluster's clients send it to every primary, and here those share their libraries.
+    let is_stored = |db: &mut Db, name: &str| store::library(db, name).as_deref() == Some(body);
+    let is_repeat = db.seed().is_by_slot()
+        && shebang::of_library(body).is_ok_and(|(name, _)| is_stored(db, &name));
     engine.refusal.clone().map_or(Ok(()), Err)?;
     engine.with_catalog(db, |engine, catalog, db| {
         let mut host = Host::new(db, &mut engine.dispatcher, &engine.watchdog, Purpose::Load);
-        let name = catalog.add(body, may_replace, &mut host)?;
+        let name = catalog.add(body, may_replace || is_repeat, &mut host)?;
         store::set_library(db, &name, Some(body));
         catalog.stamp = store::stamp(db);
         out.bulk(name);
@@ -54,7 +58,10 @@ pub(crate) fn load(engine: &mut Engine, db: &mut Db, args: &mut Args, out: &mut 
 /// FUNCTION DELETE library
 pub(crate) fn delete(engine: &mut Engine, db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
     let name = String::from_utf8_lossy(args.bytes()?);
-    store::library(db, &name).ok_or(Error::new("ERR Library not found"))?;
+    if store::library(db, &name).is_none() {
+        // In a cluster, it may have been deleted through another primary just now.
+        return db.seed().is_by_slot().then(|| out.ok()).ok_or(Error::new("ERR Library not found"));
+    }
     // It needs no catalog, so that even a library that no longer loads can be deleted.
     let before = store::stamp(db);
     store::set_library(db, &name, None);

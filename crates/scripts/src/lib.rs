@@ -30,7 +30,7 @@ mod watchdog;
 
 pub use calls::Calls;
 pub use declarations::{Handler, commands};
-pub use engine::{Engine, Guard};
+pub use engine::{Directory, Engine, Guard};
 pub use portable::RestorePolicy;
 pub use store::is_library_key;
 pub use watchdog::{KillRefusal, Watchdog};

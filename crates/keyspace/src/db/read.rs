@@ -195,3 +195,10 @@ impl Db<'_> {
         }
     }
 }
+
+impl KeyHash {
+    /// The last cursor from which a scan visits this key.
+    pub fn cursor(self) -> u64 {
+        self.0 >> CURSOR_SHIFT
+    }
+}

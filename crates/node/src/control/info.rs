@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use commands::{Args, Result};
 use consensus::Role;
 use keyspace::Census;
+use keyspace::Keyspace;
 use wire::Reply;
 
 use super::{Context, REDIS_VERSION, host_and_port};
@@ -108,12 +109,12 @@ fn clients(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
 }
 
 fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
-    let (data, settings) = (node.group.keyspace.used_bytes() as u64, node.settings());
+    let (data, settings) = (node.data_bytes(Keyspace::used_bytes) as u64, node.settings());
     let resident = node.host.process_stats().resident_bytes;
     let peak = data.max(node.diagnosis.pace.lock().peak_bytes as u64);
     for (name, bytes) in [
         ("used_memory", data),
-        ("used_memory_held", node.group.keyspace.bytes() as u64),
+        ("used_memory_held", node.data_bytes(Keyspace::bytes) as u64),
         ("used_memory_rss", resident),
         ("used_memory_peak", peak),
         ("maxmemory", settings.maxmemory.0),
@@ -126,11 +127,11 @@ fn memory(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
             format_args!("{scaled:.*}{}", 2.min(2 * power), &"BKMGT"[power..=power]),
         );
     }
-    lines.add("maxmemory_for_data", node.memory.budget_bytes(&settings).unwrap_or(0));
+    lines.add("maxmemory_for_data", node.memory.whole_budget_bytes(&settings).unwrap_or(0));
     lines.add("maxmemory_policy", settings.maxmemory_policy.name());
     let reader_bytes = node.posts.iter().map(|post| post.reader_bytes.load(Relaxed));
     lines.add("mem_clients_normal", reader_bytes.sum::<usize>());
-    lines.add("lazyfree_pending_objects", node.group.keyspace.unfreed_values());
+    lines.add("lazyfree_pending_objects", node.data_bytes(Keyspace::unfreed_values));
     lines.add(
         "mem_fragmentation_ratio",
         format_args!("{:.2}", resident as f64 / data.max(1) as f64),

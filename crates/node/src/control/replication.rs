@@ -154,9 +154,14 @@ fn wait_for_copies(
     };
     let (seq, forwarded_index) =
         (context.session.last_dependency, context.session.last_forwarded_index);
-    let mut index = None;
+    let (mut index, seat) = (None, context.session.last_seat);
     context.session.may_wait_for_ever = true;
     context.finish_later(out, move |node, out| {
+        // A replica is given up only once its successor has everything.
+        let Some(node) = node.seat(seat) else {
+            reply((true, 1), out);
+            return true;
+        };
         let has_committed = seq <= node.group.gate.passage().committed;
         let view = node.view();
         // The commit index covers the session's writes once they have committed.

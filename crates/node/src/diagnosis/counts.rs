@@ -26,10 +26,11 @@ const NANOS: usize = 3;
 const FIRST_BUCKET: usize = 4;
 const PLACES: usize = 31;
 
-/// One command's numbers on one thread, which alone writes them.
+/// One command's numbers on one thread, which alone writes them, or on all threads of scripts.
 #[repr(C)]
 pub(crate) struct Tally {
     is_brief: bool,
+    is_shared: bool,
     numbers: [AtomicU64; PLACES],
 }
 
@@ -70,7 +71,11 @@ impl Tally {
 
     #[inline(always)]
     fn add(&self, place: usize, amount: u64) {
-        self.numbers[place].store(self.numbers[place].load(Relaxed) + amount, Relaxed);
+        let number = &self.numbers[place];
+        match self.is_shared {
+            true => _ = number.fetch_add(amount, Relaxed),
+            false => number.store(number.load(Relaxed) + amount, Relaxed),
+        }
     }
 }
 
@@ -102,10 +107,11 @@ pub(crate) struct Counts {
 
 impl Counts {
     pub(super) fn new(table: &CommandTable, runners: usize) -> Counts {
-        let tallies = |_| {
+        let tallies = |runner| {
             Box::from_iter(table.iter().map(|command| Tally {
                 // SET is not flagged, only because Valkey may take long to free the old value.
                 is_brief: command.spec.flags.contains(Flags::FAST) || command.spec.name == "set",
+                is_shared: runner == runners - 1,
                 numbers: Default::default(),
             }))
         };

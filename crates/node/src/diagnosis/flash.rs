@@ -14,8 +14,21 @@ pub(crate) struct Figure {
 }
 
 impl Node {
-    /// All are 0 on a node without a disk.
+    /// All are 0 on a node without a disk. In a cluster they are sums over the groups with slots.
     pub(crate) fn flash_figures(&self) -> Vec<Figure> {
+        let seats = self.seats();
+        let each = seats
+            .iter()
+            .filter(|it| it.group.keyspace.has_slots())
+            .map(|it| it.own_flash_figures());
+        let sum = each.reduce(|mut sum, more| {
+            sum.iter_mut().zip(more).for_each(|(figure, more)| figure.value += more.value);
+            sum
+        });
+        sum.unwrap_or_else(|| self.own_flash_figures())
+    }
+
+    fn own_flash_figures(&self) -> Vec<Figure> {
         let (flash, repair) = (self.group.flash.as_ref(), &self.group.repair);
         let stats = flash.map(|flash| flash.stats()).unwrap_or_default();
         let memory_bytes = flash.map_or(0, |flash| flash.memory_bytes()) as u64;

@@ -183,7 +183,7 @@ fn data(node: &Node, page: &mut Page) {
 
 fn memory(node: &Node, page: &mut Page) {
     const CURVE: &str = "holdfast_predicted_miss_ratio";
-    let budget_bytes = node.memory.budget_bytes(&node.settings()).unwrap_or(0);
+    let budget_bytes = node.memory.whole_budget_bytes(&node.settings()).unwrap_or(0);
     let evicted = node.stats().keyspace.evicted_keys;
     page.one("holdfast_data_budget_bytes", budget_bytes, "What maxmemory leaves for the data.");
     page.one("holdfast_evicted_keys_total", evicted, "Keys that this node evicted as leader.");

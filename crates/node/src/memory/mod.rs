@@ -37,6 +37,9 @@ pub(crate) struct Memory {
     /// How often threads were called on to give back free memory.
     releases: AtomicU64,
     resident_bytes: AtomicU64,
+    /// What the process's other groups use, and how many have data, with this one.
+    others_bytes: AtomicU64,
+    sharers: AtomicU64,
     /// The [`Moment`] of the last sample.
     sampled: AtomicU64,
     /// Whether the last attempt to make room found nothing that could give way.
@@ -47,8 +50,17 @@ impl Memory {
     /// The bytes that the keyspace may use now, as [`keyspace::Keyspace::used_bytes`] counts them.
     /// None without a limit.
     pub fn budget_bytes(&self, settings: &Settings) -> Option<usize> {
-        let limit = Some(settings.maxmemory.0).filter(|&limit| limit != 0)?;
-        Some(self.budget_under(limit) as usize)
+        let all = self.whole_budget_bytes(settings)? as u64;
+        // Another group gives back what it has beyond its share, if anything of it can give way.
+        let can_reclaim =
+            settings.maxmemory_policy.eviction().is_some() || settings.flash_size.0 > 0;
+        let share = if can_reclaim { all / self.sharers.load(Relaxed).max(1) } else { 0 };
+        Some(all.saturating_sub(self.others_bytes.load(Relaxed)).max(share) as usize)
+    }
+
+    /// Likewise, for all the process's groups together.
+    pub fn whole_budget_bytes(&self, settings: &Settings) -> Option<usize> {
+        (settings.maxmemory.0 != 0).then(|| self.budget_under(settings.maxmemory.0) as usize)
     }
 
     /// Whether the process is so far over its limit that writes must help to repack.
@@ -80,7 +92,14 @@ impl Node {
         }
         let Some(mut reserve) = memory.reserve.try_lock() else { return };
         memory.sampled.store(now.0, Relaxed);
-        let (resident, used) = (self.host.resident_bytes(), self.group.keyspace.used_bytes());
+        let others =
+            Vec::from_iter(self.seats().into_iter().filter(|other| other.seat != self.seat));
+        let others_bytes: usize = others.iter().map(|it| it.group.keyspace.last_used_bytes()).sum();
+        let sharers = 1 + others.iter().filter(|other| other.group.keyspace.has_slots()).count();
+        memory.others_bytes.store(others_bytes as u64, Relaxed);
+        memory.sharers.store(sharers as u64, Relaxed);
+        let (resident, used) =
+            (self.host.resident_bytes(), self.group.keyspace.used_bytes() + others_bytes);
         let reserved =
             reserve.revise(ceiling_bytes(settings.maxmemory.0), resident, used as u64, elapsed);
         memory.reserved_bytes.store(reserved, Relaxed);
@@ -94,6 +113,11 @@ impl Node {
         self.watch_memory(&settings, self.host.now());
         let Some(budget_bytes) = self.memory.budget_bytes(&settings) else { return Ok(()) };
         self.group.keyspace.spill_now(budget_bytes, scratch)
+    }
+
+    /// Of all the process's groups.
+    pub(crate) fn data_bytes(&self, of: impl Fn(&keyspace::Keyspace) -> usize) -> usize {
+        self.seats().iter().map(|node| of(&node.group.keyspace)).sum()
     }
 
     /// Whether a cache is within `flash-write-budget`.

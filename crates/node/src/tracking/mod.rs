@@ -88,7 +88,7 @@ struct Register {
     history: History,
     /// Eviction goes round the keys, so that none is always the one to go.
     last_evicted: Vec<u8>,
-    last_write: Seq,
+    last_writes: BTreeMap<crate::Seat, Seq>,
 }
 
 impl Register {
@@ -237,8 +237,9 @@ impl Tracking {
     pub fn handle_reads(&self, node: &Node, client: u64, read: &KeysRead, since: Stamp) {
         let register = &mut *self.0.lock();
         let Some(tracker) = register.trackers.get(&client) else { return };
-        let is_uncommitted = register.last_write > node.group.gate.passage().committed;
-        let depends_on = if is_uncommitted { register.last_write } else { Seq::NONE };
+        let last_write = register.last_writes.get(&node.seat).copied().unwrap_or_default();
+        let is_uncommitted = last_write > node.group.gate.passage().committed;
+        let depends_on = if is_uncommitted { last_write } else { Seq::NONE };
         let source = Source { node, author: None, depends_on };
         if read.is_partial {
             return tracker.invalidate(None, source);

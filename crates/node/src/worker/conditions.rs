@@ -24,6 +24,7 @@ pub(super) struct Conditions {
     pub settings: Arc<Settings>,
     pub has_lease: bool,
     pub is_loaded: bool,
+    pub is_in_cluster: bool,
     /// A script that has run for too long.
     pub busy_with: Option<ScriptKind>,
     /// A reply of this size is logged.
@@ -48,7 +49,8 @@ impl Conditions {
             settings,
             busy_with: node.scripts.busy_with(node),
             has_lease: group.has_lease(now),
-            is_loaded: node.is_loaded(),
+            is_loaded: node.root().is_loaded(),
+            is_in_cluster: node.is_in_cluster(),
             is_disk_full: group.is_disk_full(),
             is_gated: node.durability == Durability::Sync || group.gate.is_behind.load(Relaxed),
             are_writes_paused: now.0 < node.pause.writes_until.load(Relaxed),

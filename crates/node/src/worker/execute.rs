@@ -29,6 +29,8 @@ pub(super) enum Outcome {
     Exhausted,
     /// Its origin has moved on, and wants no answer.
     Superseded,
+    /// It has done nothing, since its slot is about to move.
+    Refused,
     /// It has done nothing, and needs data from flash.
     Missed,
 }

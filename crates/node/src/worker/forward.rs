@@ -4,15 +4,18 @@
 //! effects, and answers a repeat from there. A leader's own sessions use orders too, for
 //! transactions, scripts and blocking, so those work the same on every node.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use commands::{Error, Flags};
 use consensus::{Moment, NodeId};
+use keyspace::{Seq, SlotStanding};
 use slab::Slab;
 use tracing::warn;
 use wire::{Reply, encode_request};
 
 use super::overload::{FORSAKEN_CAP, OVERLOADED};
+use super::reach::Reach;
 use super::runner::Runner;
 use super::session::{BACKLOG_BYTES, Wait};
 use super::waiters::RENEWAL_PERIOD;
@@ -43,6 +46,10 @@ struct Outstanding {
     /// None once it is gone, and the order only has to be withdrawn.
     connection: Option<ConnectionId>,
     order: Order,
+    /// That of the group which it is for.
+    seat: Seat,
+    /// The first request's.
+    reach: Reach,
     /// Where each request ends in the session's input.
     ends: Vec<usize>,
     /// The first request's.
@@ -64,6 +71,11 @@ struct Outstanding {
     deadline: Option<Moment>,
     /// Whether its withdrawal is answered with an error, and not as a timeout.
     is_interrupted: bool,
+    /// Whether it is withdrawn only so that its client is sent elsewhere.
+    is_redirected: bool,
+    /// Once it has changed a cluster's scripts: the index that this node must have applied before
+    /// its client may use them.
+    awaited_index: Option<u64>,
 }
 
 pub(super) struct Forwarder {
@@ -100,7 +112,7 @@ impl Outstanding {
     }
 
     /// Gives when it next needs looking at.
-    fn send_if_due(&mut self, node: &Node, view: &View, now: Moment) -> Moment {
+    fn send_if_due(&mut self, Runner { node, view, .. }: &Runner, now: Moment) -> Moment {
         if self.order.purpose == Purpose::Block
             && self.deadline.is_some_and(|deadline| now >= deadline)
         {
@@ -138,6 +150,14 @@ impl Worker {
             .parser
             .parse(input, most, &mut self.batch)
             .expect("its first request was parsed before");
+        if self.node.is_in_cluster() {
+            self.runner.plan(&self.batch, input, &mut self.plans);
+            self.runner.hashes.clear();
+        }
+        let reach = |index: usize| {
+            if self.node.is_in_cluster() { self.plans[index].reach } else { Reach::Anywhere }
+        };
+        let first_reach = reach(0);
         let (mut requests, mut ends, mut purpose) = (Vec::new(), Vec::new(), Purpose::Run);
         let (mut may_write, mut has_scripts, mut changes_users) = (false, false, false);
         let mut hears_refusal = true;
@@ -169,6 +189,13 @@ impl Worker {
             };
             let is_full = requests.len() >= BACKLOG_BYTES || self.runner.conditions.is_paused(spec);
             if index > 0 && (is_full || purpose != Purpose::Run || own_purpose != Purpose::Run) {
+                break;
+            }
+            let joins = || {
+                !matches!(first_reach, Reach::Gathered(_))
+                    && reach(index).may_follow_at(&self.runner.node)
+            };
+            if index > 0 && !joins() {
                 break;
             }
             if changes_users || (index > 0 && !state.login.permits(spec, request, state.db)) {
@@ -207,6 +234,8 @@ impl Worker {
                 tracks_reads,
                 requests: requests.into(),
             },
+            seat: self.runner.node.seat,
+            reach: first_reach,
             ends,
             command,
             tracked_since: tracks_reads.then(|| self.node.tracking.stamp()),
@@ -220,12 +249,14 @@ impl Worker {
             refusals: 0,
             deadline: None,
             is_interrupted: false,
+            is_redirected: false,
+            awaited_index: None,
         });
         session.show_requests(&self.node, &self.batch, self.forwarder.orders[slot].ends.len());
         session.wait = Some(Wait::Leader(slot));
         session.state.login.is_changing_users |= changes_users;
         // A read index from before this order does not cover its writes.
-        session.readable_bytes = 0;
+        session.readable.clear();
         self.send_order(slot);
     }
 
@@ -246,7 +277,26 @@ impl Worker {
     pub(super) fn end_wait(&mut self, slot: usize, is_interrupted: bool) {
         let outstanding = &mut self.forwarder.orders[slot];
         (outstanding.deadline, outstanding.is_interrupted) = (Some(Moment::PAST), is_interrupted);
+        outstanding.is_redirected = false;
         self.send_order(slot);
+    }
+
+    /// In a cluster, a command does not go on waiting at a node that no longer serves its slot.
+    pub(super) fn redirect_blocked(&mut self) {
+        let now = self.runner.conditions.now;
+        for (_, outstanding) in
+            self.forwarder.orders.iter_mut().filter(|_| self.node.is_in_cluster())
+        {
+            if outstanding.order.purpose == Purpose::Block
+                && let Some(runner @ Runner { node, view, .. }) = self.runner.at(outstanding.seat)
+                && (outstanding.reach.standing(node) == SlotStanding::Foreign
+                    || view.leader.is_some_and(|leader| leader != node.id()))
+            {
+                (outstanding.deadline, outstanding.is_redirected) = (Some(Moment::PAST), true);
+                self.forwarder.next_check =
+                    self.forwarder.next_check.min(outstanding.send_if_due(runner, now));
+            }
+        }
     }
 
     pub(super) fn handle_answer(&mut self, Answer { id, verdict, committed }: Answer) {
@@ -306,15 +356,23 @@ impl Worker {
                     self.withdraw_if_forsaken(id);
                 }
             }
+            Verdict::Done(_)
+                if outstanding.reach == Reach::Directory
+                    && outstanding.order.has_scripts
+                    && outstanding.may_write
+                    && self.node.group.applied.load(SeqCst)
+                        < *outstanding.awaited_index.get_or_insert(committed) =>
+            {
+                outstanding.send_again_at = now + REFUSAL_PATIENCE;
+                self.send_order(slot);
+            }
             Verdict::Done(replies) => {
                 let outstanding = self.forwarder.orders.remove(slot);
                 let Some(id) = outstanding.connection else { return };
-                let state = &mut self.sessions[id.0].state;
-                state.last_forwarded_index = state.last_forwarded_index.max(committed);
-                if self.node.durability == Durability::Async {
-                    // The answer came before its commit, which WAITAOF must still wait for.
-                    state.last_dependency = self.node.group.journal.last();
-                }
+                // Such an answer came before its commit, which WAITAOF must still wait for.
+                let is_early = self.node.durability == Durability::Async;
+                let record = if is_early { self.node.group.journal.last() } else { Seq::NONE };
+                self.sessions[id.0].state.depend_on(outstanding.seat, record, committed);
                 self.conclude(id, &outstanding, Ok(replies));
             }
         }
@@ -326,16 +384,16 @@ impl Worker {
         if !(is_new_leader || now >= self.forwarder.next_check) {
             return;
         }
-        let is_hopeless = self.view.is_removed || self.is_leader_overdue();
-        let is_remote = self.view.leader != Some(self.node.id());
         let (mut failed, mut next_check) = (Vec::new(), Moment::NEVER);
         for (slot, outstanding) in &mut self.forwarder.orders {
-            match is_hopeless || (is_remote && now.since(outstanding.last_answered) > MAX_WAIT) {
-                true => failed.push(slot),
-                false => {
-                    next_check =
-                        next_check.min(outstanding.send_if_due(&self.node, &self.view, now))
-                }
+            let has_hope = |runner: &&Runner| {
+                let is_remote = runner.view.leader != Some(runner.node.id());
+                let is_unanswered = is_remote && now.since(outstanding.last_answered) > MAX_WAIT;
+                !(runner.view.is_removed || runner.is_leader_overdue() || is_unanswered)
+            };
+            match self.runner.at(outstanding.seat).filter(has_hope) {
+                Some(runner) => next_check = next_check.min(outstanding.send_if_due(runner, now)),
+                None => failed.push(slot),
             }
         }
         self.forwarder.next_check = next_check.max(now + REFUSAL_PATIENCE);
@@ -347,23 +405,33 @@ impl Worker {
             if outstanding.may_write && outstanding.refusals < outstanding.sends {
                 self.sessions[id.0].wait = None;
                 self.abort(id);
-            } else {
-                self.conclude(
-                    id,
-                    &outstanding,
-                    Err(if self.view.is_removed { REMOVED } else { NO_LEADER }),
-                );
+                continue;
+            }
+            match self.runner.at(outstanding.seat).map(|runner| runner.view.is_removed) {
+                Some(false) => self.conclude(id, &outstanding, Err(NO_LEADER)),
+                _ if outstanding.seat == Seat::ROOT => {
+                    self.conclude(id, &outstanding, Err(REMOVED))
+                }
+                _ => self.route_again(id),
             }
         }
     }
 
     fn send_order(&mut self, slot: usize) {
-        let due = self.forwarder.orders[slot].send_if_due(
-            &self.node,
-            &self.view,
-            self.runner.conditions.now,
-        );
+        let (outstanding, now) = (&mut self.forwarder.orders[slot], self.runner.conditions.now);
+        let due = self
+            .runner
+            .at(outstanding.seat)
+            .map_or(now, |runner| outstanding.send_if_due(runner, now));
         self.forwarder.next_check = self.forwarder.next_check.min(due);
+    }
+
+    /// For an order that did nothing, and never will: its slot or its group is elsewhere now.
+    fn route_again(&mut self, id: ConnectionId) {
+        let session = &mut self.sessions[id.0];
+        (session.wait, session.is_blocked, session.gather) = (None, false, None);
+        self.release_notices(id);
+        self.make_runnable(id);
     }
 
     /// Gives a session its replies, or the error for each request that was not run.
@@ -371,9 +439,29 @@ impl Worker {
         &mut self,
         id: ConnectionId,
         outstanding: &Outstanding,
-        result: Result<Replies, Error>,
+        mut result: Result<Replies, Error>,
     ) {
         let (session, ends) = (&mut self.sessions[id.0], &outstanding.ends);
+        let has_timed_out =
+            outstanding.order.purpose == Purpose::Withdraw && !outstanding.is_redirected;
+        if result.as_ref().is_ok_and(|replies| replies.requests == 0) && !has_timed_out {
+            return self.route_again(id);
+        }
+        self.runner.take_seat(outstanding.seat);
+        if let (Some(mut gather), Ok(replies @ Replies { overflowed: false, .. })) =
+            (session.gather.take(), &mut result)
+        {
+            gather.replies.push(replies.bytes.clone());
+            if let Some(next) = gather.seats.pop() {
+                session.gather = Some(gather);
+                return if self.runner.take_seat(next) {
+                    self.forward(id)
+                } else {
+                    self.route_again(id)
+                };
+            }
+            replies.bytes = gather.finish(self.node.group.keyspace.seed(), session.state.protocol);
+        }
         (session.wait, session.is_blocked) = (None, false);
         let start = session.output.bytes.len();
         let requests =
@@ -430,7 +518,7 @@ impl Worker {
         session.activity.commands += requests as u64;
         session.activity.last_active = self.runner.conditions.now;
         self.runner.stats.commands += requests as u64;
-        if outstanding.sent_to.is_some_and(|(leader, _)| leader != self.node.id()) {
+        if outstanding.sent_to.is_some_and(|(leader, _)| leader != self.runner.node.id()) {
             self.runner.stats.forwarded_commands += requests as u64;
         }
         self.release_notices(id);

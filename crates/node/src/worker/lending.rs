@@ -71,6 +71,7 @@ impl Worker {
             sliced.take_back(loan.sliced, loan.output.len());
             session.output.bytes.extend_from_slice(&loan.output);
             if !loan.misses.is_empty() {
+                self.runner.take_seat(session.seat);
                 self.runner.turn = Turn::default();
                 session.wait =
                     Some(Wait::Flash(self.runner.park(Parked::Session(id), loan.misses)));

@@ -8,6 +8,7 @@ mod conditions;
 mod execute;
 mod executor;
 mod forward;
+mod gather;
 mod growth;
 mod idle;
 mod intake;
@@ -19,12 +20,14 @@ mod orders;
 mod output;
 mod overload;
 mod parking;
+mod reach;
 mod readers;
 mod room;
 mod run_queue;
 mod runner;
 mod schedule;
 mod script_runner;
+mod seating;
 mod serve;
 mod session;
 mod sliced;
@@ -49,7 +52,6 @@ use wire::Batch;
 
 pub(crate) use self::caching::Exception;
 pub(crate) use self::claims::Claims;
-use self::conditions::Conditions;
 use self::forward::Forwarder;
 pub use self::intake::{Intake, Interruption};
 use self::lending::Loan;
@@ -72,7 +74,7 @@ use crate::channels::Delivery;
 use crate::clients::Client;
 use crate::pacing::QueueingDelay;
 use crate::peer::{Answer, Order};
-use crate::{Endpoints, Node, Seat, View, group};
+use crate::{Endpoints, Node, Seat, group};
 
 /// How often keys are expired and memory is tidied.
 const TICK: Duration = Duration::from_millis(100);
@@ -132,9 +134,10 @@ pub(crate) struct Post {
 /// Feed it with `handle_*`, call [`Worker::step`], then serve each connection that
 /// [`Worker::poll_changed`] names.
 pub struct Worker {
+    /// The root.
     node: Arc<Node>,
     runner: Runner,
-    view: View,
+    seen_seating: u64,
     /// The leader that subscribers last heard of.
     announced_leader: Option<String>,
     /// Whether clients that cache have been told that this node is cut off.
@@ -163,7 +166,7 @@ impl Worker {
     pub fn new(node: Arc<Node>, index: usize) -> Worker {
         Worker {
             runner: Runner::new(node.clone(), index),
-            view: node.view(),
+            seen_seating: 0,
             announced_leader: None,
             is_cut_off: false,
             forwarder: Forwarder::new(group::first_serial(&node.placement.identity)),
@@ -273,30 +276,21 @@ impl Worker {
         // The order matters: a lease vouches only for requests that arrived before the clock was read.
         let mail = self.post().mailbox.take();
         let events = self.node.events.load(SeqCst);
-        self.runner.conditions = Conditions::of(&self.node);
-        self.node.group.keyspace.advance_clock(self.node.wall_clock());
-        let now = self.runner.conditions.now;
-        self.node.watch_memory(&self.runner.conditions.settings, now);
+        let is_reseated = self.follow_seating();
+        self.runner.renew_conditions();
+        let (now, wall_clock) = (self.runner.conditions.now, self.node.wall_clock());
+        for Runner { node, conditions, .. } in self.runner.all() {
+            node.group.keyspace.advance_clock(wall_clock);
+            node.watch_memory(&conditions.settings, now);
+        }
         self.queue.go_by(&self.runner.conditions.settings, now);
         let is_tick = now >= self.next_tick;
         let is_news = std::mem::replace(&mut self.seen_events, events) != events;
-        let is_look = is_news || now >= self.next_look;
+        let is_look = is_news || is_reseated || now >= self.next_look;
         if is_tick {
-            self.next_tick = now + TICK;
-            self.runner.begin_tidying();
-            self.close_idle();
-            self.limit_readers();
-            if self.runner.worker == 0 {
-                self.node.channels.handle_tick(&self.node, now);
-                self.node.waiters.lock().remove_stale(now);
-                self.node.rank_keys(&self.runner.conditions.settings);
-                // Expiry and applied entries change it too.
-                let (used_bytes, totals) =
-                    (self.node.group.keyspace.used_bytes(), self.node.stats());
-                self.node.diagnosis.pace.lock().add_sample(now, totals, used_bytes);
-            }
+            self.handle_tick(now);
         }
-        let is_new_leader = (is_look || is_tick) && self.refresh_view();
+        let is_new_leader = ((is_look || is_tick) && self.refresh_view()) || is_reseated;
         let users = self.node.access.edition();
         if std::mem::replace(&mut self.seen_users, users) != users {
             self.renew_logins();
@@ -307,11 +301,12 @@ impl Worker {
 
         for mail in mail {
             match mail {
-                Mail::Order(_, origin, order) => {
+                Mail::Order(seat, origin, order) if self.runner.take_seat(seat) => {
                     let waiting =
-                        WaitingOrder::new(origin, order, self.arrival_time.unwrap_or(now));
+                        WaitingOrder::new(seat, origin, order, self.arrival_time.unwrap_or(now));
                     self.runner.queue_order(waiting, &mut self.queue)
                 }
+                Mail::Order(..) => {}
                 Mail::Unblock { client, is_error } => self.handle_unblock(&client, is_error),
                 Mail::Message(delivery) => self.handle_delivery(delivery),
                 Mail::Notice { to, notice, depends_on } => {
@@ -332,11 +327,16 @@ impl Worker {
         }
         self.give_turns();
         self.check_orders(is_new_leader);
-        let is_tidying = self.runner.tidy() | self.runner.advance_long_orders(&mut self.queue);
-        self.runner.end_step();
+        let (mut is_tidying, mut next_expiry) = (false, Moment::NEVER);
+        self.at_each_seat(|Worker { runner, queue, .. }| {
+            is_tidying |= runner.tidy() | runner.advance_long_orders(queue);
+            runner.end_step();
+            next_expiry = next_expiry.min(runner.next_expiry);
+        });
 
-        let is_waiting =
-            !self.watched.is_empty() || self.runner.holds_answers() || !self.forwarder.is_idle();
+        let is_waiting = !self.watched.is_empty()
+            || self.runner.all().any(Runner::holds_answers)
+            || !self.forwarder.is_idle();
         self.post().is_waiting.store(is_waiting, SeqCst);
         // What happened before the flag was set rang no bell.
         let has_missed = is_waiting && self.node.events.load(SeqCst) != events;
@@ -344,11 +344,7 @@ impl Worker {
             return Duration::ZERO;
         }
         let next_look = if self.watched.is_empty() { Moment::NEVER } else { self.next_look };
-        self.next_tick
-            .min(next_look)
-            .min(self.runner.next_expiry)
-            .min(self.forwarder.next_check)
-            .since(now)
+        self.next_tick.min(next_look).min(next_expiry).min(self.forwarder.next_check).since(now)
     }
 
     /// A connection that may have output, or another [`Interest`], since it was last named.
@@ -409,12 +405,31 @@ impl Worker {
             && self.sessions.is_empty()
             && self.queue.is_empty()
             && self.forwarder.is_idle()
-            && !self.runner.holds_answers()
+            && !self.runner.all().any(Runner::holds_answers)
             && !self.runner.parking.holds_orders()
     }
 
     fn post(&self) -> &Post {
         &self.node.posts[self.runner.worker]
+    }
+
+    fn handle_tick(&mut self, now: Moment) {
+        self.next_tick = now + TICK;
+        self.runner.begin_tidying();
+        self.close_idle();
+        self.limit_readers();
+        self.redirect_blocked();
+        if self.runner.worker == 0 {
+            self.node.channels.handle_tick(&self.node, now);
+            let mut used_bytes = 0;
+            for Runner { node, conditions, .. } in self.runner.all() {
+                node.waiters.lock().remove_stale(now);
+                node.rank_keys(&conditions.settings);
+                // Expiry and applied entries change it too.
+                used_bytes += node.group.keyspace.used_bytes();
+            }
+            self.node.diagnosis.pace.lock().add_sample(now, self.node.stats(), used_bytes);
+        }
     }
 
     fn close_all(&mut self) {
@@ -426,19 +441,12 @@ impl Worker {
 
     /// Says whether there is another leader, or none, since the last look.
     fn refresh_view(&mut self) -> bool {
-        let before = std::mem::replace(&mut self.view, self.node.view());
+        let is_new = self.runner.renew_views();
         if self.runner.worker == 0 {
             self.announce_leader();
             self.announce_cut_off();
         }
-        (before.leader, before.term) != (self.view.leader, self.view.term)
-    }
-
-    /// Whether this node has been without a leader for longer than requests wait.
-    fn is_leader_overdue(&self) -> bool {
-        let Conditions { now, settings, .. } = &self.runner.conditions;
-        let patience = Duration::from_millis(settings.leader_wait_millis.into());
-        self.view.leader.is_none() && now.since(self.view.leader_seen) > patience
+        is_new
     }
 
     fn handle_kill(&mut self, id: ConnectionId) {

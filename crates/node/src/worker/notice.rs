@@ -6,6 +6,7 @@ use commands::Flags;
 use keyspace::{Listening, Published, Seq};
 use wire::{Batch, Protocol, Reply};
 
+use super::runner::Runner;
 use super::session::{Session, State, Wait};
 use super::subscriber::write_message;
 use super::{ConnectionId, Mail, Worker};
@@ -84,7 +85,7 @@ impl Worker {
 
     /// A node without a leader hears of no writes, so what its clients have cached may go stale.
     pub(super) fn announce_cut_off(&mut self) {
-        let is_cut_off = self.is_leader_overdue();
+        let is_cut_off = self.runner.all().any(Runner::is_leader_overdue);
         if !std::mem::replace(&mut self.is_cut_off, is_cut_off) && is_cut_off {
             self.node.tracking.invalidate_everything(&self.node);
         }

@@ -8,6 +8,7 @@ use wire::{Batch, RequestParser};
 use super::overload::{Restraint, Turn, is_work};
 use super::run_queue::{Length, RunQueue, Ticket, with_time};
 use super::runner::Runner;
+use crate::Seat;
 use crate::access::Author;
 use crate::peer::{Order, Purpose, Verdict};
 
@@ -19,14 +20,15 @@ const SHORT_BYTES: usize = 1 << 10;
 const TARGET_PARTS: u32 = 4;
 
 pub(super) struct WaitingOrder {
+    seat: Seat,
     origin: NodeId,
     order: Order,
     pub arrived: Moment,
 }
 
 impl WaitingOrder {
-    pub fn new(origin: NodeId, order: Order, arrived: Moment) -> Box<WaitingOrder> {
-        Box::new(WaitingOrder { origin, order, arrived })
+    pub fn new(seat: Seat, origin: NodeId, order: Order, arrived: Moment) -> Box<WaitingOrder> {
+        Box::new(WaitingOrder { seat, origin, order, arrived })
     }
 
     /// A withdrawal must not overtake the command that blocks, and a kill must not wait.
@@ -66,11 +68,12 @@ impl Runner {
     /// Gives the time at which the turn ended.
     pub fn give_order_turn<T>(
         &mut self,
-        WaitingOrder { origin, order, arrived }: WaitingOrder,
+        WaitingOrder { seat, origin, order, arrived }: WaitingOrder,
         ticket: Ticket,
         queue: &mut RunQueue<T>,
         began: Moment,
     ) -> Moment {
+        let is_seated = self.take_seat(seat);
         let (terms, capped_until) = queue.terms(&ticket);
         let restraint = Restraint::of((terms, capped_until), TARGET_PARTS, &self.commits, began);
         self.turn = Turn { ends: began + ORDER_TURN, ..Turn::default() };
@@ -79,6 +82,7 @@ impl Runner {
         // A debt must not grow by being asked about.
         let is_free = matches!(verdict, Some(Verdict::Capped(_)));
         match verdict {
+            _ if !is_seated => {}
             Some(verdict) => self.answer_at_once(origin, order.id, verdict),
             None => self.handle_order(origin, &order),
         }

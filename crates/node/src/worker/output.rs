@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use consensus::Moment;
 use keyspace::Seq;
 
+use crate::Seat;
 use crate::group::Passage;
 
 /// An idle connection keeps at most this much buffer.
@@ -18,7 +19,7 @@ struct Hold {
 
 pub(super) struct Output {
     pub bytes: Vec<u8>,
-    /// Ascending in both fields.
+    /// Ascending by offset, and neighbours of one group by record too.
     holds: VecDeque<Hold>,
     /// Whether the last hold is from this turn. A turn's replies share one, and so one send.
     is_hold_open: bool,
@@ -36,7 +37,7 @@ impl Default for Output {
 impl Output {
     #[inline]
     pub fn hold(&mut self, offset: usize, seq: Seq) {
-        match self.holds.back_mut() {
+        match self.holds.back_mut().filter(|last| Seat::of(last.seq) == Seat::of(seq)) {
             Some(last) if last.seq >= seq => {}
             Some(last) if self.is_hold_open => last.seq = seq,
             _ => {
@@ -55,9 +56,19 @@ impl Output {
     }
 
     /// Lets go of what has committed. False if something waits for a record that was lost.
-    pub fn release(&mut self, passage: Passage) -> bool {
-        while self.holds.pop_front_if(|hold| passage.has_committed(hold.seq)).is_some() {}
-        !self.holds.front().is_some_and(|hold| passage.is_lost(hold.seq))
+    pub fn release(&mut self, passage_for: impl Fn(Seq) -> Option<Passage>) -> bool {
+        while let Some(&Hold { seq, .. }) = self.holds.front() {
+            match passage_for(seq) {
+                Some(passage) if passage.has_committed(seq) => self.holds.pop_front(),
+                passage => return passage.is_some_and(|passage| !passage.is_lost(seq)),
+            };
+        }
+        true
+    }
+
+    /// The group whose gate it waits at.
+    pub fn held_at(&self) -> Option<Seat> {
+        self.holds.front().map(|hold| Seat::of(hold.seq))
     }
 
     /// Takes back the bytes from `offset` on. What they waited for, the next will wait for.

@@ -15,6 +15,7 @@ use super::runner::{Plan, Runner};
 use super::serve::Start;
 use super::session::Wait;
 use super::{ConnectionId, Worker};
+use crate::Seat;
 use crate::control::Action;
 use crate::peer::{Order, OrderId, Verdict};
 use crate::tenant::Resource;
@@ -88,6 +89,7 @@ pub(super) enum Parked {
 
 struct Party {
     who: Parked,
+    seat: Seat,
     reads_left: usize,
     has_met_damage: bool,
 }
@@ -140,7 +142,12 @@ impl Runner {
     pub(super) fn park(&mut self, who: Parked, misses: Vec<Miss>) -> usize {
         self.charge_flash(&misses);
         let Parking { parties, queue, reads, .. } = &mut self.parking;
-        let party = parties.insert(Party { who, reads_left: misses.len(), has_met_damage: false });
+        let party = parties.insert(Party {
+            who,
+            seat: self.node.seat,
+            reads_left: misses.len(),
+            has_met_damage: false,
+        });
         for miss in misses {
             let extent = miss.extent();
             queue.submit(reads.insert((miss, party)) as u64, extent);
@@ -241,10 +248,12 @@ impl Worker {
     /// Puts in memory what has been read, and resumes those whose reads are all done.
     pub(super) fn finish_reads(&mut self) {
         while let Some((tag, _, result)) = self.runner.parking.queue.poll_done() {
-            let (node, parking) = (&*self.node, &mut self.runner.parking);
-            let (miss, number) = parking.reads.remove(tag as usize);
+            let (miss, number) = self.runner.parking.reads.remove(tag as usize);
+            let is_seated = self.runner.take_seat(self.runner.parking.parties[number].seat);
+            let (node, parking) = (&*self.runner.node, &mut self.runner.parking);
             let party = &mut parking.parties[number];
             match result {
+                Ok(_) if !is_seated => {}
                 Ok(bytes) => {
                     node.group.keyspace.install(miss, bytes, || node.scripts.is_slow(node))
                 }
@@ -269,7 +278,7 @@ impl Worker {
                     .is_some()
                 {
                     let is_repairable =
-                        self.node.group.repair.is_expected() && session.job.is_none();
+                        self.runner.node.group.repair.is_expected() && session.job.is_none();
                     if party.has_met_damage
                         && session.rerun.handle_damage(is_repairable, self.runner.conditions.now)
                     {
@@ -279,10 +288,15 @@ impl Worker {
                 }
             }
             Parked::Order(origin, id) => {
-                let Some((order, mut rerun)) = self.runner.parking.take_order(origin, id) else {
+                let Some((order, mut rerun)) = self
+                    .runner
+                    .parking
+                    .take_order(origin, id)
+                    .filter(|_| self.runner.node.seat == party.seat)
+                else {
                     return;
                 };
-                let is_repairable = self.node.group.repair.is_expected();
+                let is_repairable = self.runner.node.group.repair.is_expected();
                 match party.has_met_damage
                     && rerun.handle_damage(is_repairable, self.runner.conditions.now)
                 {

@@ -19,21 +19,26 @@ use super::executor::Executor;
 use super::long_orders::LongOrders;
 use super::overload::{CommitWatch, Turn};
 use super::parking::Parking;
+use super::reach::Reach;
 use super::serve::Desk;
 use crate::diagnosis::Caller;
 use crate::tenant::Resource;
-use crate::{Durability, Node};
+use crate::{Durability, Node, View};
 
 /// A parsed request's command, and what it needs.
 pub(super) struct Plan {
     pub command: Result<usize, Error>,
     pub call: Call,
+    pub reach: Reach,
 }
 
 pub(super) struct Runner {
     pub node: Arc<Node>,
     pub worker: usize,
     pub conditions: Conditions,
+    pub view: View,
+    /// Those of the process's other seats. Only the one at work has any.
+    pub others: Vec<Runner>,
     pub stats: Stats,
     pub turn: Turn,
     pub commits: CommitWatch,
@@ -50,7 +55,7 @@ pub(super) struct Runner {
     pub engine: Option<Box<Engine>>,
     /// The keys of the last plan, until they have been prefetched, and whether any is to be logged.
     pub hashes: Vec<KeyHash>,
-    has_logged_writes: bool,
+    pub has_logged_writes: bool,
     /// Whether any command of the last plan may write.
     pub has_writes: bool,
     /// Whether each command of the last plan is timed.
@@ -69,6 +74,8 @@ impl Runner {
     pub fn new(node: Arc<Node>, worker: usize) -> Runner {
         Runner {
             conditions: Conditions::of(&node),
+            view: node.view(),
+            others: Vec::new(),
             desk: Desk::new(&node),
             scratch: Scratch::new(node.placement.run_seed.wrapping_add(worker as u64)),
             slicer: Slicer::new(usize::MAX, &node.group.keyspace.litter),
@@ -248,6 +255,7 @@ impl Runner {
 
     pub fn begin_tidying(&mut self) {
         self.tidying.get_or_insert(self.worker);
+        self.others.iter_mut().for_each(Runner::begin_tidying);
     }
 
     /// Expires keys and frees memory in this worker's share of the stripes, and makes room, for a

@@ -137,7 +137,7 @@ impl Worker {
     pub(super) fn give_turns(&mut self) {
         let (started, per_turn) = (self.runner.conditions.now, self.socket_cost.per_turn());
         self.socket_cost.handle_step(started);
-        self.runner.commits.look(&self.node, &self.runner.conditions);
+        self.runner.look_at_commits();
         let mut now = self.node.host.now();
         let (mut longest_wait, mut left) = (Duration::ZERO, STEP);
         // No more turns than there are tasks now, so that a step ends even if the clock stands.
@@ -177,6 +177,7 @@ impl Worker {
         ticket: Ticket,
         began: Moment,
     ) -> (Moment, Moment) {
+        self.runner.take_seat(self.sessions[id.0].seat);
         let (session, (terms, capped_until)) =
             (&mut self.sessions[id.0], self.queue.terms(&ticket));
         let restraint =

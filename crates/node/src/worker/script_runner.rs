@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use commands::{Error, Result};
 use consensus::{Bell, Mailbox, Moment, NodeId};
-use scripts::{Engine, Watchdog};
+use keyspace::{Access, Db, Scratch, StripeSet};
+use scripts::{Directory, Engine, Watchdog};
 use wire::Reply;
 
 use super::conditions::Conditions;
@@ -109,6 +110,19 @@ impl ScriptWatch {
     }
 }
 
+/// Nothing that holds the directory's locks takes a data group's, so this order is safe.
+struct RootOf(Arc<Node>);
+
+impl Directory for RootOf {
+    fn consult(&self, read: &mut dyn FnMut(&mut Db<'_>)) {
+        let (root, mut scratch) = (self.0.root(), Scratch::new(0));
+        let mut db = root.group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut scratch);
+        if root.is_loaded() && !root.group.is_reloading.load(SeqCst) {
+            read(&mut db);
+        }
+    }
+}
+
 /// Its thread needs a stack of [`ScriptRunner::STACK_BYTES`].
 ///
 /// A stop does not wait for it: a script that has not ended has logged nothing.
@@ -123,7 +137,10 @@ impl ScriptRunner {
     pub const STACK_BYTES: usize = scripts::STACK_BYTES;
 
     pub fn new(node: Arc<Node>) -> ScriptRunner {
-        let (engine, index) = (Engine::new(node.scripts.watchdog.clone()), node.workers());
+        let (mut engine, index) = (Engine::new(node.scripts.watchdog.clone()), node.workers());
+        if !node.is_root() {
+            engine.set_directory(Box::new(RootOf(node.clone())));
+        }
         let mut runner = Runner::new(node, index);
         runner.engine = Some(Box::new(engine));
         let queue = RunQueue::new(runner.conditions.settings.clone());
@@ -145,7 +162,8 @@ impl ScriptRunner {
         let started = runner.conditions.now;
         queue.go_by(&runner.conditions.settings, started);
         for (origin, order) in orders {
-            let waiting = WaitingOrder::new(origin, order, busy_since.unwrap_or(started));
+            let waiting =
+                WaitingOrder::new(node.seat, origin, order, busy_since.unwrap_or(started));
             runner.queue_order(waiting, queue);
         }
         let mut now = started;

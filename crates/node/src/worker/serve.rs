@@ -10,7 +10,9 @@ use bytes::Bytes;
 use consensus::NodeId;
 use consensus::probe::{self, Bug, Path};
 use keyspace::codec::{Put, Reader};
-use keyspace::{Actor, Change, Db, DbIndex, Effect, Key, KeyHash, Place, Seq, StripeSet};
+use keyspace::{
+    Actor, Change, Db, DbIndex, Effect, Key, KeyHash, Place, Seq, Slot, SlotStanding, StripeSet,
+};
 use wire::{Batch, Reply, RequestParser};
 
 use super::execute::{Execution, Outcome};
@@ -220,6 +222,7 @@ impl Runner {
             Outcome::Blocked(blocked) if woken_by.is_none() => Verdict::Blocked(blocked),
             Outcome::Blocked(_) | Outcome::Superseded | Outcome::Missed => return Some(true),
             Outcome::Exhausted => return Some(false),
+            Outcome::Refused => return None,
         };
         self.hold_answer(origin, order.id, verdict, depends_on);
         Some(true)
@@ -321,17 +324,27 @@ impl Runner {
                     Outcome::Superseded
                 };
             }
-            let outcome = Execution {
-                origin,
-                order,
-                batch,
-                plans,
-                tokens: &tokens,
-                woken_by,
-                permit: permit.as_ref(),
-                rerun: &rerun,
-            }
-            .run(db, executor);
+            // The origin routes the rest again.
+            let standings = plans.iter().map(|plan| plan.reach.standing(&node));
+            let (owned, standing) = first_unowned(order, standings, &node);
+            let outcome = match standing {
+                SlotStanding::Paused if owned == 0 => return Outcome::Refused,
+                SlotStanding::Foreign if owned == 0 => {
+                    node.waiters.lock().remove(origin, order.id);
+                    Outcome::Done(Replies::default())
+                }
+                _ => Execution {
+                    origin,
+                    order,
+                    batch,
+                    plans: &plans[..owned],
+                    tokens: &tokens,
+                    woken_by,
+                    permit: permit.as_ref(),
+                    rerun: &rerun,
+                }
+                .run(db, executor),
+            };
             if let (Some(key), Outcome::Done(replies)) = (receipt, &outcome) {
                 write_receipt(db, key, order, replies);
             }
@@ -345,6 +358,27 @@ impl Runner {
             _ => _ = self.scratch.take_misses(),
         }
         result
+    }
+}
+
+/// How many of an order's requests are for slots that this group serves now, and the standing of
+/// what ends them. A transaction counts whole or not at all.
+fn first_unowned(
+    order: &Order,
+    mut standings: impl ExactSizeIterator<Item = SlotStanding>,
+    node: &Node,
+) -> (usize, SlotStanding) {
+    let (all, is_unowned) =
+        ((standings.len(), SlotStanding::Owned), |it: &SlotStanding| *it != SlotStanding::Owned);
+    match &order.purpose {
+        _ if !node.is_in_cluster() => all,
+        Purpose::Withdraw => all,
+        Purpose::Exec(watches) => {
+            let keys = watches.iter().filter(|watch| watch.db != DbIndex::SYSTEM);
+            let watched = keys.map(|watch| node.group.keyspace.standing(Slot::of(&watch.key)));
+            standings.by_ref().chain(watched).find(is_unowned).map_or(all, |standing| (0, standing))
+        }
+        _ => standings.enumerate().find(|(_, standing)| is_unowned(standing)).unwrap_or(all),
     }
 }
 

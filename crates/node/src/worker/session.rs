@@ -8,6 +8,7 @@ use keyspace::{DbIndex, Seq, StagedString};
 use wire::{Protocol, Reply, RequestParser};
 
 use super::arrivals::Arrivals;
+use super::gather::Gather;
 use super::growth::Successor;
 use super::output::{IDLE_BUFFER_BYTES, Output};
 use super::parking::Rerun;
@@ -15,12 +16,12 @@ use super::schedule::Schedule;
 use super::sliced::Sliced;
 use super::transaction::Transaction;
 use super::{Exception, Notice};
-use crate::Node;
 use crate::access::Login;
 use crate::clients::{Activity, Client};
 use crate::control::SyncOptions;
 use crate::peer::Watch;
 use crate::tracking::TrackingMode;
+use crate::{Node, Seat};
 
 /// A session stops running requests when this much output is unsent, and stops reading when this
 /// much input waits for something other than its client.
@@ -44,6 +45,7 @@ pub(super) enum Wait {
     Leader(usize),
     /// The reads in the first `input_bytes` may run here once `ticket` is readable.
     ReadIndex {
+        seat: Seat,
         ticket: u64,
         input_bytes: usize,
     },
@@ -85,6 +87,8 @@ pub(crate) struct State {
     /// The last record that its replies depended on, here or, as a log index, at the leader.
     pub last_dependency: Seq,
     pub last_forwarded_index: u64,
+    /// The group that those two are of.
+    pub last_seat: Seat,
     pub sync_options: SyncOptions,
 }
 
@@ -93,6 +97,17 @@ impl State {
     #[inline]
     pub(super) fn runs_singly(&self) -> bool {
         self.replying != Replying::On || self.exception != Exception::None
+    }
+
+    /// WAIT goes by the group that was last used.
+    #[inline]
+    pub(super) fn depend_on(&mut self, seat: Seat, record: Seq, index: u64) {
+        if seat != self.last_seat {
+            (self.last_seat, self.last_dependency, self.last_forwarded_index) =
+                (seat, Seq::NONE, 0);
+        }
+        self.last_dependency = self.last_dependency.max(record);
+        self.last_forwarded_index = self.last_forwarded_index.max(index);
     }
 
     /// Says whether the reply of the command that just ran is wanted.
@@ -167,8 +182,13 @@ pub(super) struct Session {
     pub rerun: Rerun,
     /// Since when a read has waited for a follower to be allowed to answer it.
     pub read_waiting_since: Option<Moment>,
-    /// How much of the input arrived before a read index that has been reached.
-    pub readable_bytes: usize,
+    /// How much of the input arrived before a read index that has been reached, in each group.
+    pub readable: Vec<(Seat, usize)>,
+    /// Where its last turn ended, and its job belongs.
+    pub seat: Seat,
+    /// Since when its next request has found no group to run in.
+    pub unrouted_since: Option<Moment>,
+    pub gather: Option<Box<Gather>>,
     /// How much of it monitors have been shown.
     pub shown_bytes: usize,
     /// The invalidations that its order has caused.
@@ -207,6 +227,7 @@ impl Session {
                 may_wait_for_ever: false,
                 last_dependency: Seq::NONE,
                 last_forwarded_index: 0,
+                last_seat: Seat::ROOT,
                 sync_options: SyncOptions::default(),
             },
             input: Input::default(),
@@ -218,7 +239,10 @@ impl Session {
             staged: None,
             rerun: Rerun::default(),
             read_waiting_since: None,
-            readable_bytes: 0,
+            readable: Vec::new(),
+            seat: Seat::ROOT,
+            unrouted_since: None,
+            gather: None,
             shown_bytes: 0,
             notices_after_reply: Vec::new(),
             is_blocked: false,
@@ -240,7 +264,10 @@ impl Session {
         self.staged.take_if(|_| bytes > 0);
         self.arrivals.keep_last(self.input.unread().len());
         self.shown_bytes = self.shown_bytes.saturating_sub(bytes);
-        self.readable_bytes = self.readable_bytes.saturating_sub(bytes);
+        self.readable
+            .iter_mut()
+            .for_each(|(_, readable)| *readable = readable.saturating_sub(bytes));
+        self.unrouted_since.take_if(|_| bytes > 0);
     }
 
     /// Closes the connection after what may be sent. Its client learns nothing about the rest.

@@ -31,8 +31,9 @@ pub(super) struct Sliced {
     work: usize,
     /// What its slices have taken so far.
     time: Duration,
-    /// Messages that must not land inside its reply, and the record that they depend on.
-    pub later: (Vec<u8>, Seq),
+    /// Messages that must not land inside its reply, and the last record of each group that they
+    /// depend on.
+    pub later: (Vec<u8>, Vec<Seq>),
 }
 
 enum Whereabouts {
@@ -309,11 +310,12 @@ impl Worker {
             self.abort(id);
             return None;
         }
-        let (messages, depends_on) = std::mem::take(&mut sliced.later);
+        let (messages, records) = std::mem::take(&mut sliced.later);
         let caller = Caller::Client(session.state.client.id);
         let attempt = self.runner.conclude_job(*sliced, caller, &mut session.output.bytes);
         if !messages.is_empty() {
-            self.push(id, depends_on, |_, out| out.raw(&messages));
+            records.into_iter().for_each(|seq| self.push(id, seq, |_, _| {}));
+            self.push(id, Seq::NONE, |_, out| out.raw(&messages));
         }
         self.readers.handle_job_end();
         if attempt.is_none() {

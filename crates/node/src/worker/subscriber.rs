@@ -8,7 +8,7 @@ use super::notice::Notice;
 use super::session::{Session, State, Wait};
 use super::{ConnectionId, Worker};
 use crate::channels::{Delivery, Topic};
-use crate::{Node, control};
+use crate::{Node, Seat, control};
 
 /// A publisher is never slowed down, so a subscriber that falls this far behind is closed.
 const MAX_UNREAD_BYTES: usize = 32 << 20;
@@ -91,8 +91,11 @@ impl Worker {
             self.runner.stats.output_limit_closures += 1;
             return self.kill(id);
         }
-        if let Some((bytes, last)) = later {
-            *last = depends_on.max(*last);
+        if let Some((bytes, records)) = later {
+            match records.iter_mut().find(|seq| Seat::of(**seq) == Seat::of(depends_on)) {
+                Some(last) => *last = depends_on.max(*last),
+                None => records.push(depends_on),
+            }
             return write(&session.state, &mut Reply::new(bytes, session.state.protocol));
         }
         write(&session.state, &mut Reply::new(&mut session.output.bytes, session.state.protocol));
@@ -106,7 +109,8 @@ impl Worker {
 
     /// Tells this node's subscribers of a new leader, as a Sentinel would.
     pub(super) fn announce_leader(&mut self) {
-        let Some(new) = self.view.leader_member().map(|member| &member.client_address) else {
+        let leader = self.runner.view.leader_member().filter(|_| !self.node.is_in_cluster());
+        let Some(new) = leader.map(|member| &member.client_address) else {
             return;
         };
         if self.announced_leader.as_ref() != Some(new)

@@ -8,6 +8,7 @@ use keyspace::codec::Reader;
 use wire::{Batch, Request, RequestParser, encode_request};
 
 use super::admission::Admission;
+use super::reach::Reach;
 use super::runner::Runner;
 use super::session::{Session, State};
 use super::turn::run_control;
@@ -26,6 +27,8 @@ pub(crate) struct Transaction {
     pub(super) changes_users: bool,
     /// By the last SELECT among them.
     pub(super) selected: Option<DbIndex>,
+    /// In a cluster, that of their keys.
+    pub(super) reach: Reach,
 }
 
 impl Transaction {
@@ -64,7 +67,7 @@ impl Transaction {
             let command = node.commands.command(number);
             match command.handler {
                 Some(Action::Control(control)) => {
-                    match session.state.admission(&node, &command.spec, request) {
+                    match session.state.admission(node.root(), &command.spec, request) {
                         Admission::Refused(error, offence) => {
                             offence.into_iter().for_each(|offence| session.report(&node, offence));
                             session.reply().error(error.text());

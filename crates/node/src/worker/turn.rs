@@ -2,13 +2,13 @@
 
 mod data;
 mod hurdles;
+mod redirection;
 
 use commands::{Args, Command, Error, Flags, Ran};
 use tracing::warn;
 use wire::{Batch, Protocol, Reply, Request};
 
 use super::admission::is_login;
-use super::conditions::Conditions;
 use super::runner::{Plan, Runner};
 use super::session::{Input, Session, Wait};
 use super::sliced::Attempt;
@@ -38,6 +38,8 @@ enum Flow {
     Prepare,
     /// It was not run, and has to go to the leader.
     Forward,
+    /// It was not run, and the runner has taken the seat that it needs.
+    Reseated,
 }
 
 impl Worker {
@@ -47,7 +49,7 @@ impl Worker {
             let Some(again) = self.take_slice(id) else { return };
             attempt = Some(again);
         }
-        let node = self.node.clone();
+        let mut node = self.runner.node.clone();
         if !self.sessions[id.0].state.login.is_as_of(node.access.edition()) {
             self.renew_login(id);
         }
@@ -85,6 +87,10 @@ impl Worker {
             };
             while matches!(flow, Flow::Done) && steps.done < steps.plans.len() {
                 flow = steps.next(&node, &mut self.runner, session);
+                if let Flow::Reseated = flow {
+                    // What was prepared is of the other group's values.
+                    (node, flow, steps.attempt) = (self.runner.node.clone(), Flow::Done, None);
+                }
             }
             let done = steps.done;
             session.input = input;
@@ -112,6 +118,7 @@ impl Worker {
             session.arrivals.keep_last(0);
         }
         session.output.end_turn();
+        session.seat = self.runner.node.seat;
         session.state.is_closing |= is_dry && session.is_input_ended;
         match flow {
             Flow::Wait(wait) => session.wait = Some(wait),
@@ -119,7 +126,7 @@ impl Worker {
             _ if session.job.is_some() => self.make_runnable(id),
             Flow::Done | Flow::Last
                 if is_dry || session.wait.is_some() || session.state.is_closing => {}
-            Flow::Done | Flow::Last | Flow::Prepare => self.make_runnable(id),
+            Flow::Done | Flow::Last | Flow::Prepare | Flow::Reseated => self.make_runnable(id),
         }
         // A login can lapse while an order is out, which must find its session as it left it.
         let session = &mut self.sessions[id.0];
@@ -201,7 +208,7 @@ impl<'a> Steps<'a> {
             return self.await_loading(node, runner, session);
         }
         if !session.state.login.is_free
-            && let Some(flow) = self.turn_away(node, spec, runner, session)
+            && let Some(flow) = self.turn_away(node.root(), spec, runner, session)
         {
             return flow;
         }
@@ -209,6 +216,12 @@ impl<'a> Steps<'a> {
             && let Err(error) = check_subscriber(spec.name, session.state.protocol)
         {
             return refuse(self.request(), &error, runner, session);
+        }
+        if runner.conditions.is_in_cluster
+            && !self.is_plainly_here(node, session)
+            && let Some(flow) = self.route(command, runner, session)
+        {
+            return flow;
         }
         if let Some(kind) = runner.conditions.busy_with
             && !spec.flags.contains(Flags::ALLOW_BUSY)
@@ -261,7 +274,8 @@ impl<'a> Steps<'a> {
             Some(Action::Control(control)) => {
                 let (db, is_login) = (session.state.db, is_login(spec, self.request()));
                 if (is_login || spec.name.starts_with("acl|"))
-                    && let Some(wait) = self.prepare_for_users(is_login, node, runner, session)
+                    && let Some(wait) =
+                        self.prepare_for_users(is_login, node.root(), runner, session)
                 {
                     return Flow::Wait(wait);
                 }
@@ -342,7 +356,8 @@ pub(super) fn run_control(
 ) {
     runner.publish_stats();
     session.publish_activity();
-    let (node, start) = (&*runner.node, session.output.bytes.len());
+    let seated = runner.node.clone();
+    let (node, start) = (seated.root(), session.output.bytes.len());
     let mut out = Reply::new(&mut session.output.bytes, session.state.protocol)
         .limited(runner.conditions.reply_limit_bytes());
     let (command, began) = (node.commands.command(number), Some(node.host.now()));
@@ -356,7 +371,7 @@ pub(super) fn run_control(
         session.output.hold(start, depends_on);
     }
     if changed_node {
-        runner.conditions = Conditions::of(node);
+        runner.renew_conditions();
     }
     let (spec, tally) = (&command.spec, &node.diagnosis.counts.of(runner.worker)[number]);
     let reply = &session.output.bytes[start..];

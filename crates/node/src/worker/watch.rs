@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use wire::Reply;
 
-use super::conditions::Conditions;
 use super::overload::FORSAKEN_CAP;
+use super::runner::Runner;
 use super::session::Wait;
 use super::{ConnectionId, Worker};
 
@@ -19,7 +19,7 @@ impl Worker {
         let session = &mut self.sessions[id.0];
         if session.output.is_held() {
             // It may have committed before the hold was placed, and then no news would come.
-            session.output.release(self.runner.conditions.passage);
+            session.output.release(|seq| self.runner.passage_for(seq));
         }
         if session.needs_watching() && !std::mem::replace(&mut session.is_watched, true) {
             self.watched.push(id);
@@ -28,13 +28,15 @@ impl Worker {
 
     /// Lets go of replies that have committed, and ends the waits that are over.
     pub(super) fn look_at_watched(&mut self) {
-        let Conditions { now, passage, .. } = self.runner.conditions;
-        let is_cut_off = self.is_leader_overdue();
+        let now = self.runner.conditions.now;
         let mut watched = std::mem::take(&mut self.watched);
         watched.retain(|&id| {
             let session = &mut self.sessions[id.0];
             let ready_bytes = session.output.ready_bytes();
-            if !session.output.release(passage) || (is_cut_off && session.output.is_held()) {
+            let is_cut_off = |seat| self.runner.at(seat).is_none_or(Runner::is_leader_overdue);
+            if !session.output.release(|seq| self.runner.passage_for(seq))
+                || session.output.held_at().is_some_and(is_cut_off)
+            {
                 self.abort(id);
             }
             let session = &mut self.sessions[id.0];
@@ -61,13 +63,15 @@ impl Worker {
                     session.state.is_closing |= is_forsaken;
                     is_over || is_forsaken
                 }
-                Some(Wait::ReadIndex { ticket, input_bytes }) => {
-                    let is_readable = *ticket <= self.node.group.readable_ticket.load(SeqCst);
-                    if self.node.group.is_serving() {
+                Some(Wait::ReadIndex { seat, ticket, input_bytes }) => {
+                    let group = self.runner.at(*seat).map(|runner| &runner.node.group);
+                    if group.is_none_or(|group| group.is_serving()) {
                         session.read_waiting_since = None;
                     }
-                    if is_readable {
-                        (session.readable_bytes, session.read_waiting_since) = (*input_bytes, None);
+                    if group.is_some_and(|group| *ticket <= group.readable_ticket.load(SeqCst)) {
+                        session.readable.retain(|(other, _)| other != seat);
+                        session.readable.push((*seat, *input_bytes));
+                        session.read_waiting_since = None;
                     }
                     session
                         .read_waiting_since

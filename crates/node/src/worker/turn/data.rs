@@ -1,7 +1,7 @@
 //! Requests on data that this node runs itself: as the leader, or as a follower that may read.
 
 use commands::Ran;
-use keyspace::{Seq, StripeSet};
+use keyspace::{Seq, SlotStanding, StripeSet};
 use wire::Reply;
 
 use super::{Flow, Steps, to_leader};
@@ -9,6 +9,7 @@ use crate::Node;
 use crate::control::Action;
 use crate::diagnosis::Caller;
 use crate::worker::conditions::Conditions;
+use crate::worker::reach::Reach;
 use crate::worker::runner::{Plan, Runner};
 use crate::worker::session::{Session, Wait};
 use crate::worker::sliced::Attempt;
@@ -65,6 +66,8 @@ impl Steps<'_> {
                 while let Some(plan) =
                     plans.get(self.done).filter(|plan| stripes.includes(plan.call.stripes))
                     && let Some(number) = may_run(self.done, plan, executor.conditions)
+                    && (plan.reach.may_follow_at(node)
+                        || (self.done == first && !matches!(plan.reach, Reach::Slot(_))))
                     && !(executor.conditions.wants_room(&node.commands.command(number).spec, node)
                         && self.done > first)
                     && (state.login.is_free
@@ -153,7 +156,7 @@ impl Steps<'_> {
         runner: &mut Runner,
         session: &mut Session,
     ) -> Flow {
-        if !self.is_readable(session) {
+        if !self.is_readable(node, session) {
             let wait = self.await_read_index(node, runner, session);
             return wait.map_or_else(|| to_leader(session), Flow::Wait);
         }
@@ -167,18 +170,21 @@ impl Steps<'_> {
         match runner.follow(call.stripes, db, caller, |db, executor| {
             db.act_for(actor);
             executor.may_slice = true;
+            if self.plans[self.done].reach.standing(node) != SlotStanding::Owned {
+                return (None, false);
+            }
             let ran = session
                 .rerun
                 .run(db, |db| executor.run(number, call, self.request(), db, &mut out));
-            (ran, executor.is_turn_over)
+            (Some(ran), executor.is_turn_over)
         }) {
-            Some(((Ran::Missed, _), _)) => Flow::Wait(self.await_flash(runner, session)),
-            Some(((Ran::Done | Ran::Failed, is_over), depends_on)) => {
+            Some(((Some(Ran::Missed), _), _)) => Flow::Wait(self.await_flash(runner, session)),
+            Some(((Some(Ran::Done | Ran::Failed), is_over), depends_on)) => {
                 gate(start, depends_on, runner, session);
                 self.done += 1;
                 self.go_on_unless(is_over)
             }
-            Some(((Ran::Replying, _), depends_on)) => {
+            Some(((Some(Ran::Replying), _), depends_on)) => {
                 let unfinished = (Ran::Replying, number, out.position() - start);
                 self.take_job(unfinished, None, runner, session);
                 gate(start, depends_on, runner, session);
@@ -197,7 +203,7 @@ impl Steps<'_> {
 /// Holds the replies from `start` on until what they depend on has committed.
 #[inline]
 fn gate(start: usize, depends_on: Seq, runner: &Runner, session: &mut Session) {
-    session.state.last_dependency = session.state.last_dependency.max(depends_on);
+    session.state.depend_on(runner.node.seat, depends_on, 0);
     if runner.conditions.must_hold(depends_on) {
         session.output.hold(start, depends_on);
     }

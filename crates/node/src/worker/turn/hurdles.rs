@@ -115,7 +115,7 @@ impl Steps<'_> {
     /// A follower catches up before it answers by its users, unless it has no leader to ask.
     fn await_users(&self, node: &Node, runner: &Runner, session: &mut Session) -> Option<Wait> {
         let is_sought = || node.view().leader.is_some() || node.uptime() < LOADING_PATIENCE;
-        if node.group.is_serving() || self.is_readable(session) || !is_sought() {
+        if node.group.is_serving() || self.is_readable(node, session) || !is_sought() {
             session.read_waiting_since = None;
             return None;
         }
@@ -123,8 +123,9 @@ impl Steps<'_> {
     }
 
     /// Whether this node has applied all that committed before the next request arrived.
-    pub(super) fn is_readable(&self, session: &Session) -> bool {
-        self.batch.consumed_by(self.done + 1) <= session.readable_bytes
+    pub(super) fn is_readable(&self, node: &Node, session: &Session) -> bool {
+        let end = self.batch.consumed_by(self.done + 1);
+        session.readable.iter().any(|&(seat, bytes)| seat == node.seat && end <= bytes)
     }
 
     /// None if it has waited once already, and the index did not come.
@@ -141,7 +142,7 @@ impl Steps<'_> {
         let ticket = node.group.read_ticket.fetch_add(1, SeqCst) + 1;
         node.group.inputs.bell.ring();
         let input_bytes = self.input.unread().len() - self.batch.consumed_by(self.done);
-        Some(Wait::ReadIndex { ticket, input_bytes })
+        Some(Wait::ReadIndex { seat: node.seat, ticket, input_bytes })
     }
 
     /// After the next request has missed.
@@ -163,7 +164,7 @@ impl Steps<'_> {
         if is_login && node.access.must_delay_login(node, &session.state.client) {
             return Some(Wait::Node);
         }
-        session.state.login.has_awaited_users = is_login && self.is_readable(session);
+        session.state.login.has_awaited_users = is_login && self.is_readable(node, session);
         self.await_users(node, runner, session)
     }
 }
