@@ -6,7 +6,7 @@ use commands::{Args, Categories, Error, Flags as F, Result};
 use wire::Reply;
 
 use super::{Context, ControlCommand as C, info};
-use crate::{Durability, Host, Node};
+use crate::{Durability, Host, Node, Seat};
 
 pub(super) const COMMANDS: &[C] = &[
     C::new("bgrewriteaof", 1, bgrewriteaof, "Starts a checkpoint, which trims the log.")
@@ -34,10 +34,11 @@ pub(super) const COMMANDS: &[C] = &[
     C::new("time", 1, time, "Gives this node's clock.").flags(&[F::LOADING, F::STALE, F::FAST]),
 ];
 
-fn request_checkpoint(node: &Node) -> Result<u64> {
+/// Gives a ticket for each of the process's groups.
+fn request_checkpoint(node: &Node) -> Result<Vec<(Seat, u64)>> {
     match node.durability {
         Durability::Off => Err(Error::new("ERR nothing is saved, because durability is off")),
-        _ => Ok(node.group.checkpoints.request()),
+        _ => Ok(node.seats().iter().map(|it| (it.seat, it.group.checkpoints.request())).collect()),
     }
 }
 
@@ -66,9 +67,9 @@ fn lastsave(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
 
 /// SAVE
 fn save(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
-    let ticket = request_checkpoint(context.node)?;
+    let tickets = request_checkpoint(context.node)?;
     context.finish_later(out, move |node, out| {
-        match checkpoint_outcome(node, ticket) {
+        match checkpoint_outcome(node, &tickets) {
             None => return false,
             Some(Ok(())) => out.ok(),
             Some(Err(error)) => out.error(error.text()),
@@ -92,10 +93,10 @@ fn shutdown(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
         }
     }
     let saves = saves && context.node.is_loaded();
-    let ticket = saves.then(|| request_checkpoint(context.node)).transpose()?;
+    let tickets = if saves { request_checkpoint(context.node)? } else { Vec::new() };
     let mut stop = StopOnDrop(Some(context.node.host.clone()));
     context.finish_later(out, move |node, out| {
-        match ticket.map_or(Some(Ok(())), |ticket| checkpoint_outcome(node, ticket)) {
+        match checkpoint_outcome(node, &tickets) {
             // Success has no reply: the connection closes with all the others.
             Some(Ok(())) => stop.now(),
             Some(Err(error)) => {
@@ -129,10 +130,13 @@ impl Drop for StopOnDrop {
 }
 
 /// None while it is under way.
-fn checkpoint_outcome(node: &Node, ticket: u64) -> Option<Result> {
-    let report = node.group.checkpoints.report();
-    let outcome = report.failure.map_or(Ok(()), |why| Err(format!("ERR {why}").into()));
-    (report.ticket >= ticket).then_some(outcome)
+fn checkpoint_outcome(root: &Node, tickets: &[(Seat, u64)]) -> Option<Result> {
+    let outcome = |(node, ticket): (Arc<Node>, u64)| {
+        let report = node.group.checkpoints.report();
+        let outcome = report.failure.map_or(Ok(()), |why| Err(format!("ERR {why}").into()));
+        (report.ticket >= ticket).then_some(outcome)
+    };
+    tickets.iter().filter_map(|&(seat, ticket)| Some((root.seat(seat)?, ticket))).map(outcome).collect()
 }
 
 /// TIME

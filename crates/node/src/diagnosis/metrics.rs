@@ -56,9 +56,18 @@ impl Page {
     }
 }
 
+const NO_LEADER: &str = "no leader";
+
 impl Node {
     /// Whether clients should be sent here, and another member may be stopped. The error says why not.
     pub fn readiness(&self) -> Result<(), &'static str> {
+        let seats = self.seats();
+        // Data groups serve without the directory, so its lack of a leader must not empty a balancer.
+        let is_excused = |node: &Node, why| why == NO_LEADER && node.is_root() && seats.len() > 1;
+        seats.iter().try_for_each(|node| node.own_readiness().or_else(|why| is_excused(node, why).then_some(()).ok_or(why)))
+    }
+
+    fn own_readiness(&self) -> Result<(), &'static str> {
         let view = self.view();
         let leader = view.leader.and_then(|leader| view.progress_of(leader));
         let newest = view.committed.max(leader.map_or(0, |leader| leader.synced));
@@ -68,7 +77,7 @@ impl Node {
             _ if self.is_closing.load(Relaxed) => Err("stopping"),
             _ if view.is_removed => Err("removed from its group"),
             _ if !self.is_loaded() => Err("loading its data"),
-            _ if view.leader.is_none() => Err("no leader"),
+            _ if view.leader.is_none() => Err(NO_LEADER),
             Some(me) if me.votes == me.wants_vote && !is_behind => Ok(()),
             _ => Err("catching up"),
         }

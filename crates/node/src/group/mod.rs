@@ -120,7 +120,7 @@ impl Group {
         };
         Group {
             keyspace: Keyspace::with_flash(
-                identity.seed,
+                if server.is_in_cluster() { identity.seed.by_slot() } else { identity.seed },
                 flash.clone(),
                 settings.flash_min_value_size.0 as usize,
             ),

@@ -92,6 +92,11 @@ struct Register {
 }
 
 impl Register {
+    fn note_write(&mut self, source: Source<'_>) {
+        let last = self.last_writes.entry(source.node.seat).or_default();
+        *last = source.depends_on.max(*last);
+    }
+
     fn remember(&mut self, key: Vec<u8>, client: u64) {
         self.readings += usize::from(self.readers.entry(key).or_default().insert(client));
     }
@@ -138,7 +143,7 @@ impl Register {
                 (Touch::Written(key), _) => (key, source),
                 (Touch::Expired(key), _) => (key, Source { author: None, ..source }),
                 (Touch::Swept, _) => {
-                    self.last_write = self.last_write.max(source.depends_on);
+                    self.note_write(source);
                     self.sweep(source);
                     continue;
                 }
@@ -152,7 +157,7 @@ impl Register {
                 }
                 (Touch::Read(_) | Touch::ReadTooMuch | Touch::Called(..), _) => continue,
             };
-            self.last_write = self.last_write.max(source.depends_on);
+            self.note_write(source);
             self.history.note_write(&key, source.author);
             self.invalidate(&key, source);
             for (id, prefix) in self.prefixes.clients_for(&key) {

@@ -23,7 +23,7 @@ use super::{ConnectionId, Worker};
 use crate::control::Action;
 use crate::peer::{Answer, Blocked, Content, Order, OrderId, Purpose, Replies, Verdict, Watch};
 use crate::tracking::Stamp;
-use crate::{Durability, Node, View, once};
+use crate::{Durability, Seat, once};
 
 const ORDER_REQUESTS: usize = 1024;
 /// The wait for an answer before an order is sent again. It doubles each time.

@@ -108,18 +108,28 @@ impl Runner {
         plans.clear();
         self.hashes.clear();
         let (mut previous, mut has_writes) = (None, false);
+        let is_in_cluster = self.conditions.is_in_cluster;
         for request in (0..batch.len()).map(|index| batch.request(index, input)) {
             let command = table.resolve_like(request, &mut previous);
+            let mut reach = Reach::Anywhere;
             let plan_call = |&number: &usize| {
                 has_writes |= table.command(number).spec.may_write();
                 let (number, request) = crate::once::unwrap(table, number, request);
-                Call::plan(table.command(number), request, keyspace.seed(), |hash| {
+                let call = Call::plan(table.command(number), request, keyspace.seed(), |hash| {
+                    if is_in_cluster {
+                        reach = reach.and(hash.slot());
+                    }
                     if self.hashes.len() < MOST_PREFETCHED {
                         self.hashes.push(hash);
                     }
-                })
+                });
+                if is_in_cluster && reach == Reach::Anywhere {
+                    reach = Reach::of_keyless(table.command(number), request);
+                }
+                call
             };
-            plans.push(Plan { call: command.as_ref().map(plan_call).unwrap_or_default(), command });
+            let call = command.as_ref().map(plan_call).unwrap_or_default();
+            plans.push(Plan { call, command, reach });
         }
         self.measures_all = self.conditions.measures_all(batch);
         self.has_writes = has_writes;
