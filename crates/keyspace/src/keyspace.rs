@@ -154,6 +154,11 @@ impl Keyspace {
         self.standings.get(slot)
     }
 
+    /// False for a cluster's group that has given all its slots away, or has yet to get one.
+    pub fn has_slots(&self) -> bool {
+        !self.standings.are_all_foreign()
+    }
+
     #[inline]
     pub fn now(&self) -> UnixMillis {
         UnixMillis(self.clock.load(Ordering::Relaxed))

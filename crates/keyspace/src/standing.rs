@@ -1,6 +1,6 @@
 //! Which slots' keys a keyspace serves.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use crate::{DbIndex, SLOTS, Slot, SlotSet};
 
@@ -15,16 +15,21 @@ pub enum SlotStanding {
 }
 
 /// A slot's changes only under its stripe's lock.
-pub(crate) struct Standings(Option<Box<[AtomicU8; SLOTS]>>);
+pub(crate) struct Standings {
+    /// None if keys do not lie by slot.
+    all: Option<Box<[AtomicU8; SLOTS]>>,
+    foreign_count: AtomicUsize,
+}
 
 impl Standings {
     pub fn new(is_by_slot: bool) -> Standings {
-        Standings(is_by_slot.then(|| Box::new([const { AtomicU8::new(0) }; SLOTS])))
+        let all = is_by_slot.then(|| Box::new([const { AtomicU8::new(0) }; SLOTS]));
+        Standings { all, foreign_count: AtomicUsize::new(0) }
     }
 
     #[inline]
     pub fn get(&self, slot: Slot) -> SlotStanding {
-        match self.0.as_ref().map_or(0, |all| all[slot.number() % SLOTS].load(Relaxed)) {
+        match self.all.as_ref().map_or(0, |all| all[slot.number() % SLOTS].load(Relaxed)) {
             0 => SlotStanding::Owned,
             1 => SlotStanding::Paused,
             _ => SlotStanding::Foreign,
@@ -32,13 +37,23 @@ impl Standings {
     }
 
     pub fn set(&self, slot: Slot, standing: SlotStanding) {
-        let all = self.0.as_ref().expect("only keys that lie by slot can be told apart by it");
-        all[slot.number()].store(standing as u8, Relaxed);
+        let all = self.all.as_ref().expect("only keys that lie by slot can be told apart by it");
+        let was_foreign =
+            all[slot.number()].swap(standing as u8, Relaxed) == SlotStanding::Foreign as u8;
+        match (was_foreign, standing == SlotStanding::Foreign) {
+            (false, true) => self.foreign_count.fetch_add(1, Relaxed),
+            (true, false) => self.foreign_count.fetch_sub(1, Relaxed),
+            _ => return,
+        };
+    }
+
+    pub fn are_all_foreign(&self) -> bool {
+        self.foreign_count.load(Relaxed) == SLOTS
     }
 
     #[inline]
     pub fn of_key(&self, db: DbIndex, key: &[u8]) -> SlotStanding {
-        match self.0.is_some() && goes_with_its_slot(db, key) {
+        match self.all.is_some() && goes_with_its_slot(db, key) {
             true => self.get(Slot::of(key)),
             false => SlotStanding::Owned,
         }
@@ -46,7 +61,7 @@ impl Standings {
 
     /// None if there is none.
     pub fn foreign(&self) -> Option<SlotSet> {
-        self.0.as_ref()?;
+        self.all.as_ref()?;
         let foreign = Slot::all().filter(|&slot| self.get(slot) == SlotStanding::Foreign);
         Some(SlotSet::from_iter(foreign)).filter(|set| !set.is_empty())
     }

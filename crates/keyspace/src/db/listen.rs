@@ -5,7 +5,7 @@ use crate::marks::{Mark, Marks};
 use crate::{Change, DbIndex, Edit, Effect, Key, KeyHash, Listening, Message, Touch};
 
 /// A message that a piece of work published, for its caller to deliver.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Published {
     pub is_sharded: bool,
     pub channel: Vec<u8>,

@@ -136,7 +136,11 @@ fn checkpoint_outcome(root: &Node, tickets: &[(Seat, u64)]) -> Option<Result> {
         let outcome = report.failure.map_or(Ok(()), |why| Err(format!("ERR {why}").into()));
         (report.ticket >= ticket).then_some(outcome)
     };
-    tickets.iter().filter_map(|&(seat, ticket)| Some((root.seat(seat)?, ticket))).map(outcome).collect()
+    tickets
+        .iter()
+        .filter_map(|&(seat, ticket)| Some((root.seat(seat)?, ticket)))
+        .map(outcome)
+        .collect()
 }
 
 /// TIME

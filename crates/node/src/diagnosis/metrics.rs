@@ -64,7 +64,9 @@ impl Node {
         let seats = self.seats();
         // Data groups serve without the directory, so its lack of a leader must not empty a balancer.
         let is_excused = |node: &Node, why| why == NO_LEADER && node.is_root() && seats.len() > 1;
-        seats.iter().try_for_each(|node| node.own_readiness().or_else(|why| is_excused(node, why).then_some(()).ok_or(why)))
+        seats.iter().try_for_each(|node| {
+            node.own_readiness().or_else(|why| is_excused(node, why).then_some(()).ok_or(why))
+        })
     }
 
     fn own_readiness(&self) -> Result<(), &'static str> {

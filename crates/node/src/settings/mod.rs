@@ -272,14 +272,6 @@ macro_rules! settings {
     };
 }
 
-/// For a setting whose feature this version lacks: only the value that turns it off is accepted.
-fn only<T: Value + PartialEq>(off: T, feature: &str) -> impl Fn(&T) -> Result<(), String> {
-    move |value| match *value == off {
-        true => Ok(()),
-        false => Err(format!("this version has no {feature}, so only {} is accepted", off.show())),
-    }
-}
-
 fn within<T: Value + PartialOrd>(least: T, most: T) -> impl Fn(&T) -> Result<(), String> {
     move |value| match least <= *value && *value <= most {
         true => Ok(()),

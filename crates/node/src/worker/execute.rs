@@ -112,7 +112,7 @@ impl Execution<'_> {
         let mut out =
             Reply::new(bytes, self.order.protocol).limited(executor.conditions.reply_limit_bytes());
         match self.plans[index] {
-            Plan { command: Ok(outer), ref call } => {
+            Plan { command: Ok(outer), ref call, .. } => {
                 let table = &executor.node.commands;
                 let (context, token) = match self.order.purpose {
                     Purpose::Exec(_) => (DenialContext::Transaction, None),

@@ -55,12 +55,7 @@ impl Steps<'_> {
                 route_transaction(queued.reach, without_keys, state, runner)
             }
             (Reach::Anywhere, _) => return None,
-            (_, Some(_))
-                if let Some(error) = self.admit_to_transaction(command, runner, session) =>
-            {
-                Route::Refused(error)
-            }
-            (_, Some(_)) => return None,
+            (_, Some(_)) => Route::Refused(self.admit_to_transaction(command, runner, session)?),
             (Reach::Gathered(_), None) if command.spec.name == "once" => Route::Refused(CROSS_SLOT),
             (Reach::Gathered(merge), None) => match gather(merge, runner) {
                 Gather { seats, .. } if seats.len() == 1 => Route::Seat(seats[0]),
