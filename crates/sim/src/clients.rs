@@ -333,7 +333,8 @@ impl Clients {
     }
 }
 
-fn is_refusal(reply: &Frame) -> bool {
+/// Whether the reply promises that its command was not run.
+pub fn is_refusal(reply: &Frame) -> bool {
     matches!(reply, Frame::Error(text) if REFUSALS.iter().any(|code| text.starts_with(code)))
 }
 

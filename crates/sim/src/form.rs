@@ -23,7 +23,7 @@ pub enum Form {
 
 impl Form {
     /// The last request's reply is the one to judge.
-    pub(crate) fn requests(self, op: &Op) -> Vec<String> {
+    pub fn requests(self, op: &Op) -> Vec<String> {
         match (self, op) {
             (Form::Plain, _) => vec![op.to_string()],
             (Form::Watched, &Op::SetIfEq { key, value, .. }) => {
@@ -36,7 +36,7 @@ impl Form {
     }
 
     /// What the plain command would have replied. Whatever fits no such reply is left as it is.
-    pub(crate) fn plain_reply(self, op: &Op, reply: Frame) -> Frame {
+    pub fn plain_reply(self, op: &Op, reply: Frame) -> Frame {
         if self == Form::Listed {
             return Lists::plain_reply(op, reply);
         }

@@ -24,13 +24,13 @@ mod vocabulary;
 mod witness;
 mod world;
 
-pub use clients::Clients;
+pub use clients::{Clients, is_refusal};
 pub use consensus::probe::{Bug, Path};
 pub use coverage::{Coverage, Event};
 pub use failure::{Failure, Result};
 pub use form::Form;
 pub use machine::Crash;
-pub use nemesis::Fault;
+pub use nemesis::{Fault, Nemesis};
 pub use process::Part;
 pub use run::{Report, run};
 pub use vocabulary::EffectKind;

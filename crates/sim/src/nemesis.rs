@@ -75,7 +75,7 @@ impl Fault {
     };
 }
 
-pub(crate) struct Nemesis {
+pub struct Nemesis {
     /// A few kinds for each seed, which meet each other more often than all kinds would.
     kinds: Vec<Fault>,
     /// The machine that an operator has asked to remove, until that is refused or done.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::process::wait_for;
-use crate::server::{Launch, PATIENCE, Server};
+use crate::server::{Launch, PATIENCE, Server, demand};
 
 const ELECTION_POLL: Duration = Duration::from_millis(20);
 
@@ -55,6 +55,18 @@ impl Group {
         self.nodes.iter_mut().try_for_each(Server::respawn)?;
         self.nodes.iter_mut().try_for_each(Server::wait_until_ready)?;
         self.leader().map(drop)
+    }
+
+    /// Checks a counter in each node's own copy.
+    pub fn demand_count(&self, key: &str, count: u64) -> Result<()> {
+        for node in &self.nodes {
+            let mut client = node.connect()?;
+            demand(&mut client, &["READONLY"])?;
+            let stored = demand(&mut client, &["GET", key])?;
+            let is_exact = stored.text() == Some(&count.to_string());
+            ensure!(is_exact, "{key} is {stored} on {}, after {count} increments", node.address);
+        }
+        Ok(())
     }
 
     pub fn ensure_running(&mut self) -> Result<()> {

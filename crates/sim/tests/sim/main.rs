@@ -9,3 +9,4 @@ mod members;
 mod once;
 mod script;
 mod seeds;
+mod unnoticed;

@@ -10,6 +10,7 @@ use fastrand::Rng;
 
 use super::network::Network;
 use super::recorder::{self, Recorder};
+use super::rows::{self, Row};
 use super::with_clients;
 use crate::group::Group;
 use crate::server::Launch;
@@ -30,6 +31,9 @@ pub struct Options {
     /// The size of the group
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(3..=7))]
     nodes: u8,
+    /// Instead, inflict these single faults, and print a table of what clients saw
+    #[arg(long, value_delimiter = ',', conflicts_with_all = ["seconds", "seed", "nodes"])]
+    row: Vec<Row>,
     #[command(flatten)]
     build: Build,
 }
@@ -56,6 +60,9 @@ struct Stage {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    if !options.row.is_empty() {
+        return rows::run(&options.row, &options.build.program()?);
+    }
     // Frequent checkpoints make restarted nodes fetch one, and a short wait makes refusals common.
     let launch = Launch::holdfast(&options.build.program()?)
         .flag("peer-secret", "chaos")

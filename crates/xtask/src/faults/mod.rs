@@ -1,19 +1,25 @@
 //! Real groups under faults and load.
 //!
 //! - [`chaos`] kills, pauses and partitions nodes on a [`network`] of its own, while [`recorder`]s
-//!   build a history to be judged.
+//!   build a history to be judged. Its [`rows`] are single faults, which clients must hardly notice.
 //! - [`failover`] times leader kills, and [`soak`] looks for needless elections. Both run under
 //!   [`counters`], a load that notices a lost or doubled write.
 
 #[cfg(target_os = "linux")]
 pub mod chaos;
 mod counters;
+#[cfg(target_os = "linux")]
+mod cut_connections;
 pub mod failover;
+#[cfg(target_os = "linux")]
+mod leader_kills;
 #[cfg(target_os = "linux")]
 mod network;
 #[cfg(target_os = "linux")]
 mod recorder;
 pub mod rolling;
+#[cfg(target_os = "linux")]
+mod rows;
 pub mod soak;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
