@@ -2,14 +2,12 @@
 
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use client::{Client, Frame};
 use commands::rdb::{self, Dialect, Item};
 use consensus::Stored;
 use node::dataset::{RdbEncoder, Replay};
-use storage::OsDisk;
 
 use crate::machine::{replace_file, unix_now};
 use crate::overflow::MemoryFlag;
@@ -22,7 +20,7 @@ pub fn from_directory(
     dialect: Dialect,
     memory: &MemoryFlag,
 ) -> Result<()> {
-    let stored = Stored::read(Arc::new(OsDisk::open_read_only(dir)?))?;
+    let stored = Stored::read(crate::offline::read_only(dir)?)?;
     let stored = stored.with_context(|| format!("{dir:?} holds no Holdfast data"))?;
     let (seed, committed) = (stored.identity.seed, stored.committed()?);
     if let left @ 1.. = stored.last_position().index - committed {

@@ -29,6 +29,7 @@ pub struct Machine {
     pub certificates: Arc<Certificates>,
     pub events: Sender<Event>,
     pub io_backend: &'static str,
+    pub disk: Option<Arc<dyn storage::Disk>>,
 }
 
 impl Host for Machine {
@@ -85,6 +86,10 @@ impl Host for Machine {
 
     fn resident_bytes(&self) -> u64 {
         Resident::now().own_bytes
+    }
+
+    fn shared_syncs(&self) -> Option<storage::SyncCounts> {
+        self.disk.as_ref()?.shared_syncs()
     }
 
     fn release_memory(&self) {

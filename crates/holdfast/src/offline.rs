@@ -8,16 +8,36 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use consensus::{ClusterId, Stored};
 use flash::Flash;
-use storage::{Options, OsDisk};
+use storage::{Disk, Options, OsDisk, Section, SharedSyncs};
 
 use crate::machine::random_id;
 
+/// Its logs read as the next start would find them.
+pub fn read_only(dir: &Path) -> Result<Arc<dyn Disk>> {
+    Ok(SharedSyncs::over(Arc::new(OsDisk::open_read_only(dir)?), false, random_id())?)
+}
+
 pub fn check(dir: &Path) -> Result<()> {
-    let disk = Arc::new(OsDisk::open_read_only(dir)?);
+    let disk = read_only(dir)?;
+    if !check_member(disk.clone())? {
+        bail!("{dir:?} holds no Holdfast data");
+    }
+    for name in Section::names(&*disk)?.iter().filter(|name| name.starts_with("group-")) {
+        println!("replica {name}:");
+        if !check_member(Arc::new(Section::new(disk.clone(), name)))? {
+            println!("no manifest: it was being made or deleted, or has to be rebuilt");
+        }
+    }
+    println!("ok: every checksum holds");
+    Ok(())
+}
+
+/// False if there is none.
+fn check_member(disk: Arc<dyn Disk>) -> Result<bool> {
     let report = storage::check(disk.clone())?;
     Flash::check(disk, &report.attachments)?;
     if report.identity.is_none() {
-        bail!("{dir:?} holds no Holdfast data");
+        return Ok(false);
     }
     report.warnings.iter().for_each(|warning| println!("warning: {warning}"));
     match report.checkpoint {
@@ -39,16 +59,16 @@ pub fn check(dir: &Path) -> Result<()> {
         ),
         None => println!("log: no entries"),
     }
-    println!("ok: every checksum holds");
-    Ok(())
+    Ok(true)
 }
 
 pub fn rebuild(dir: &Path, accept_data_loss: bool) -> Result<()> {
     // Read-only first, so that a mistyped path is not created.
-    let found = storage::check(Arc::new(OsDisk::open_read_only(dir)?))?;
+    let found = storage::check(read_only(dir)?)?;
     found.identity.with_context(|| format!("{dir:?} holds no Holdfast data"))?;
-    let stored = Stored::read(Arc::new(OsDisk::open(dir)?))?
-        .context("the directory has just been emptied")?;
+    let stored =
+        Stored::read(SharedSyncs::over(Arc::new(OsDisk::open(dir)?), false, random_id())?)?
+            .context("the directory has just been emptied")?;
     let (membership, me) = (stored.membership()?, stored.identity.node);
     if membership.get(me).is_none() {
         bail!("this node is not a member of a group, so it has no current data to rebuild from");

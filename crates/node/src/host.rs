@@ -47,6 +47,11 @@ pub trait Host: Send + Sync {
         0
     }
 
+    /// None unless the process's logs share their syncs.
+    fn shared_syncs(&self) -> Option<storage::SyncCounts> {
+        None
+    }
+
     /// Gives the system back what the calling thread has freed.
     fn release_memory(&self) {}
 

@@ -19,6 +19,15 @@ pub enum Access {
     WriteBlocks,
 }
 
+/// Since the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SyncCounts {
+    /// The syncs that logs asked for.
+    pub asked: u64,
+    /// Those that were made for them, of their own files and of the journal.
+    pub made: u64,
+}
+
 /// One flat directory. Until [`Disk::sync_dir`], a power loss may undo any of its changes.
 pub trait Disk: Send + Sync {
     /// Where the directory is, for messages.
@@ -38,6 +47,10 @@ pub trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync_dir(&self) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+    /// None unless its logs [share their syncs](crate::SharedSyncs).
+    fn shared_syncs(&self) -> Option<SyncCounts> {
+        None
+    }
 }
 
 /// An open file. Until [`File::sync`], a power loss may undo any sector of any write.

@@ -50,6 +50,11 @@ impl Error {
     }
 
     pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Error {
+        // A disk that is built on another may know better what is wrong.
+        let cause = match cause.downcast() {
+            Ok(error) => return error,
+            Err(cause) => cause,
+        };
         let path = path.to_owned();
         match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::Full { path },

@@ -9,6 +9,7 @@
 //! - [`CheckpointWriter`] and [`IncomingCheckpoint`] make a checkpoint, [`Log::adopt`] and
 //!   [`Log::reset_to`] make it current, and [`CheckpointReader`] loads or ships it.
 //! - [`Attachments`] are files that a checkpoint refers to and does not copy: flash segments.
+//! - [`SharedSyncs`] lets the logs of several [`Section`]s of a directory share syncs.
 //! - [`check`] verifies a directory, and [`set_aside`] makes a damaged one fresh.
 //!
 //! docs/formats.md has the byte layouts.
@@ -24,12 +25,13 @@ mod manifest;
 mod name;
 mod os;
 mod section;
+mod shared_syncs;
 pub mod simulated;
 
 pub use attachment::{Attachment, Attachments};
 pub use checkpoint::{CheckpointId, CheckpointReader, CheckpointWriter, IncomingCheckpoint, Lane};
 pub use directory::{Garbage, Handle};
-pub use disk::{Access, BLOCK_BYTES, Disk, File};
+pub use disk::{Access, BLOCK_BYTES, Disk, File, SyncCounts};
 pub use error::{Error, Result, Warning};
 pub use inspect::{Report, check, read_identity, set_aside};
 pub use log::{
@@ -38,6 +40,7 @@ pub use log::{
 };
 pub use os::OsDisk;
 pub use section::Section;
+pub use shared_syncs::SharedSyncs;
 
 /// The newest format that this crate reads. Only a checkpoint with attachments is written in it.
 pub const FORMAT_VERSION: u32 = 2;

@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use crate::name::Name;
 use crate::{Access, Disk, Error, File, Result};
 
-const SEPARATOR: char = '+';
+pub(crate) const SEPARATOR: char = '+';
 
 /// The files whose names begin with `NAME+`.
 pub struct Section {

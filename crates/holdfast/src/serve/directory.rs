@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use consensus::{Identity, Stored};
 use flash::Flash;
 use node::{Durability, Settings};
-use storage::{Disk, Options, OsDisk};
+use storage::{Disk, Options, OsDisk, SharedSyncs};
 use tracing::{info, warn};
 
 use super::{RESTART_PATIENCE, retry};
@@ -41,7 +41,8 @@ pub(super) fn open(
     certificates: &Arc<Certificates>,
     known_damage: Option<String>,
 ) -> Result<(Arc<dyn Disk>, Stored)> {
-    let (disk, flash) = (lock(settings)?, settings.flash_options(random_id()));
+    let disk = SharedSyncs::over(lock(settings)?, settings.cluster_enabled, random_id())?;
+    let flash = settings.flash_options(random_id());
     let create = |identity: &Identity| {
         let stored = Stored::create(disk.clone(), identity, Options::new(random_id()), flash)?;
         Ok((disk.clone(), stored))

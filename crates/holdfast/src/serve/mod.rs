@@ -75,6 +75,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
         certificates: certificates.clone(),
         events: events.clone(),
         io_backend: backend.name(),
+        disk: data.as_ref().map(|(disk, _)| disk.clone()),
     };
     let Ports { clients, peers, admin, client_address, peer_address, warnings, socket_file: _file } =
         ports;

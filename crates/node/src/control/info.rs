@@ -180,6 +180,10 @@ fn persistence(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("aof_last_write_status", status(!group.is_disk_full()));
     lines.add("aof_current_size", group.disk_use.log_bytes.load(Relaxed));
     lines.add("log_syncs", group.disk_use.syncs.load(Relaxed));
+    if let Some(syncs) = node.host.shared_syncs() {
+        lines.add("shared_syncs_asked", syncs.asked);
+        lines.add("shared_syncs_made", syncs.made);
+    }
 }
 
 fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {

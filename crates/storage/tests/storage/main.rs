@@ -6,4 +6,5 @@ mod damage;
 mod failures;
 mod log;
 mod os;
+mod shared_syncs;
 mod workload;
