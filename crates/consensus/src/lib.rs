@@ -5,6 +5,7 @@
 //! - [`LogWriter`] and [`Courier`] do its disk work, so that it never waits for a disk. Each is
 //!   stepped by a thread of its own, and answers with [`DiskEvent`]s through a [`Mailbox`].
 //! - [`Entries`] is the log as other threads read it, from memory or from disk.
+//! - [`Mesh`] lies under all messages, and routes them around links that are down.
 //! - [`Stored`] reads a data directory and starts all of these.
 
 mod checkpoint;
@@ -15,6 +16,7 @@ mod identity;
 mod limits;
 mod mailbox;
 mod membership;
+mod mesh;
 mod message;
 mod parcel;
 pub mod probe;
@@ -31,6 +33,7 @@ pub use founding::Founding;
 pub use identity::{ClusterId, Identity};
 pub use mailbox::{Bell, Mailbox};
 pub use membership::{Member, Membership, NodeId};
+pub use mesh::{Arrival, Link, Mesh, Probe, Waybill};
 pub use message::{Lane, Message, Progress};
 pub use replica::{Refusal, Replica, Role, TICK};
 pub use stored::{Started, Stored};

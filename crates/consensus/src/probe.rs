@@ -32,6 +32,7 @@ pub enum Path {
     LongRecordAssembled,
     OrderSliced,
     RecordsLost,
+    Relayed,
     Reloaded,
     Repaired,
     RepeatAnsweredFromReceipt,
@@ -40,6 +41,7 @@ pub enum Path {
     SegmentDamaged,
     SegmentsLoaded,
     SegmentsReceived,
+    SlowLeaderRelieved,
     SourcesChanged,
 }
 
