@@ -7,7 +7,7 @@ use raft::prelude::{Message as RaftMessage, MessageType};
 use storage::CheckpointId;
 
 use crate::raft_store::{from_raft, to_raft};
-use crate::{Member, NodeId};
+use crate::{Member, NodeId, Vitals};
 
 /// Each lane is a connection of its own, so that urgent messages never queue behind bulky ones.
 /// Within a lane, messages may be lost but must stay in order.
@@ -78,6 +78,13 @@ pub(crate) enum Body {
         checkpoint: CheckpointId,
         bytes: u64,
     },
+    /// A voter's own vitals, and whether it wants another leader.
+    Report {
+        vitals: Vitals,
+        objects: bool,
+    },
+    /// From the leader: those of all voters.
+    Reports(Vec<(NodeId, Vitals)>),
 }
 
 /// The kinds that cross a link, by their number there.
@@ -101,6 +108,11 @@ impl Message {
             Body::Fetch { .. } | Body::Chunk { .. } => Lane::Bulk,
             _ => Lane::Heartbeat,
         }
+    }
+
+    /// The first version of the peer protocol that has it.
+    pub fn version(&self) -> u64 {
+        if matches!(self.0, Body::Report { .. } | Body::Reports(_)) { 2 } else { 1 }
     }
 
     /// The memory that it holds, leaving out what every message has.
@@ -144,6 +156,17 @@ impl Message {
             }
             Body::Borrow { index } => put(&[9, *index]),
             Body::Loan { checkpoint: id, bytes } => put(&[10, id.index, id.term, id.nonce, *bytes]),
+            Body::Report { vitals, objects } => {
+                put(&[20, u64::from(*objects)]);
+                vitals.encode(out);
+            }
+            Body::Reports(all) => {
+                put(&[21, all.len() as u64]);
+                for (id, vitals) in all {
+                    out.put_number(id.0);
+                    vitals.encode(out);
+                }
+            }
         }
     }
 
@@ -171,6 +194,8 @@ impl Message {
             },
             9 => Body::Borrow { index: r.number()? },
             10 => Body::Loan { checkpoint: checkpoint(r)?, bytes: r.number()? },
+            20 => Body::Report { objects: r.flag()?, vitals: Vitals::decode(r)? },
+            21 => Body::Reports(r.list(|r| Ok((NodeId(r.number()?), Vitals::decode(r)?)))?),
             _ => return Err(Malformed),
         }))
     }

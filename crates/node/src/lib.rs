@@ -30,6 +30,7 @@ mod node;
 mod once;
 mod pacing;
 mod peer;
+mod relay;
 mod seat;
 mod server;
 pub mod settings;

@@ -78,7 +78,7 @@ impl Node {
         flash: Option<Arc<Flash>>,
         host: Arc<dyn Host>,
     ) -> Arc<Node> {
-        let server = Arc::new(Server::new(settings, host));
+        let server = Arc::new(Server::new(settings, &placement.identity, host));
         Node::seated(server, None, (Seat::ROOT, GroupId::DIRECTORY), placement, flash)
     }
 
@@ -165,6 +165,11 @@ impl Node {
     pub fn deliver(&self, from: NodeId, PeerMessage(content): PeerMessage) {
         match content {
             Content::Cluster(message) => self.handle_cluster_message(from, *message),
+            Content::Probe(probe) => self.relay.handle_probe(&*self.host, from, *probe),
+            Content::Routed(waybill, content) => {
+                let deliver = |origin, message| self.deliver(origin, message);
+                self.relay.receive(&*self.host, from, (waybill, content), deliver)
+            }
             Content::Consensus(message) => self.group.inputs.send(Input::Peer(from, message)),
             Content::Order(order) => {
                 // A node's own order stays on its worker; others' are spread by their slots.
@@ -257,7 +262,7 @@ impl Node {
 
     /// From the root to another process's.
     pub(crate) fn send_on_link(&self, to: NodeId, content: Content) {
-        self.host.send(to, PeerMessage(content));
+        self.relay.send(&*self.host, to, content);
     }
 
     /// Does the server's own `work` as one record, if this node leads. Gives what its result

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use consensus::Lane;
+use consensus::{Lane, Probe, Waybill};
 use keyspace::codec::{Malformed, Put, Reader};
 use keyspace::{DbIndex, EventClasses};
 use wire::Protocol;
@@ -123,6 +123,9 @@ pub(crate) enum Content {
     Answer(Answer),
     Subscribers(Census),
     Cluster(Box<ClusterMessage>),
+    Probe(Box<Probe>),
+    /// Only ever the outermost.
+    Routed(Waybill, Box<Content>),
 }
 
 /// A message between nodes, opaque to what carries it.
@@ -131,17 +134,76 @@ pub struct PeerMessage(pub(crate) Content);
 
 impl PeerMessage {
     pub fn lane(&self) -> Lane {
-        match &self.0 {
+        self.0.lane()
+    }
+
+    /// About the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    /// As a peer that speaks this version of the protocol can take it, if it can.
+    pub fn for_version(self, version: u64) -> Option<PeerMessage> {
+        match self.0 {
+            content if content.version() <= version => Some(PeerMessage(content)),
+            Content::Routed(waybill, content) if waybill.is_direct() => {
+                PeerMessage(*content).for_version(version)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        self.0.encode(out);
+    }
+
+    /// For what an envelope holds, which is never another, nor anything of the mesh's.
+    pub(crate) fn decode_inner(frame: &Bytes) -> Result<PeerMessage, Malformed> {
+        match frame.first() {
+            Some(8 | 20) => Err(Malformed),
+            _ => Content::decode(frame).map(PeerMessage),
+        }
+    }
+
+    /// The message shares `frame`'s memory.
+    pub fn decode(frame: &Bytes) -> Result<PeerMessage, Malformed> {
+        let r = &mut Reader(frame);
+        Ok(PeerMessage(match r.byte()? {
+            21 => {
+                let waybill = Waybill::decode(r)?;
+                Content::Routed(waybill, Box::new(Content::decode(&frame.slice_ref(r.0))?))
+            }
+            _ => Content::decode(frame)?,
+        }))
+    }
+}
+
+impl Content {
+    /// The first version of the peer protocol that has it.
+    fn version(&self) -> u64 {
+        match self {
+            Content::Consensus(message) => message.version(),
+            Content::Order(_) | Content::Answer(_) | Content::Subscribers(_) => 1,
+            Content::Routed(_, content) => content.version().max(2),
+            _ => 2,
+        }
+    }
+
+    pub fn lane(&self) -> Lane {
+        match self {
+            Content::Probe(_) => Lane::Heartbeat,
+            Content::Routed(_, content) => content.lane(),
             Content::Consensus(message) => message.lane(),
             Content::Cluster(message) => message.lane(),
             _ => Lane::Requests,
         }
     }
 
-    /// About the memory that it holds.
-    pub fn bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         size_of::<Self>()
-            + match &self.0 {
+            + match self {
+                Content::Probe(probe) => probe.bytes(),
+                Content::Routed(_, content) => content.bytes(),
                 Content::Consensus(message) => message.payload_bytes(),
                 Content::Order(order) => order.requests.len(),
                 Content::Answer(Answer { verdict: Verdict::Done(replies), .. }) => {
@@ -156,7 +218,16 @@ impl PeerMessage {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        match &self.0 {
+        match self {
+            Content::Probe(probe) => {
+                out.push(20);
+                probe.encode(out);
+            }
+            Content::Routed(waybill, content) => {
+                out.push(21);
+                waybill.encode(out);
+                content.encode(out);
+            }
             Content::Consensus(message) => {
                 out.push(0);
                 message.encode(out);
@@ -186,15 +257,10 @@ impl PeerMessage {
         }
     }
 
-    /// For what an envelope holds, which is never another.
-    pub(crate) fn decode_inner(frame: &Bytes) -> Result<PeerMessage, Malformed> {
-        if frame.first() == Some(&8) { Err(Malformed) } else { PeerMessage::decode(frame) }
-    }
-
-    /// The message shares `frame`'s memory.
-    pub fn decode(frame: &Bytes) -> Result<PeerMessage, Malformed> {
+    /// Anything but [`Content::Routed`].
+    pub fn decode(frame: &Bytes) -> Result<Content, Malformed> {
         let r = &mut Reader(frame);
-        Ok(PeerMessage(match r.byte()? {
+        Ok(match r.byte()? {
             0 => Content::Consensus(consensus::Message::decode(&frame.slice(1..))?),
             1 => Content::Order(Order::decode(r, frame)?),
             2 => Content::Answer(Answer::decode(r, frame)?),
@@ -207,8 +273,9 @@ impl PeerMessage {
                 })?,
             }),
             8 => Content::Cluster(Box::new(ClusterMessage::decode(&frame.slice(1..))?)),
+            20 => Content::Probe(Box::new(Probe::decode(r)?)),
             _ => return Err(Malformed),
-        }))
+        })
     }
 }
 

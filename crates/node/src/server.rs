@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use consensus::Moment;
+use consensus::{Identity, Moment};
 use keyspace::{Listening, UnixMillis};
 use parking_lot::Mutex;
 
@@ -14,6 +14,7 @@ use crate::clients::Clients;
 use crate::cluster::Cluster;
 use crate::control::{self, CommandTable};
 use crate::diagnosis::Diagnosis;
+use crate::relay::Relay;
 use crate::tracking::Tracking;
 use crate::worker::Post;
 use crate::{Durability, Host, Node, Seat, Settings};
@@ -27,6 +28,7 @@ pub(crate) struct Pause {
 
 pub struct Server {
     pub(crate) host: Arc<dyn Host>,
+    pub(crate) relay: Relay,
     pub(crate) durability: Durability,
     pub(crate) settings: Mutex<Arc<Settings>>,
     pub(crate) commands: CommandTable,
@@ -51,11 +53,12 @@ pub struct Server {
 }
 
 impl Server {
-    pub(crate) fn new(settings: Settings, host: Arc<dyn Host>) -> Server {
+    pub(crate) fn new(settings: Settings, root: &Identity, host: Arc<dyn Host>) -> Server {
         let (workers, commands) = (settings.threads.max(1) as usize, control::command_table());
         Server {
             started: host.now(),
             host,
+            relay: Relay::new(root),
             durability: settings.durability,
             cluster: settings.cluster_enabled.then(Box::default),
             settings: Mutex::new(Arc::new(settings)),

@@ -33,6 +33,8 @@ pub enum Refusal {
     WouldLoseQuorum,
     #[error("no other voter is reachable and up to date")]
     NoSuccessor,
+    #[error("that member is slow; see holdfast status")]
+    Slow,
 }
 
 impl Replica {
@@ -60,16 +62,21 @@ impl Replica {
         }
     }
 
-    /// The voter to hand over to: `wanted` if it is fit, or else the one furthest along.
+    /// The voter to hand over to: `wanted` if it is fit, or else the one furthest along. A slow
+    /// one is refused if it is named, and is otherwise the last choice.
     pub fn successor(&self, wanted: Option<NodeId>) -> Result<NodeId, Refusal> {
         self.may_change_members()?;
         if wanted.is_some_and(|id| self.membership.get(id).is_none()) {
             return Err(Refusal::NoSuchMember);
         }
+        if wanted.is_some_and(|id| self.checkup.shuns(id)) {
+            return Err(Refusal::Slow);
+        }
         let is_fit = |&id: &NodeId| id != self.me.id && self.is_caught_up(id);
         let fit =
             self.membership.voters().filter(is_fit).filter(|&id| wanted.is_none_or(|w| w == id));
-        fit.max_by_key(|&id| self.matched(id)).ok_or(Refusal::NoSuccessor)
+        fit.max_by_key(|&id| (!self.checkup.shuns(id), self.matched(id)))
+            .ok_or(Refusal::NoSuccessor)
     }
 
     pub(super) fn announce(&mut self) {

@@ -4,6 +4,7 @@
 //! unsafe after a pause, so elections, heartbeats and leases are timed here.
 
 mod catch_up;
+mod checkup;
 mod download;
 mod leases;
 mod members;
@@ -20,6 +21,8 @@ use raft::{RaftState, RawNode, StateRole};
 use storage::HardState;
 
 use self::catch_up::CatchUp;
+use self::checkup::Checkup;
+pub use self::checkup::Health;
 use self::download::Download;
 use self::leases::Reads;
 pub use self::members::Refusal;
@@ -86,6 +89,7 @@ pub struct Replica {
     catch_up: CatchUp,
     download: Option<Download>,
     repair: Repair,
+    checkup: Checkup,
     outbox: Vec<(NodeId, Message)>,
 }
 
@@ -141,6 +145,7 @@ impl Replica {
             catch_up: CatchUp::default(),
             download: None,
             repair: Repair::default(),
+            checkup: Checkup::default(),
             outbox: Vec::new(),
         };
         replica.advance(Moment::PAST)?;
@@ -263,6 +268,8 @@ impl Replica {
             Body::Chunk { checkpoint, offset, data } => self.handle_chunk(checkpoint, offset, data),
             Body::Borrow { index } => self.handle_borrow(from, index),
             Body::Loan { checkpoint, bytes } => self.handle_loan(from, checkpoint, bytes),
+            Body::Report { vitals, objects } => self.handle_report(from, vitals, objects, now),
+            Body::Reports(all) => self.handle_reports(from, all, now),
         }
         // A change of role must be seen before the next message is judged by it.
         if self.seen != (self.term(), self.is_leader()) { self.advance(now) } else { Ok(()) }

@@ -31,6 +31,8 @@ struct Unsynced {
 pub(super) struct Persist {
     last_ticket: u64,
     unsynced: VecDeque<Unsynced>,
+    /// The writes under way, and when each was begun.
+    writes: VecDeque<(u64, Moment)>,
     synced_term: u64,
     /// Ticks since the last batch with entries, until it is sealed.
     unsealed_ticks: Option<u32>,
@@ -43,6 +45,7 @@ impl Persist {
         Persist {
             last_ticket: 0,
             unsynced: VecDeque::new(),
+            writes: VecDeque::new(),
             synced_term: stored.term,
             unsealed_ticks: None,
             announced_commit: 0,
@@ -51,6 +54,11 @@ impl Persist {
 
     pub fn is_idle(&self) -> bool {
         self.unsynced.is_empty()
+    }
+
+    /// When the oldest write that is under way was begun.
+    pub fn waiting_since(&self) -> Option<Moment> {
+        self.writes.front().map(|&(_, begun)| begun)
     }
 }
 
@@ -83,6 +91,10 @@ impl Replica {
                     .into_iter()
                     .for_each(|(position, location)| window.locate(position, location));
                 drop(window);
+                if let Some(begun) = self.persist.waiting_since() {
+                    self.checkup.note_sync(now.since(begun));
+                }
+                while self.persist.writes.pop_front_if(|(next, _)| *next <= ticket).is_some() {}
                 while let Some(done) =
                     self.persist.unsynced.pop_front_if(|next| next.ticket <= ticket)
                 {
@@ -104,9 +116,9 @@ impl Replica {
     }
 
     /// Ends the log with an empty batch, and says whether all of it is now on disk.
-    pub fn seal(&mut self) -> bool {
+    pub fn seal(&mut self, now: Moment) -> bool {
         if self.persist.unsealed_ticks.take().is_some() {
-            self.write(Vec::new());
+            self.write(Vec::new(), now);
             let (ticket, term) = (self.persist.last_ticket, self.term());
             self.persist.unsynced.push_back(Unsynced {
                 ticket,
@@ -118,11 +130,11 @@ impl Replica {
         self.persist.is_idle()
     }
 
-    pub(super) fn tick_seal(&mut self) {
+    pub(super) fn tick_seal(&mut self, now: Moment) {
         self.persist.unsealed_ticks = self.persist.unsealed_ticks.map(|ticks| ticks + 1);
         // With a ready outstanding, the hard state may be ahead of what the writer was given.
         if self.persist.unsealed_ticks >= Some(SEAL_AFTER_TICKS) && !self.raw.has_ready() {
-            self.seal();
+            self.seal(now);
         }
     }
 
@@ -147,7 +159,7 @@ impl Replica {
             let mut window = self.entries.window();
             entries.iter().for_each(|entry| window.push(entry));
             drop(window);
-            self.write(entries);
+            self.write(entries, now);
             self.persist.unsealed_ticks = Some(0);
         }
         // A leader's messages need not wait for its entries, nor a heartbeat's answer for anything,
@@ -193,9 +205,10 @@ impl Replica {
         HardState { term: self.term(), vote: self.raw.raft.vote, commit: self.committed() }
     }
 
-    fn write(&mut self, entries: Vec<storage::Entry>) {
+    fn write(&mut self, entries: Vec<storage::Entry>, now: Moment) {
         self.persist.last_ticket += 1;
         let (ticket, hard_state) = (self.persist.last_ticket, self.hard_state());
+        self.persist.writes.push_back((ticket, now));
         self.wiring.jobs.send(Job::Append { ticket, entries, hard_state });
     }
 

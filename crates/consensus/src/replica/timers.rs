@@ -18,7 +18,8 @@ use crate::{Moment, NodeId};
 /// The least time between two calls of [`Replica::handle_tick`].
 pub const TICK: Duration = Duration::from_millis(10);
 
-const HEARTBEAT_TICKS: u64 = 5;
+/// By the clock, so that a leader which gets few ticks is still heard, and can hand over in order.
+const HEARTBEAT: Duration = Duration::from_millis(50);
 /// For this long after hearing from a leader, or after starting, a member votes for nobody.
 pub(super) const LOYALTY_TICKS: u32 = 25;
 /// The silence after which a member stands for election.
@@ -27,12 +28,15 @@ const ELECTION_TICKS: Range<u32> = 28..40;
 const RETRY_TICKS: Range<u32> = 5..15;
 /// The silence after which a member counts as unreachable; without a quorum a leader steps down.
 const UNREACHABLE_TICKS: u32 = 60;
+/// A slow member lets the others stand first, for this long.
+const DEFERENCE_TICKS: u32 = 30;
 const TRANSFER_TICKS: u32 = 100;
 const ANNOUNCE_TICKS: u64 = 20;
 
 pub(super) struct Timers {
     random: fastrand::Rng,
     pub ticks: u64,
+    next_heartbeat: Moment,
     since_leader: u32,
     campaign_in: u32,
     /// Real elections in a row that this member stood in; slow disks need longer ones.
@@ -48,6 +52,7 @@ impl Timers {
         Timers {
             random,
             ticks: 0,
+            next_heartbeat: Moment::PAST,
             since_leader: 0,
             campaign_in,
             elections: 0,
@@ -80,10 +85,10 @@ impl Replica {
         !self.is_leader() || self.membership.members.len() > 1
     }
 
-    pub fn handle_tick(&mut self) {
+    pub fn handle_tick(&mut self, now: Moment) {
         self.timers.ticks += 1;
         if self.is_leader() {
-            self.tick_leader()
+            self.tick_leader(now)
         } else {
             self.tick_follower()
         }
@@ -93,7 +98,8 @@ impl Replica {
         self.tick_catch_up();
         self.tick_repair();
         self.tick_reads();
-        self.tick_seal();
+        self.tick_seal(now);
+        self.tick_checkup(now);
     }
 
     /// Hands leadership to a voter. Everything proposed so far should have committed. From now
@@ -126,6 +132,7 @@ impl Replica {
         self.release_checkpoints();
         self.peers.clear();
         self.progress.clear();
+        self.checkup.objectors.clear();
         self.timers.transfer_left = None;
         self.reads.forget_requests();
         if self.is_leader() {
@@ -157,6 +164,11 @@ impl Replica {
     fn tick_follower(&mut self) {
         self.timers.since_leader = self.timers.since_leader.saturating_add(1);
         self.timers.campaign_in = self.timers.campaign_in.saturating_sub(1);
+        if self.checkup.shuns(self.me.id)
+            && self.timers.since_leader < ELECTION_TICKS.end + DEFERENCE_TICKS
+        {
+            return;
+        }
         // Raft requires a winner's whole log to be on its disk.
         if self.timers.campaign_in == 0 && self.role() != Role::Learner && self.persist.is_idle() {
             self.timers.campaign_in =
@@ -165,7 +177,7 @@ impl Replica {
         }
     }
 
-    fn tick_leader(&mut self) {
+    fn tick_leader(&mut self, now: Moment) {
         for id in self.others() {
             let peer = self.peers.entry(id).or_default();
             peer.silent_ticks = peer.silent_ticks.saturating_add(1);
@@ -178,7 +190,8 @@ impl Replica {
             self.step_down("a majority does not answer");
         } else if self.timers.transfer_left == Some(0) {
             self.step_down("the successor did not take over");
-        } else if self.timers.ticks.is_multiple_of(HEARTBEAT_TICKS) {
+        } else if now >= self.timers.next_heartbeat {
+            self.timers.next_heartbeat = now + HEARTBEAT;
             self.raw.ping();
             let progress = self.progress();
             self.others()

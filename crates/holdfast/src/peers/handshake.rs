@@ -24,7 +24,7 @@ use crate::tls::Certificates;
 
 const MAGIC: &[u8; 8] = b"HOLDPEER";
 /// The oldest and the newest version of the peer protocol that this build speaks.
-const VERSIONS: (u64, u64) = (1, 1);
+const VERSIONS: (u64, u64) = (1, 2);
 const WRONG_SECRET: &str = "the nodes do not have the same peer-secret";
 const MAX_FRAME_BYTES: u32 = 16 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -85,14 +85,15 @@ fn refused(why: &str) -> io::Error {
 /// Asks the member at a peer address about its group, in order to join it. A refusal, which
 /// trying again will not change, has the kind `PermissionDenied`.
 pub fn introduce(address: &str, credentials: &Credentials) -> io::Result<Welcome> {
-    dial(address, credentials, None).map(|(_, welcome)| welcome)
+    dial(address, credentials, None).map(|(_, _, welcome)| welcome)
 }
 
+/// Also gives the version that both ends speak.
 pub(super) fn dial(
     address: &str,
     credentials: &Credentials,
     caller: Option<&Caller>,
-) -> io::Result<(Stream, Welcome)> {
+) -> io::Result<(Stream, u64, Welcome)> {
     let tls = credentials.certificates.for_members();
     let mut stream = Stream::connect(address, tls.as_ref(), CONNECT_TIMEOUT)?;
     stream.socket().set_read_timeout(Some(TIMEOUT))?;
@@ -117,7 +118,8 @@ pub(super) fn dial(
     if credentials.mac(b"listen", &[&hello, &nonce, reader.0]).verify_slice(proof).is_err() {
         return Err(refused(WRONG_SECRET));
     }
-    Ok((stream, read_welcome(reader).map_err(malformed)?))
+    let (version, welcome) = read_welcome(reader).map_err(malformed)?;
+    Ok((stream, version, welcome))
 }
 
 /// Gives the caller, or none for a node that only asked about the group.
@@ -195,11 +197,12 @@ fn read_caller(reader: &mut Reader<'_>) -> Result<Option<Caller>, Malformed> {
     }))
 }
 
-fn read_welcome(reader: &mut Reader<'_>) -> Result<Welcome, Malformed> {
-    if !(VERSIONS.0..=VERSIONS.1).contains(&reader.number()?) {
+fn read_welcome(reader: &mut Reader<'_>) -> Result<(u64, Welcome), Malformed> {
+    let version = reader.number()?;
+    if !(VERSIONS.0..=VERSIONS.1).contains(&version) {
         return Err(Malformed);
     }
-    Ok(Welcome {
+    let welcome = Welcome {
         cluster: ClusterId(reader.number()?),
         node: NodeId(reader.number()?),
         leader: Some(NodeId(reader.number()?)).filter(|leader| leader.0 != 0),
@@ -208,5 +211,6 @@ fn read_welcome(reader: &mut Reader<'_>) -> Result<Welcome, Malformed> {
             Some((NodeId(reader.number().ok()?), reader.text().ok()?.to_owned()))
         })
         .collect(),
-    })
+    };
+    Ok((version, welcome))
 }

@@ -118,7 +118,7 @@ impl Links {
     fn run(&self, to: NodeId, lane: Lane, link: &Link) {
         let (mut stream, mut used, mut out) = (None, Instant::now(), Vec::new());
         while let Some(messages) = self.next_messages(to, lane, link) {
-            stream.take_if(|stream: &mut Stream| {
+            stream.take_if(|(stream, _): &mut (Stream, u64)| {
                 used.elapsed() > STALE_AFTER && has_closed(stream.socket())
             });
             let open = stream.take().map_or_else(|| self.dial(to, lane), Ok);
@@ -155,14 +155,15 @@ impl Links {
         Some(std::mem::take(&mut *queue).messages)
     }
 
-    fn dial(&self, to: NodeId, lane: Lane) -> io::Result<Stream> {
+    /// Also gives the version that both ends speak.
+    fn dial(&self, to: NodeId, lane: Lane) -> io::Result<(Stream, u64)> {
         let address = self.addresses.lock().get(&to).map(|known| known.current.clone());
         let address = address.ok_or_else(|| io::Error::other("its address is unknown"))?;
         let Identity { cluster, node, .. } = self.identity;
         let caller = Caller { cluster, node, lane, address: self.own_address.clone() };
         let at =
             |error: io::Error| io::Error::other(format!("{}: {error}", address.escape_debug()));
-        let (mut stream, welcome) =
+        let (mut stream, version, welcome) =
             handshake::dial(&address, &self.credentials, Some(&caller)).map_err(at)?;
         if welcome.node != to {
             return Err(at(io::Error::new(ErrorKind::NotFound, "another node is there now")));
@@ -173,12 +174,16 @@ impl Links {
         socket2::SockRef::from(&*stream.socket())
             .set_tcp_user_timeout(Some(Duration::from_secs(1)))?;
         stream.socket().set_write_timeout(Some(Duration::from_secs(5)))?;
-        Ok(stream)
+        Ok((stream, version))
     }
 }
 
-fn write(stream: &mut Stream, messages: Vec<PeerMessage>, out: &mut Vec<u8>) -> io::Result<()> {
-    let mut messages = messages.into_iter().peekable();
+fn write(
+    (stream, version): &mut (Stream, u64),
+    messages: Vec<PeerMessage>,
+    out: &mut Vec<u8>,
+) -> io::Result<()> {
+    let mut messages = messages.into_iter().filter_map(|it| it.for_version(*version)).peekable();
     while messages.peek().is_some() {
         out.clear();
         while let Some(message) = messages.next_if(|_| out.len() < WRITE_BYTES) {

@@ -161,7 +161,10 @@ fn group_change(me: NodeId, view: &View, record: &GroupRecord) -> Option<Operati
     };
     let promotion = members(|stage| matches!(stage, Stage::Learning | Stage::Voting))
         .find(|member| !member.votes && is_near(view, member.id));
-    let successor = record.successor.filter(|&id| id != me && record.term == view.term);
+    // Balance is not worth a slow leader. The offer lapses, and comes back ever more seldom.
+    let is_benched = |id| view.health.iter().any(|health| health.id == id && health.is_benched);
+    let successor =
+        record.successor.filter(|&id| id != me && record.term == view.term && !is_benched(id));
     match (promotion, members(|stage| stage == Stage::Leaving).next()) {
         (Some(learner), _) => Some(Operation::SetVote(learner.id, true)),
         (_, Some(leaver)) if leaver.id != me => Some(Operation::Remove(leaver.id)),

@@ -2,9 +2,10 @@
 
 use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use commands::{Args, Result};
-use consensus::Role;
+use consensus::{Link, Role, Vitals};
 use keyspace::Census;
 use keyspace::Keyspace;
 use wire::Reply;
@@ -289,8 +290,28 @@ fn consensus(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
                 progress.synced
             );
         }
+        if let Some(health) = view.health.iter().find(|health| health.id == member.id) {
+            let Vitals { stall, sync, round_trip } = health.vitals;
+            value += &(micros("stall", stall) + &micros("sync", sync));
+            value += &micros("round_trip", round_trip);
+            value.extend(health.ailment.map(|ailment| format!(",slow={ailment}")));
+        }
         lines.add(format_args!("member{number}"), value);
     }
+    for (number, Link { from, to, is_up, round_trip }) in node.relay.links().into_iter().enumerate()
+    {
+        let (up, time) = (u8::from(is_up), micros("round_trip", round_trip));
+        lines.add(format_args!("link{number}"), format_args!("from={from},to={to},up={up}{time}"));
+    }
+    for (number, (to, relays)) in node.relay.detours().into_iter().enumerate() {
+        let relays = Vec::from_iter(relays.iter().map(ToString::to_string)).join("+");
+        lines.add(format_args!("detour{number}"), format_args!("to={to},through={relays}"));
+    }
+}
+
+/// A further part of a line, if the time is known.
+fn micros(name: &str, time: Option<Duration>) -> String {
+    time.map(|time| format!(",{name}_usec={}", time.as_micros())).unwrap_or_default()
 }
 
 fn cpu(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {

@@ -21,7 +21,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use consensus::probe::{self, Bug};
 use consensus::{
-    Bell, DiskUse, Identity, Mailbox, Member, Membership, Moment, NodeId, Position, Progress, Role,
+    Bell, DiskUse, Health, Identity, Mailbox, Member, Membership, Moment, NodeId, Position,
+    Progress, Role,
 };
 use flash::Flash;
 use keyspace::Keyspace;
@@ -51,6 +52,8 @@ pub struct View {
     pub committed: u64,
     /// As the leader reports it; empty without one.
     pub progress: Vec<Progress>,
+    /// Of the voters that have reported lately.
+    pub health: Vec<Health>,
     pub is_removed: bool,
 }
 
@@ -116,6 +119,7 @@ impl Group {
             membership: Arc::new(Membership { members, removed: Vec::new() }),
             committed: 0,
             progress: Vec::new(),
+            health: Vec::new(),
             is_removed: false,
         };
         Group {

@@ -126,7 +126,8 @@ impl Sequencer {
         let is_tick = now >= self.next_tick;
         if is_tick {
             self.replica.advance(now)?;
-            self.replica.handle_tick();
+            self.replica.handle_tick(now);
+            self.watch_health(now);
             self.watch_own_disk(now);
             if self.repairer.wants_handover {
                 self.repairer.wants_handover =
@@ -158,7 +159,7 @@ impl Sequencer {
             self.node.group.checkpoints.request_unless_under_way();
         }
         if self.is_sealing && (self.is_drained() || !self.replica.takes_proposals()) {
-            self.is_finished = self.replica.seal();
+            self.is_finished = self.replica.seal(now);
         }
         let period = if self.replica.needs_ticks() { TICK } else { LONE_TICK };
         self.next_tick = if is_tick { now + period } else { self.next_tick.min(now + period) };
@@ -197,6 +198,27 @@ impl Sequencer {
         }
     }
 
+    /// Probes the links, and makes way if the group finds this leader slow.
+    fn watch_health(&mut self, now: Moment) {
+        let (node, membership) = (&self.node, self.replica.membership());
+        if node.is_root() {
+            node.relay.handle_tick(&*node.host);
+        }
+        if membership.voters().any(|id| id == node.id()) {
+            let map = node.map().filter(|_| !node.is_root());
+            let process = |id| map.as_ref().map_or(Some(id), |map| Some(map.host_of(id)?.0));
+            let others = membership.voters().filter(|&id| id != node.id()).filter_map(process);
+            self.replica.handle_round_trips(node.relay.round_trips(others));
+        }
+        self.replica.heed_health(node.settings().avoid_slow_leaders);
+        if let Some((ailment, successor)) = self.replica.relief()
+            && self.operate(Operation::Transfer(Some(successor)), now).is_ok()
+        {
+            probe::reach(Path::SlowLeaderRelieved);
+            warn!("handing over: this node's {ailment} is far slower than the others'");
+        }
+    }
+
     /// Followers can commit without the leader's disk only until [`MAX_PENDING_BYTES`] wait for it,
     /// and its heartbeats would keep them from electing another.
     fn watch_own_disk(&mut self, now: Moment) {
@@ -223,10 +245,12 @@ impl Sequencer {
             membership: replica.membership().clone(),
             committed: replica.committed(),
             progress: replica.progress(),
+            health: replica.health().collect(),
             is_removed: replica.is_removed(),
         };
         if !Arc::ptr_eq(&new.membership, &view.membership) && self.node.is_root() {
             self.node.host.membership_changed(&new.membership);
+            self.node.relay.set_members(&new.membership);
         }
         let is_news = (new.leader, new.term) != (view.leader, view.term);
         *view = new;

@@ -414,6 +414,9 @@ settings! {
     flash_bandwidth: Size = "flash-bandwidth" "SIZE", "1g", Live, within(Size(1000), Size(1 << 40));
     /// How many milliseconds requests wait for a leader before they fail.
     leader_wait_millis: u32 = "leader-wait" "MILLIS", "5000", Live;
+    /// A leader whose processor, disk or network is far slower than the other members' hands over,
+    /// and such a member is not made leader.
+    avoid_slow_leaders: bool = "avoid-slow-leaders" "yes|no", "yes", Live;
     /// A checkpoint is taken once the log has grown by this much, or by twice the last checkpoint's
     /// size if that is more.
     checkpoint_log_size: Size = "checkpoint-log-size" "SIZE", "64mb", Live, within(Size(4096), Size(1 << 40));
