@@ -23,6 +23,7 @@ mod overflow;
 mod payload;
 mod peers;
 mod purger;
+mod reachability;
 mod resident;
 mod serve;
 mod sizing;

@@ -9,6 +9,7 @@ use client::Frame;
 use serde_json::json;
 
 use crate::dialer::Remote;
+use crate::reachability::{Reachability, numbered};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a change may take, elections included.
@@ -50,19 +51,16 @@ impl Group {
         if !fields.contains_key("node_id") {
             bail!("{node} is not a Holdfast node");
         }
-        let members =
-            (0..).map_while(|number| fields.get(&format!("member{number}"))).map(|line| {
-                let parts =
-                    BTreeMap::from_iter(line.split(',').filter_map(|part| part.split_once('=')));
-                let text = |name| parts.get(name).copied().unwrap_or_default().to_owned();
-                Member {
-                    id: text("id"),
-                    address: text("address"),
-                    role: text("role"),
-                    reachable: parts.get("reachable").map(|&flag| flag == "1"),
-                    synced_index: parts.get("synced_index").and_then(|index| index.parse().ok()),
-                }
-            });
+        let members = numbered(&fields, "member").into_iter().map(|parts| {
+            let text = |name| parts.get(name).copied().unwrap_or_default().to_owned();
+            Member {
+                id: text("id"),
+                address: text("address"),
+                role: text("role"),
+                reachable: parts.get("reachable").map(|&flag| flag == "1"),
+                synced_index: parts.get("synced_index").and_then(|index| index.parse().ok()),
+            }
+        });
         Ok(Group { members: members.collect(), fields })
     }
 
@@ -96,6 +94,7 @@ impl Group {
 
 pub fn status(node: &Remote, as_json: bool) -> Result<()> {
     let group = Group::ask(node)?;
+    let reachability = Reachability::new(&group.fields);
     if as_json {
         let members = group.members.iter().map(|member| {
             json!({
@@ -107,7 +106,7 @@ pub fn status(node: &Remote, as_json: bool) -> Result<()> {
                 "lag": group.lag(member),
             })
         });
-        let status = json!({
+        let mut status = json!({
             "cluster_id": group.text("cluster_id"),
             "node_id": group.text("node_id"),
             "state": group.text("state"),
@@ -117,6 +116,7 @@ pub fn status(node: &Remote, as_json: bool) -> Result<()> {
             "leader": group.leader().map(|leader| &leader.address),
             "members": Vec::from_iter(members),
         });
+        reachability.add_to(&mut status);
         println!("{status:#}");
         return Ok(());
     }
@@ -131,6 +131,7 @@ pub fn status(node: &Remote, as_json: bool) -> Result<()> {
         let lag = group.lag(member).map_or("?".to_owned(), |entries| entries.to_string());
         println!("{id:16}  {address:width$}  {role:8}  {reachable:9}  {lag}");
     }
+    print!("{}", reachability.text());
     if group.text("removed") == "1" {
         println!("{node} has been removed from the group.");
     } else if group.leader().is_none() {

@@ -78,7 +78,11 @@ fn status_shows_roles_and_lag() {
     assert!(member(&nodes[2])["lag"].as_u64().unwrap() > 0);
     assert_eq!(member(&nodes[0])["role"], "leader");
     assert_eq!(status(&nodes[1])["leader"], nodes[0].address());
-    assert_eq!(nodes[1].operate("status").unwrap().lines().count(), 5);
+    let blames_it = |fault: &serde_json::Value| fault["nodes"][0] == nodes[2].address();
+    wait_until("it is blamed", || status(&nodes[1])["faults"].get(0).is_some_and(blames_it));
+    let text = nodes[1].operate("status").unwrap();
+    assert_eq!(text.lines().take_while(|line| !line.is_empty()).count(), 5);
+    assert_has(text, "ROUND TRIP, MS");
     assert_has(nodes[2].operate("status").unwrap_err(), "cannot ask");
 }
 
