@@ -12,7 +12,7 @@ use storage::simulated::SimDisk;
 use storage::{Disk, Options};
 
 use crate::process::{Process, SimHost};
-use crate::timing::{Clock, Pace};
+use crate::timing::{Clock, Handicap, Pace};
 use crate::witness::Witness;
 use crate::{Part, Setup};
 
@@ -30,6 +30,7 @@ pub(crate) struct Machine {
     pub witness: Witness,
     pub clock: Clock,
     pace: Pace,
+    pub handicap: Handicap,
     pub is_learner: bool,
     pub process: Option<Process>,
     /// As of its last start.
@@ -61,6 +62,7 @@ impl Machine {
             witness: Witness::default(),
             clock: Clock::new(reading, now),
             pace: Pace::new(setup.is_uneven, rng),
+            handicap: Handicap::default(),
             is_learner,
             process: None,
             identity: None,
@@ -169,6 +171,8 @@ impl Machine {
             thread.is_woken = wait.is_zero();
             thread.due = match wait {
                 Duration::MAX => Duration::MAX,
+                // So that the next write finds it asleep, and waits for the whole delay.
+                Duration::ZERO if !self.handicap.delay(part, now).is_zero() => now,
                 _ => now + self.clock.true_span(wait) + self.pace.delay(part, rng),
             };
         });
@@ -184,14 +188,21 @@ impl Machine {
             let is_rung = !is_woken && (fed == Some(part) || process.is_rung(part));
             let thread = &mut process.threads[at];
             if is_rung {
-                (thread.due, thread.is_woken) =
-                    (thread.due.min(now + self.pace.delay(part, rng)), true);
+                let delay = self.pace.delay(part, rng) + self.handicap.delay(part, now);
+                (thread.due, thread.is_woken) = (thread.due.min(now + delay), true);
             }
             if thread.due < thread.stalled_until {
                 thread.due = thread.stalled_until + self.pace.delay(part, rng);
             }
+            thread.due = self.handicap.turn(thread.due);
             self.due = self.due.min(thread.due);
         }
+    }
+
+    /// Whether none of its threads can run.
+    pub fn is_frozen(&self, now: Duration) -> bool {
+        let mut threads = self.process.iter().flat_map(|process| &process.threads);
+        self.handicap.turn(now) > now || threads.all(|thread| thread.stalled_until > now)
     }
 
     pub fn show_time(&self, now: Duration) {

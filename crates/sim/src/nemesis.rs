@@ -20,6 +20,7 @@ pub enum Fault {
     Pause,
     SlowThread,
     SlowDisk,
+    SlowMachine,
     ClockDrift,
     WallClockJump,
     Isolation,
@@ -41,7 +42,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Fault; 27] = {
+    pub const ALL: [Fault; 28] = {
         use Fault::*;
         [
             Kill,
@@ -53,6 +54,7 @@ impl Fault {
             Pause,
             SlowThread,
             SlowDisk,
+            SlowMachine,
             ClockDrift,
             WallClockJump,
             Isolation,
@@ -150,6 +152,14 @@ impl Nemesis {
             }
             (SlowDisk, _) if is_up => {
                 world.stall(target, Some(Part::Writer), span * rng.u32(1..=4))
+            }
+            (SlowMachine, _) => {
+                let (extra, span) = (Duration::from_millis(rng.u64(20..100)), span * 3);
+                match rng.u8(..3) {
+                    0 => world.throttle(target, span),
+                    1 => world.slow_syncs(target, extra, span),
+                    _ => world.slow_links(target, extra, span),
+                }
             }
             // No clock runs more than a fifth faster than another.
             (ClockDrift, _) => {

@@ -26,6 +26,8 @@ struct Link {
     last_arrival: Duration,
     cut_until: Duration,
     held_until: Duration,
+    /// What is added to its latency, and until when.
+    slowness: (Duration, Duration),
 }
 
 #[derive(Default)]
@@ -39,6 +41,8 @@ pub(crate) struct Network {
 impl Network {
     pub fn send(&mut self, packet: Packet, now: Duration, latency: Duration) {
         let link = self.links.entry(packet.route).or_default();
+        let latency =
+            latency + if now < link.slowness.1 { link.slowness.0 } else { Duration::ZERO };
         if now >= link.cut_until {
             link.last_arrival = link.last_arrival.max(now.max(link.held_until) + latency);
             self.sent += 1;
@@ -66,9 +70,13 @@ impl Network {
         self.links.entry(route).or_default().held_until = until;
     }
 
+    pub fn slow(&mut self, route: Route, extra: Duration, until: Duration) {
+        self.links.entry(route).or_default().slowness = (extra, until);
+    }
+
     pub fn mend(&mut self) {
         for link in self.links.values_mut() {
-            (link.cut_until, link.held_until) = Default::default();
+            (link.cut_until, link.held_until, link.slowness) = Default::default();
         }
     }
 }

@@ -33,6 +33,34 @@ impl Clock {
     }
 }
 
+/// What makes a machine slow for a while, though alive.
+#[derive(Default)]
+pub(crate) struct Handicap {
+    /// Until then it runs only for the first tenth of each period, as under a quota.
+    pub throttled_until: Duration,
+    pub sync_delay: Duration,
+    pub slow_syncs_until: Duration,
+}
+
+impl Handicap {
+    const QUOTA_PERIOD: Duration = Duration::from_millis(100);
+
+    /// When a thread that is due then can run.
+    pub fn turn(&self, due: Duration) -> Duration {
+        if due >= self.throttled_until {
+            return due;
+        }
+        let spent = Duration::from_nanos((due.as_nanos() % Self::QUOTA_PERIOD.as_nanos()) as u64);
+        if spent < Self::QUOTA_PERIOD / 10 { due } else { due - spent + Self::QUOTA_PERIOD }
+    }
+
+    /// What is added to the time that a part takes once it has work.
+    pub fn delay(&self, part: Part, now: Duration) -> Duration {
+        let is_slow = part == Part::Writer && now < self.slow_syncs_until;
+        if is_slow { self.sync_delay } else { Duration::ZERO }
+    }
+}
+
 /// The longest that a machine's parts usually take.
 pub(crate) struct Pace {
     disk_micros: u64,

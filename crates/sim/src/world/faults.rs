@@ -45,6 +45,27 @@ impl World {
         machine.wake(None, self.now, &mut self.rng);
     }
 
+    /// Holds the machine to a tenth of the time.
+    pub fn throttle(&mut self, machine: usize, span: Duration) {
+        self.machines[machine].handicap.throttled_until = self.now.saturating_add(span);
+    }
+
+    /// Adds `extra` to every sync of the machine's log.
+    pub fn slow_syncs(&mut self, machine: usize, extra: Duration, span: Duration) {
+        let handicap = &mut self.machines[machine].handicap;
+        (handicap.sync_delay, handicap.slow_syncs_until) = (extra, self.now.saturating_add(span));
+    }
+
+    /// Adds `extra` to each direction of every link of the machine.
+    pub fn slow_links(&mut self, machine: usize, extra: Duration, span: Duration) {
+        let until = self.now.saturating_add(span);
+        for (from, to) in self.machines().flat_map(|other| [(machine, other), (other, machine)]) {
+            for lane in Lane::ALL {
+                self.network.slow(Route { from, to, lane }, extra, until);
+            }
+        }
+    }
+
     /// Loses what goes from one machine to another on `lanes`, and what is on its way.
     pub fn cut(&mut self, from: usize, to: usize, lanes: &[Lane], span: Duration) {
         let until = self.now.saturating_add(span);
@@ -165,6 +186,7 @@ impl World {
         self.mend_network();
         for machine in self.machines() {
             self.limit_disk(machine, None);
+            self.machines[machine].handicap = Default::default();
             self.disk(machine).fail_from_step(u64::MAX);
             self.restart(machine);
         }

@@ -213,8 +213,13 @@ impl World {
             .is_some_and(|it| (it.cluster, it.node) == (packet.cluster, packet.receiver));
         if let Some(node) = machine.node().filter(|_| is_meant) {
             let message = PeerMessage::decode(&packet.frame).expect("it was encoded by a node");
+            machine.show_time(self.now);
             node.deliver(packet.sender, message);
             machine.wake(None, self.now, &mut self.rng);
+            // It may be a relay.
+            if !machine.is_frozen(self.now) {
+                self.transmit(packet.route.to);
+            }
         }
     }
 

@@ -20,6 +20,7 @@ fn a_fixed_set_of_seeds_passes_and_reaches_every_fault_and_effect() {
         Path::LongRecordAssembled,
         Path::OrderSliced,
         Path::RecordsLost,
+        Path::Relayed,
         Path::Repaired,
         Path::RepeatAnsweredFromReceipt,
         Path::ReplySliced,
@@ -27,6 +28,7 @@ fn a_fixed_set_of_seeds_passes_and_reaches_every_fault_and_effect() {
         Path::SegmentDamaged,
         Path::SegmentsLoaded,
         Path::SegmentsReceived,
+        Path::SlowLeaderRelieved,
         Path::SourcesChanged,
     ];
     let events =
