@@ -41,7 +41,7 @@ enum Task {
     Bench(bench::Options),
     /// Kill, pause and partition nodes in network namespaces, and judge what clients saw
     ///
-    /// Needs root, `ip` and `nft`.
+    /// With --row it inflicts named faults instead, also on etcd. Needs root, `ip` and `nft`.
     #[cfg(target_os = "linux")]
     Chaos(faults::chaos::Options),
     /// Kill the leader of three nodes under load, and time how long writes stop

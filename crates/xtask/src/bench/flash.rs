@@ -15,7 +15,7 @@ use super::study::{Terms, info_number, report};
 use super::subject::PIPELINE;
 use super::workload::{Expect, NOISE_BYTES, Workload};
 use super::{device, probe};
-use crate::cgroup::MemoryGroup;
+use crate::cgroup::ControlGroup;
 use crate::peers;
 use crate::process::wait_for;
 use crate::server::{Launch, Server, demand};
@@ -44,7 +44,7 @@ pub fn run(terms: &Terms) -> Result<()> {
     let bench = Bench { terms, limit_bytes, set, get };
     let kvrocks = peers::KVROCKS.program()?;
     let group_bytes = (limit_bytes * 5 / 4).max(LEAST_GROUP_BYTES);
-    let group = MemoryGroup::new(group_bytes)?;
+    let group = ControlGroup::with_memory(group_bytes)?;
     let confined = |launch: Launch| launch.pinned(&terms.cores[..1]).within(group.members());
     eprintln!("{}; each server has {} MiB", peers::version(&kvrocks)?, group_bytes >> 20);
 

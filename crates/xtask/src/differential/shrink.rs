@@ -48,6 +48,6 @@ mod tests {
 
     #[test]
     fn a_failure_that_needs_nothing_shrinks_to_nothing() {
-        assert_eq!(shrink(vec![1, 2, 3], |_| true), []);
+        assert_eq!(shrink(vec![1, 2, 3], |_| true), [0; 0]);
     }
 }

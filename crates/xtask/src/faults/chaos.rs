@@ -10,8 +10,7 @@ use fastrand::Rng;
 
 use super::network::Network;
 use super::recorder::{self, Recorder};
-use super::rows::{self, Row};
-use super::with_clients;
+use super::{rows, with_clients};
 use crate::group::Group;
 use crate::server::Launch;
 use crate::workspace::Build;
@@ -31,9 +30,8 @@ pub struct Options {
     /// The size of the group
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(3..=7))]
     nodes: u8,
-    /// Instead, inflict these single faults, and print a table of what clients saw
-    #[arg(long, value_delimiter = ',', conflicts_with_all = ["seconds", "seed", "nodes"])]
-    row: Vec<Row>,
+    #[command(flatten)]
+    table: rows::Options,
     #[command(flatten)]
     build: Build,
 }
@@ -60,8 +58,8 @@ struct Stage {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    if !options.row.is_empty() {
-        return rows::run(&options.row, &options.build.program()?);
+    if options.table.is_chosen() {
+        return rows::run(&options.table, &options.build.program()?);
     }
     // Frequent checkpoints make restarted nodes fetch one, and a short wait makes refusals common.
     let launch = Launch::holdfast(&options.build.program()?)
@@ -113,16 +111,9 @@ impl Fault {
 }
 
 impl Stage {
-    fn start(mut launch: Launch, size: usize) -> Result<Stage> {
-        let (network, mut group) = (Network::enter(size)?, Group { nodes: Vec::new() });
-        for host in 0..size {
-            group.nodes.push(network.on(host, || launch.start_at(Network::address(host).into()))?);
-            if host == 0 {
-                launch = launch.flag("join", group.nodes[0].address);
-            }
-        }
-        group.leader()?;
-        Ok(Stage { group, network, killed: Vec::new() })
+    fn start(launch: Launch, size: usize) -> Result<Stage> {
+        let network = Network::enter(size)?;
+        Ok(Stage { group: network.start_group(launch)?, network, killed: Vec::new() })
     }
 
     /// Rounds of one fault, or of two that overlap. Gives their number.

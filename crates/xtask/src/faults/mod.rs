@@ -2,6 +2,7 @@
 //!
 //! - [`chaos`] kills, pauses and partitions nodes on a [`network`] of its own, while [`recorder`]s
 //!   build a history to be judged. Its [`rows`] are single faults, which clients must hardly notice.
+//!   The [`gray`] ones among them also run on etcd.
 //! - [`failover`] times leader kills, and [`soak`] looks for needless elections. Both run under
 //!   [`counters`], a load that notices a lost or doubled write.
 
@@ -11,6 +12,8 @@ mod counters;
 #[cfg(target_os = "linux")]
 mod cut_connections;
 pub mod failover;
+#[cfg(target_os = "linux")]
+mod gray;
 #[cfg(target_os = "linux")]
 mod leader_kills;
 #[cfg(target_os = "linux")]

@@ -11,6 +11,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
+use crate::group::Group;
+use crate::server::Launch;
 use crate::workspace;
 
 pub struct Network {
@@ -53,6 +55,28 @@ impl Network {
         let outcome = work();
         enter(&self.hub)?;
         outcome
+    }
+
+    /// A node on each host. Returns once all vote and one leads.
+    pub fn start_group(&self, mut launch: Launch) -> Result<Group> {
+        let mut group = Group { nodes: Vec::new() };
+        for host in 0..self.hosts.len() {
+            group.nodes.push(self.on(host, || launch.start_at(Network::address(host).into()))?);
+            if host == 0 {
+                launch = launch.flag("join", group.nodes[0].address);
+            }
+        }
+        group.leader()?;
+        Ok(group)
+    }
+
+    /// Sends what `from` has for `to` into another of its devices.
+    pub fn route(&self, from: usize, to: usize, device: &str) -> Result<()> {
+        let (source, destination) = (Network::address(from), Network::address(to));
+        self.on(from, || {
+            run("ip", &format!("link set {device} up"))?;
+            run("ip", &format!("route add {destination} dev {device} src {source}"))
+        })
     }
 
     /// Drops what `from` sends to one port of `to`. A node sends only on links that it dialed, so

@@ -1,5 +1,6 @@
 //! `cargo xtask soak`: load alone must never cause an election.
 
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -22,16 +23,21 @@ pub struct Options {
     build: Build,
 }
 
-fn minutes(text: &str) -> Result<Duration> {
+pub fn minutes(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse::<f64>()? * 60.0)?)
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let mut group = Group::start(&Launch::holdfast(&options.build.program()?), 3)?;
+    println!("{}", keep_up(&options.build.program()?, options.minutes)?);
+    Ok(())
+}
+
+pub fn keep_up(program: &Path, span: Duration) -> Result<String> {
+    let mut group = Group::start(&Launch::holdfast(program), 3)?;
     let term = group.nodes[0].consensus_number("term")?;
     let watch = |group: &mut Group, goes_on: &dyn Fn() -> bool| {
         let started = Instant::now();
-        while started.elapsed() < options.minutes && goes_on() {
+        while started.elapsed() < span && goes_on() {
             sleep(POLL);
             for node in &group.nodes {
                 let (now, elapsed) = (node.consensus_number("term")?, started.elapsed());
@@ -48,10 +54,9 @@ pub fn run(options: &Options) -> Result<()> {
         "{refused} writes were refused, and {broken} connections broke{}",
         group.log_tails()
     );
-    println!(
+    Ok(format!(
         "no election in {elapsed:.0?}, under {} acknowledged writes ({:.0} a second)",
         tally.acknowledged_writes,
         tally.acknowledged_writes as f64 / elapsed.as_secs_f64()
-    );
-    Ok(())
+    ))
 }
