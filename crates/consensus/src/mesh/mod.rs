@@ -34,7 +34,7 @@ const MAX_FAVOURS: usize = 6;
 /// How long a request for probes holds.
 const REQUEST_TICKS: u64 = 200;
 /// How long a broken route waits for steady links before it takes any. The links of a node that
-/// was paused come back one by one, and the first of them is no reason for a detour.
+/// was paused or down come back one by one, and the first of them is no reason for a detour.
 const DETOUR_TICKS: u64 = 10;
 /// A node that is not a member is forgotten after so long without traffic.
 const FORGET_TICKS: u64 = 6000;
@@ -260,13 +260,16 @@ impl Mesh {
             peer.broken_since = None;
             let shortest = (!peer.relays.is_empty()).then(|| chart.path(me, to, State::Steady));
             shortest.flatten().filter(|relays| relays.len() < peer.relays.len())
-        } else {
+        } else if let Some(any) = chart.path(me, to, State::Up) {
             let has_waited = ticks - *peer.broken_since.get_or_insert(ticks) >= DETOUR_TICKS;
-            let any = || chart.path(me, to, State::Up).unwrap_or_default();
             // A link that nobody has reported on yet gets the same wait.
             let is_known = chart.get(me, to).is_some() || has_waited;
             let steady = chart.path(me, to, State::Steady).filter(|_| is_known);
-            steady.or_else(|| has_waited.then(any))
+            steady.or(has_waited.then_some(any))
+        } else {
+            // The wait begins when there is a way again.
+            peer.broken_since = None;
+            Some(Vec::new())
         };
         if let Some(relays) = better.filter(|relays| *relays != peer.relays) {
             match relays.first() {

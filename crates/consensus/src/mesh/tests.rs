@@ -78,6 +78,18 @@ fn a_one_way_cut_is_routed_around_until_the_link_has_been_steady() {
 }
 
 #[test]
+fn a_node_whose_links_come_back_one_by_one_gets_no_detour() {
+    let mut net = Net::new(3, vec![(0, 1)]);
+    net.cuts = vec![(0, 1), (1, 0), (2, 1), (1, 2)];
+    net.run(200);
+    net.cuts.truncate(2);
+    net.run(8);
+    net.cuts.clear();
+    net.run(20);
+    assert_eq!(net.hops(0, 1), Some(1));
+}
+
+#[test]
 fn a_message_that_was_overtaken_on_another_route_is_dropped() {
     let mut net = Net::new(3, vec![(0, 1)]);
     let (_, early) = net.meshes[0].route(id(1));
