@@ -17,6 +17,7 @@ use crate::meter::Meter;
 use crate::standing::Standings;
 use crate::stripe::Stripe;
 use crate::tier::Tier;
+use crate::transfer::TapPoint;
 use crate::{
     Access, Audience, Db, DbIndex, HashSeed, KeyHash, Listeners, Litter, Repacked, Repacker,
     STRIPES, Scratch, Sizing, Slot, SlotStanding, SnapshotSlice, StripeSet, UnixMillis,
@@ -34,6 +35,8 @@ pub(crate) type Stripes = Arc<[Padded]>;
 pub struct Keyspace {
     seed: HashSeed,
     pub(crate) standings: Standings,
+    pub(crate) tap: TapPoint,
+    pub(crate) sweeps: AtomicU64,
     pub(crate) stripes: Stripes,
     pub litter: Litter,
     /// What checkpoints refer to, and the same again if values are to spill there.
@@ -117,6 +120,8 @@ impl Keyspace {
         Keyspace {
             seed,
             standings: Standings::new(seed.is_by_slot()),
+            tap: TapPoint::default(),
+            sweeps: AtomicU64::new(0),
             stripes: (0..STRIPES).map(stripe).collect(),
             litter,
             flash,

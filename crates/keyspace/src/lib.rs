@@ -12,7 +12,8 @@
 //!   effects too, while writes go on.
 //! - [`Keyspace::plan_search`] and [`Db::evict`] make room, by a [`Policy`]. [`Sizing`] predicts
 //!   what more or less of it would do.
-//! - In a cluster, keys lie by [`Slot`], and each slot has a [`SlotStanding`].
+//! - In a cluster, keys lie by [`Slot`], and each slot has a [`SlotStanding`]. Slots move to
+//!   another keyspace as a [`Consignment`].
 //! - With flash, values and chunks spill there. Work that needs one gives way with a [`Miss`], or waits.
 //!
 //! Nothing here reads a clock or draws its own randomness, and flash is its only I/O.
@@ -47,6 +48,7 @@ mod stripe;
 mod table;
 mod tier;
 mod time;
+mod transfer;
 mod value;
 
 pub use db::{
@@ -76,6 +78,7 @@ pub use stored::{Unloadable, expand, has_field_deadlines};
 pub use table::Entry;
 pub use tier::{Damaged, Miss, patiently, take_wait};
 pub use time::UnixMillis;
+pub use transfer::{Consignment, SlotWalk, is_move_record};
 pub use value::{
     Activity, Big, Collection, Consumer, Delivery, Edit, Element, End, Field, Group, Hash, Item,
     ItemBuffer, Items, Kind, List, Progress, Scored, Set, SetMerge, SortedSet, Stream, StreamEdit,

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{DbIndex, KeyHash};
+use crate::{DbIndex, KeyHash, SlotSet};
 
 /// For each stripe. At least half of this many are kept.
 const MAX_MARKS: usize = 8192;
@@ -71,6 +71,10 @@ impl Marks {
             }
             mark.watch.is_some() || mark.is_awaited
         });
+    }
+
+    pub fn forget(&mut self, slots: &SlotSet) {
+        self.marks.retain(|(_, hash), _| !slots.contains(hash.slot()));
     }
 
     pub fn clear(&mut self) {

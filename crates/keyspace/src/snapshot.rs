@@ -39,19 +39,22 @@ impl Frozen {
                         emit(Stored::Chunk { kind: big.kind(), tree: number, piece });
                     }
                 }
-                if let Big::Stream(stream) = &big {
-                    stream.rebuild_the_rest(&mut |edit| {
-                        emit(Stored::Change(Change::Edit(Edit::Stream(edit))))
-                    });
-                }
-                if deadline.is_some() {
-                    emit(Stored::Change(Change::SetDeadline(deadline)));
-                }
+                complete(&big, deadline, &mut |change| emit(Stored::Change(change)));
             }
             FrozenValue::Big(big) => {
                 rebuild(Value::Big(&big), deadline, label, &mut |it| emit(Stored::Change(it)));
             }
         }
+    }
+}
+
+/// Gives the changes that follow a collection's chunks.
+fn complete(big: &Big, deadline: Option<UnixMillis>, emit: &mut dyn FnMut(Change<'_>)) {
+    if let Big::Stream(stream) = big {
+        stream.rebuild_the_rest(&mut |edit| emit(Change::Edit(Edit::Stream(edit))));
+    }
+    if deadline.is_some() {
+        emit(Change::SetDeadline(deadline));
     }
 }
 
@@ -61,6 +64,8 @@ impl Frozen {
 pub struct SnapshotSlice {
     encoded: Vec<u8>,
     frozen: Vec<Frozen>,
+    /// How many elements of the last frozen value [`SnapshotSlice::pop_piece`] has given.
+    popped: usize,
     /// Whether values are first given a copy on flash, where they can be. A step gives little or
     /// nothing while flash is busy.
     pub writes_back: bool,
@@ -94,6 +99,30 @@ impl SnapshotSlice {
 
     pub(crate) fn is_full(&self) -> bool {
         self.encoded.len() >= SLICE_BYTES || self.frozen.len() >= SLICE_FROZEN
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.encoded.is_empty() && self.frozen.is_empty()
+    }
+
+    /// As [`SnapshotSlice::pop`], but a collection comes a chunk at a time, however big it is.
+    pub(crate) fn pop_piece(&mut self, out: &mut Vec<u8>) -> Result<(), Damaged> {
+        match self.frozen.last().filter(|_| self.encoded.is_empty()) {
+            Some(Frozen { db, key, deadline, value: FrozenValue::Big(big), .. })
+                if let Some(tree) = big.trees().next() =>
+            {
+                let place = Place { db: *db, key };
+                if let Some(piece) = tree.piece_at(self.popped) {
+                    self.popped += piece.len;
+                    return expand(place, &Stored::Chunk { kind: big.kind(), tree: 0, piece }, out);
+                }
+                complete(big, *deadline, &mut |change| Effect::Key(place, change).encode(out));
+            }
+            _ => return self.pop().map(|effects| out.append(&mut effects.unwrap_or_default())),
+        }
+        self.popped = 0;
+        self.frozen.pop();
+        Ok(())
     }
 
     /// Takes out the effects of some whole keys, with at most one big value among them.

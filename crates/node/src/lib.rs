@@ -40,7 +40,7 @@ mod tracking;
 mod upstream;
 mod worker;
 
-pub use crate::cluster::{Opened, Steward};
+pub use crate::cluster::{Attempt, Handover, Mover, Opened, Steward};
 pub use access::{ConfiguredUsers, group_key};
 pub use clients::Endpoints;
 pub use control::command_specs;

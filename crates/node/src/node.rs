@@ -170,6 +170,7 @@ impl Node {
                 let deliver = |origin, message| self.deliver(origin, message);
                 self.relay.receive(&*self.host, from, (waybill, content), deliver)
             }
+            Content::Move(message) => self.handle_move_message(from, *message),
             Content::Consensus(message) => self.group.inputs.send(Input::Peer(from, message)),
             Content::Order(order) => {
                 // A node's own order stays on its worker; others' are spread by their slots.

@@ -10,7 +10,7 @@ use wire::Protocol;
 
 use crate::access::Author;
 use crate::channels::{Census, Topic};
-use crate::cluster::ClusterMessage;
+use crate::cluster::{ClusterMessage, MoveMessage};
 use crate::worker::ScriptKind;
 
 /// Names an order, among those of its origin.
@@ -126,6 +126,7 @@ pub(crate) enum Content {
     Probe(Box<Probe>),
     /// Only ever the outermost.
     Routed(Waybill, Box<Content>),
+    Move(Box<MoveMessage>),
 }
 
 /// A message between nodes, opaque to what carries it.
@@ -195,6 +196,7 @@ impl Content {
             Content::Routed(_, content) => content.lane(),
             Content::Consensus(message) => message.lane(),
             Content::Cluster(message) => message.lane(),
+            Content::Move(message) => message.lane(),
             _ => Lane::Requests,
         }
     }
@@ -211,6 +213,7 @@ impl Content {
                 }
                 Content::Answer(_) => 0,
                 Content::Cluster(message) => message.bytes(),
+                Content::Move(message) => message.payload_bytes(),
                 Content::Subscribers(census) => {
                     census.counts.iter().map(|(_, name, _)| name.len()).sum()
                 }
@@ -244,6 +247,10 @@ impl Content {
                 out.push(8);
                 message.encode(out);
             }
+            Content::Move(message) => {
+                out.push(9);
+                message.encode(out);
+            }
             Content::Subscribers(Census { is_complete, classes, counts }) => {
                 out.extend([3, u8::from(*is_complete)]);
                 out.put_number(classes.bits().into());
@@ -272,6 +279,7 @@ impl Content {
                     Ok((topic, r.bytes()?.to_vec(), r.narrow()?))
                 })?,
             }),
+            9 => Content::Move(Box::new(MoveMessage::decode(r, frame)?)),
             8 => Content::Cluster(Box::new(ClusterMessage::decode(&frame.slice(1..))?)),
             20 => Content::Probe(Box::new(Probe::decode(r)?)),
             _ => return Err(Malformed),

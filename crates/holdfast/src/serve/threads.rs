@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use consensus::{Bell, Mailbox};
-use node::{Crew, FlashWriter, Node, Opened, ScriptRunner, Sequencer, Shipper, Steward};
+use node::{Crew, FlashWriter, Mover, Node, Opened, ScriptRunner, Sequencer, Shipper, Steward};
 use parking_lot::Mutex;
 
 use super::Event;
@@ -73,6 +73,9 @@ impl Threads {
         )?;
         self.run(named("checkpointer"), checkpointer, |it| it.bell(), |it| Ok(it.step()?))?;
         self.run(named("courier"), courier, |it| it.bell(), |it| Ok(it.step()?))?;
+        if let Some(mover) = Mover::new(self.node.clone()) {
+            self.run(named("mover"), mover, Mover::bell, |it| Ok(it.step()?))?;
+        }
         sequencers.0.send((sequencer, self.clone()));
         Ok(())
     }

@@ -338,7 +338,7 @@ impl Talk for Client {
     }
 }
 
-fn show(frame: &Frame) -> String {
+pub fn show(frame: &Frame) -> String {
     let list = |items: Vec<String>| format!("[{}]", items.join(" "));
     match frame {
         Frame::Error(text) => format!("-{text}"),

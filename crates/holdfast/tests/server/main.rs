@@ -28,6 +28,7 @@ mod segments;
 mod settings;
 mod settings_file;
 mod slices;
+mod slot_moves;
 mod sockets;
 mod tenants;
 mod tls;

@@ -12,6 +12,7 @@ mod slots;
 mod spill;
 mod tiered;
 mod touch;
+mod transfer;
 mod upkeep;
 mod views;
 mod write;
@@ -257,6 +258,9 @@ impl<'a> Db<'a> {
         const EFFECT_BYTES_KEPT: usize = 64 << 10;
         if self.has_effects() {
             let is_roomy = self.scratch.effects.capacity() > EFFECT_BYTES_KEPT;
+            if self.keyspace.tap.is_open() {
+                self.keyspace.tap.handle_record(&self.scratch.effects, &self.locked, self.seed());
+            }
             let seq = log(self.now, &mut self.scratch.effects);
             for hash in self.scratch.written.drain(..) {
                 self.locked.stripe_mut(hash.stripe()).recent.note(hash, seq);

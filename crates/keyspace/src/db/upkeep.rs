@@ -94,6 +94,7 @@ impl Db<'_> {
 
     /// Forgets everything, in order to load committed state anew. Needs all stripes.
     pub fn reset(&mut self) {
+        self.note_sweep();
         for stripe in self.locked.all_mut() {
             DbIndex::all().for_each(|db| stripe.flush(db));
             stripe.recent = RecentWrites::default();

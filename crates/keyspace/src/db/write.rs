@@ -105,6 +105,9 @@ impl Db<'_> {
 
     fn apply(&mut self, effect: Effect<'_>, written: &[Key<'_>]) {
         if self.record(&effect, written) {
+            if written.is_empty() {
+                self.note_sweep();
+            }
             self.locked.apply(&effect, self.keyspace.seed());
         }
     }

@@ -198,11 +198,3 @@ fn is_near(view: &View, id: NodeId) -> bool {
     view.progress_of(id)
         .is_some_and(|it| it.reachable && it.synced + LAGGING_ENTRIES >= view.committed)
 }
-
-impl Node {
-    /// None while a change of them has yet to commit.
-    fn holdings(&self) -> Option<cluster::Holdings> {
-        let owned = if self.is_root() { keyspace::SlotSet::all() } else { Default::default() };
-        Some(cluster::Holdings { owned, ..Default::default() })
-    }
-}

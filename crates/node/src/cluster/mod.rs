@@ -3,12 +3,14 @@
 //! - Its root is its member of the directory, from which it has its copy of the [`Map`].
 //! - The [`Steward`] opens and closes its other seats as that says. For each group that it leads,
 //!   it changes the members and reports. On the directory's leader it also makes the next map.
+//! - A [`Mover`] for each seat carries out the map's moves while that seat leads.
 //! - `routing` says where a slot is served, also while the directory is down.
 
 mod coordinating;
 mod hosting;
 mod leading;
 mod message;
+mod moving;
 mod publishing;
 mod routing;
 mod steward;
@@ -24,6 +26,9 @@ use parking_lot::Mutex;
 
 pub use self::hosting::Opened;
 pub(crate) use self::message::ClusterMessage;
+pub(crate) use self::moving::MoveMessage;
+pub use self::moving::{Attempt, Handover, Mover};
+use self::moving::{MoveFigures, Moves};
 use self::publishing::Outbox;
 pub use self::steward::Steward;
 use crate::{Node, Server};
@@ -46,6 +51,9 @@ pub(crate) struct Duties {
     /// Counts the lookups and changes that it has made.
     pub operations: AtomicU64,
     outbox: Outbox,
+    moves: Moves,
+    /// Only the root's count.
+    move_figures: MoveFigures,
     /// The term in which the steward was last told that it serves.
     served_term: AtomicU64,
 }
@@ -62,6 +70,7 @@ impl Cluster {
             *known = Arc::new(map);
             drop(known);
             self.inbox.bell.ring();
+            root.seats().iter().for_each(|node| node.call_mover());
             root.notify();
         }
     }
@@ -78,10 +87,12 @@ impl Node {
     /// For the sequencer, after each step.
     pub(crate) fn pass_on_commits(&self) {
         self.relay_published();
+        self.tell_mover_of_commits();
         if self.group.is_serving() {
             let term = self.group.view.lock().term;
             if self.duties.served_term.swap(term, SeqCst) != term {
                 self.call_steward();
+                self.call_mover();
             }
         }
     }

@@ -377,6 +377,14 @@ fn errorstats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
 
 fn cluster(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("cluster_enabled", u8::from(node.settings().cluster_enabled));
+    if node.is_in_cluster() {
+        let moved = node.move_figures();
+        lines.add("cluster_moved_slots", moved.slots.load(Relaxed));
+        lines.add("cluster_moved_keys", moved.keys.load(Relaxed));
+        lines.add("cluster_moved_bytes", moved.bytes.load(Relaxed));
+        lines.add("cluster_move_restarts", moved.restarts.load(Relaxed));
+        lines.add("cluster_longest_pause_usec", moved.longest_pause_micros.load(Relaxed));
+    }
 }
 
 /// This node's own copy. Its counts show writes, so the reply waits for those like any read.

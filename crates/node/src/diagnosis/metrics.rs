@@ -94,7 +94,7 @@ impl Node {
             &[("version", VERSION), ("durability", self.durability.name())],
             1,
         );
-        for fill in [process, clients, tenants, data, memory, flash, group, commands] {
+        for fill in [process, clients, tenants, data, memory, flash, group, moves, commands] {
             fill(self, &mut page);
         }
         page.0
@@ -108,6 +108,22 @@ fn process(node: &Node, page: &mut Page) {
     page.one("holdfast_uptime_seconds", node.uptime().as_secs(), "Time since the start.");
     page.one("process_cpu_seconds_total", cpu.as_secs_f64(), "User and system time.");
     page.one("process_resident_memory_bytes", process.resident_bytes, "Resident memory.");
+}
+
+fn moves(node: &Node, page: &mut Page) {
+    if node.is_in_cluster() {
+        let moved = node.move_figures();
+        for (name, count, help) in [
+            ("holdfast_moved_slots_total", &moved.slots, "Slots given to other groups."),
+            ("holdfast_moved_keys_total", &moved.keys, "Keys that those slots had."),
+            ("holdfast_moved_bytes_total", &moved.bytes, "Bytes sent to move slots."),
+            ("holdfast_move_restarts_total", &moved.restarts, "Batches of slots begun anew."),
+        ] {
+            page.one(name, count.load(Relaxed), help);
+        }
+        let pause = moved.longest_pause_micros.load(Relaxed) as f64 / 1e6;
+        page.one("holdfast_longest_pause_seconds", pause, "The longest that a move paused a slot.");
+    }
 }
 
 fn clients(node: &Node, page: &mut Page) {

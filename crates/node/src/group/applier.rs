@@ -169,6 +169,7 @@ impl Applier {
         })?;
         db.used_bytes(StripeSet::ALL);
         crate::Upstream::enforce(&mut db);
+        self.node.enforce_ownership(&mut db)?;
         // What is replayed at a start or a reload was published long ago.
         let is_live = self.node.is_loaded() && !group.is_reloading.load(SeqCst);
         for message in db.take_published().into_iter().filter(|_| is_live) {

@@ -223,7 +223,7 @@ impl Tracking {
 
     /// Takes committed records that have just been applied. Their locks must still be held.
     pub fn handle_records(&self, node: &Node, records: &[&[u8]]) {
-        for record in records {
+        for record in records.iter().filter(|record| !keyspace::is_move_record(record)) {
             let (mut trail, mut author) = (Vec::new(), None);
             for effect in Effects::new(record).flatten() {
                 author = author.or_else(|| receipt_author(node, &effect));
