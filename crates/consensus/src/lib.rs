@@ -53,6 +53,8 @@ pub enum Error {
     Forgetful,
     #[error("this group has become a cluster; start its node with --cluster-enabled yes")]
     InCluster,
+    #[error("this group cannot become a cluster: {0}, after a start without --cluster-enabled")]
+    UnfitForCluster(String),
 }
 
 pub type Result<T = ()> = std::result::Result<T, Error>;

@@ -60,9 +60,8 @@ fn push(db: &mut Db, key: Key, elements: impl Iterator<Item = Vec<u8>>) {
 
 /// Most keys share one slot, so that the copy is often within it. One record works on a few keys.
 fn random_record(db: &mut Db, random: &mut fastrand::Rng) {
-    let names = [(); 3].map(|()| {
-        format!("{}{}", ["", "{a}", "{a}", "{a}"][random.usize(..4)], random.u16(..300))
-    });
+    let names = [(); 3]
+        .map(|()| format!("{}{}", ["", "{a}", "{a}", "{a}"][random.usize(..4)], random.u16(..300)));
     for _ in 0..random.u8(1..6) {
         let [key, other] = [(); 2].map(|()| db.key(names[random.usize(..3)].as_bytes()));
         let (kind, byte) = (db.glance(key).map(|entry| entry.value.kind()), random.u8(..));
@@ -84,14 +83,16 @@ fn random_record(db: &mut Db, random: &mut fastrand::Rng) {
 
 #[test]
 fn slots_arrive_as_they_are_whatever_is_written_meanwhile_and_leave_nothing_behind() {
-    let slots = SlotSet::from_iter(Slot::all().filter(|it| it.number() % 3 != 0));
+    let slots = SlotSet::from_iter(Slot::all().filter(|it| it.number() % 3 != 1));
     assert!(slots.contains(Slot::of(b"a")));
     for seed in 0..3 {
         let (mut source, mut target) = (Side::new(), Side::new());
         let mut random = fastrand::Rng::with_seed(seed);
         source.run(|db| {
             (0..1000).for_each(|_| random_record(db, &mut random));
-            (300..900).for_each(|n| db.put_string(db.key(format!("{{a}}{n}").as_bytes()), &[0; 900], None));
+            (300..900).for_each(|n| {
+                db.put_string(db.key(format!("{{a}}{n}").as_bytes()), &[0; 900], None)
+            });
             db.open_tap(&slots);
         });
         let (mut has_more, mut whole) = (true, SlotSet::default());
@@ -103,8 +104,10 @@ fn slots_arrive_as_they_are_whatever_is_written_meanwhile_and_leave_nothing_behi
             target.take_in(consignment);
         }
         assert_eq!(whole, slots);
-        let (moved, kept): (Contents, Contents) = (source.contents().into_iter())
-            .partition(|((db, key), _)| goes_with_its_slot(*db, key) && slots.contains(Slot::of(key)));
+        let (moved, kept): (Contents, Contents) =
+            (source.contents().into_iter()).partition(|((db, key), _)| {
+                goes_with_its_slot(*db, key) && slots.contains(Slot::of(key))
+            });
         assert!(target.contents() == moved, "seed {seed}");
 
         let (mut walk, by_clients) = (SlotWalk::default(), source.log.len());

@@ -31,7 +31,9 @@ pub(super) fn needs_healing(error: &consensus::Error) -> bool {
     match error {
         consensus::Error::Storage(error) => error.is_damage(),
         consensus::Error::Forgetful => true,
-        consensus::Error::Unreadable(_) | consensus::Error::InCluster => false,
+        consensus::Error::Unreadable(_)
+        | consensus::Error::InCluster
+        | consensus::Error::UnfitForCluster(_) => false,
     }
 }
 

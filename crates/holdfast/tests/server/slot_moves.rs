@@ -52,7 +52,9 @@ impl Roamer {
             Frame::Error(text) if text.starts_with("MOVED") => {
                 (text.rsplit(' ').next()?.to_owned(), None)
             }
-            Frame::Error(text) if ["CLUSTERDOWN", "LOADING"].iter().any(|it| text.starts_with(it)) => {
+            Frame::Error(text)
+                if ["CLUSTERDOWN", "LOADING"].iter().any(|it| text.starts_with(it)) =>
+            {
                 return None;
             }
             reply => (address, Some(reply)),
@@ -143,7 +145,35 @@ fn a_group_becomes_a_cluster_with_every_kind_of_value_hot_or_cold() {
     for key in (0..20).map(|n| format!("big:{n}")) {
         assert!(roamer.call(&key, &[b"GET", key.as_bytes()]) == Frame::Bulk(big.clone()));
     }
-    assert_eq!(roamer.call("counter", &[b"ONCE", b"token", b"INCR", b"counter"]), Frame::Integer(1));
+    assert_eq!(
+        roamer.call("counter", &[b"ONCE", b"token", b"INCR", b"counter"]),
+        Frame::Integer(1)
+    );
+}
+
+#[test]
+fn a_group_with_keys_in_another_database_stays_as_it_is() {
+    let mut server = Server::running("");
+    let in_third = |server: &Server, request| {
+        let mut client = server.connect();
+        assert_eq!(client.ask("SELECT 3"), "OK");
+        client.ask(request)
+    };
+    assert_eq!(in_third(&server, "SET a 1"), "OK");
+    server.stop();
+    server.flags = CLUSTER.to_owned();
+    server.spawn(server.command());
+    assert_eq!(server.wait_for_exit().code(), Some(1));
+    assert_has(server.log(), "only database 0, and database 3 has 1 keys");
+
+    server.flags.clear();
+    server.start();
+    assert_eq!(in_third(&server, "MOVE a 0"), "1");
+    server.stop();
+    server.flags = CLUSTER.to_owned();
+    server.start();
+    wait_until("the key has moved", || moved(&server, "keys") == 1);
+    assert_eq!(server.ask("GET a"), "1");
 }
 
 #[test]
@@ -160,7 +190,8 @@ fn no_write_is_lost_or_doubled_when_either_side_of_a_move_is_killed() {
             while !is_over.load(Relaxed) {
                 let number = writes.load(Relaxed);
                 let (key, token) = (format!("counter:{}", number % COUNTERS), number.to_string());
-                let reply = roamer.call(&key, &[b"ONCE", token.as_bytes(), b"INCR", key.as_bytes()]);
+                let reply =
+                    roamer.call(&key, &[b"ONCE", token.as_bytes(), b"INCR", key.as_bytes()]);
                 assert_eq!(reply, Frame::Integer((number / COUNTERS + 1) as i64));
                 writes.fetch_add(1, Relaxed);
             }

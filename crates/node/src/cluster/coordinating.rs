@@ -5,11 +5,13 @@ use std::time::Duration;
 use cluster::{Coordinator, Facts, Map};
 use consensus::{Moment, NodeId};
 use keyspace::{Scratch, Seq, StripeSet};
+use tracing::warn;
 
 use super::{Cluster, ClusterMessage, store};
 use crate::Node;
 
 const PLANNING_PERIOD: Duration = Duration::from_millis(100);
+const OBSTACLE_PERIOD: Duration = Duration::from_secs(10);
 /// A new leader has heard from every member that is up within this time.
 const FIRST_PLAN_AFTER: Duration = Duration::from_millis(300);
 
@@ -73,6 +75,11 @@ impl Coordination {
         let next = planner.advance(&map, &root.facts());
         drop(coordinator);
         let Some(next) = next else { return };
+        if let Some(obstacle) = root.obstacle_to_cluster(&map) {
+            warn!("{}", consensus::Error::UnfitForCluster(obstacle));
+            self.next_plan = now + OBSTACLE_PERIOD;
+            return;
+        }
         let written = root.record(StripeSet::ALL, &mut self.scratch, |db| {
             (store::epoch(db) == map.epoch).then(|| store::write(db, &next))
         });

@@ -185,7 +185,7 @@ fn is_damage(error: &Error) -> bool {
     match error {
         Error::Storage(error) => error.is_damage(),
         Error::Forgetful => true,
-        Error::Unreadable(_) | Error::InCluster => false,
+        Error::Unreadable(_) | Error::InCluster | Error::UnfitForCluster(_) => false,
     }
 }
 

@@ -6,6 +6,7 @@
 //! - A [`Mover`] for each seat carries out the map's moves while that seat leads.
 //! - `routing` says where a slot is served, also while the directory is down.
 
+mod conversion;
 mod coordinating;
 mod hosting;
 mod leading;

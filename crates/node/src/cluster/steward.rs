@@ -75,8 +75,16 @@ impl Steward {
     }
 
     fn make_round(&mut self, cluster: &Cluster, now: Moment) -> Result {
-        self.is_informed = self.is_informed || access::has_been_current(&self.root);
+        let was_informed = self.is_informed;
+        self.is_informed = was_informed || access::has_been_current(&self.root);
         let map = cluster.map();
+        // Later it only holds the cluster up, since a running member may be needed for a quorum.
+        if self.is_informed
+            && !was_informed
+            && let Some(obstacle) = self.root.obstacle_to_cluster(&map)
+        {
+            return Err(consensus::Error::UnfitForCluster(obstacle));
+        }
         self.hosting.give_up_failed();
         if self.is_informed {
             self.hosting.follow(&map)?;

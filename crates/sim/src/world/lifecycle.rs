@@ -121,6 +121,6 @@ fn needs_healing(error: &Error) -> bool {
     match error {
         Error::Storage(error) => error.is_damage(),
         Error::Forgetful => true,
-        Error::Unreadable(_) | Error::InCluster => false,
+        Error::Unreadable(_) | Error::InCluster | Error::UnfitForCluster(_) => false,
     }
 }
