@@ -30,7 +30,7 @@ pub struct Holdings {
     pub owned: SlotSet,
     /// What it has given up to a group that has yet to confirm it.
     pub ceded: Option<(GroupId, SlotSet)>,
-    /// What has arrived whole, and may yet become its own.
+    /// What is arriving, and may yet become its own.
     pub arrived: SlotSet,
 }
 

@@ -90,20 +90,17 @@ fn slots_arrive_as_they_are_whatever_is_written_meanwhile_and_leave_nothing_behi
         let mut random = fastrand::Rng::with_seed(seed);
         source.run(|db| {
             (0..1000).for_each(|_| random_record(db, &mut random));
-            (300..900).for_each(|n| {
+            (300..2000).for_each(|n| {
                 db.put_string(db.key(format!("{{a}}{n}").as_bytes()), &[0; 900], None)
             });
             db.open_tap(&slots);
         });
-        let (mut has_more, mut whole) = (true, SlotSet::default());
+        let mut has_more = true;
         while has_more {
-            has_more = source.run(|db| db.copy_step(true));
-            (0..40).for_each(|_| source.run(|db| random_record(db, &mut random)));
-            let consignment;
-            (consignment, whole) = source.run(|db| db.drain_tap()).unwrap();
-            target.take_in(consignment);
+            has_more = source.run(|db| db.copy_step());
+            (0..100).for_each(|_| source.run(|db| random_record(db, &mut random)));
+            target.take_in(source.run(|db| db.drain_tap()).unwrap());
         }
-        assert_eq!(whole, slots);
         let (moved, kept): (Contents, Contents) =
             (source.contents().into_iter()).partition(|((db, key), _)| {
                 goes_with_its_slot(*db, key) && slots.contains(Slot::of(key))
@@ -132,10 +129,10 @@ fn slots_arrive_as_they_are_whatever_is_written_meanwhile_and_leave_nothing_behi
 #[test]
 fn a_collection_of_any_size_comes_in_small_parcels() {
     let mut source = Side::new();
-    let (mut consignment, _) = source.run(|db| {
+    let mut consignment = source.run(|db| {
         (0..300).for_each(|_| push(db, db.key(b"list"), (0..100).map(|n| vec![n; 100])));
         db.open_tap(&SlotSet::from_iter([Slot::of(b"list")]));
-        assert!(!db.copy_step(true));
+        assert!(!db.copy_step());
         db.drain_tap().unwrap()
     });
     let next = || (!consignment.is_empty()).then(|| consignment.next_parcel().unwrap().len());

@@ -6,12 +6,12 @@ use super::Db;
 use crate::codec::Reader;
 use crate::transfer::{MARK, Tap};
 use crate::{
-    Cause, Change, Consignment, DbIndex, Effect, Place, Prefetch, SlotSet, SlotStanding, SlotWalk,
-    StripeSet, Unloadable, goes_with_its_slot, patiently,
+    Cause, Change, Consignment, Effect, Key, Place, Prefetch, SlotSet, SlotStanding, SlotWalk,
+    StripeSet, Unloadable, patiently,
 };
 
-/// About the most keys, and the most steps of a walk, in one [`Db::discard_step`].
-const DISCARD_STEPS: usize = 1024;
+/// A step of discarding ends with the segment in which it reaches this many keys.
+const DISCARDED_KEYS: usize = 512;
 /// How many effects ahead a lookup is prepared.
 const LOOKAHEAD: usize = 8;
 
@@ -44,18 +44,14 @@ impl Db<'_> {
         self.keyspace.tap.set(None);
     }
 
-    /// Has the tap copy some more keys, and says whether any are left. Without `may_begin_slots`
-    /// it only finishes the slot that it is within.
-    pub fn copy_step(&mut self, may_begin_slots: bool) -> bool {
-        let mut tap = self.keyspace.tap.lock();
-        tap.as_mut().is_some_and(|tap| tap.copy_step(&self.locked, may_begin_slots))
+    /// Has the tap copy some more keys, and says whether any are left.
+    pub fn copy_step(&mut self) -> bool {
+        self.keyspace.tap.lock().as_mut().is_some_and(|tap| tap.copy_step(&self.locked))
     }
 
-    /// Takes what the tap holds, and names the slots that are complete with it. None if a flush
-    /// or too many changes have broken the tap.
-    pub fn drain_tap(&mut self) -> Option<(Consignment, SlotSet)> {
-        let mut tap = self.keyspace.tap.lock();
-        tap.as_mut().map(|tap| (std::mem::take(&mut tap.held), tap.whole.clone()))
+    /// Takes what the tap holds. None if a flush or too many changes have broken it.
+    pub fn drain_tap(&mut self) -> Option<Consignment> {
+        self.keyspace.tap.lock().as_mut().map(|tap| std::mem::take(&mut tap.held))
     }
 
     /// Applies and records a parcel of another keyspace's [`Consignment`]. After an error, it has
@@ -92,19 +88,15 @@ impl Db<'_> {
 
     /// Deletes some keys of the slots that `walk` has ahead, but only of foreign ones.
     pub fn discard_step(&mut self, walk: &mut SlotWalk) {
-        let (mut found, mut steps) = (Vec::<(DbIndex, Vec<u8>)>::new(), 0);
-        while steps.max(found.len()) < DISCARD_STEPS && !walk.is_done() {
-            steps += 1;
-            walk.step(&self.locked, |db, table, position| {
-                table.scan(position, |entry| {
-                    if goes_with_its_slot(db, entry.key) {
-                        found.push((db, entry.key.to_vec()));
-                    }
-                })
+        let mut found = Vec::new();
+        while found.len() < DISCARDED_KEYS && !walk.is_done() {
+            walk.step(&self.locked, |table, from @ (db, _), slots| {
+                table
+                    .list_segment(from, slots, |key| found.push((db, key.bytes.to_vec(), key.hash)))
             });
         }
-        for (db, name) in found {
-            let (key, change) = (self.key(&name), Change::Delete(Cause::Command));
+        for (db, name, hash) in found {
+            let (key, change) = (Key { bytes: &name, hash }, Change::Delete(Cause::Command));
             if self.standing(key.hash.slot()) == SlotStanding::Foreign {
                 self.mark_as_move();
                 Effect::Key(Place { db, key: &name }, change).encode(&mut self.scratch.effects);

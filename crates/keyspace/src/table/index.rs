@@ -251,6 +251,19 @@ impl Index {
         last.checked_add(1)
     }
 
+    /// Likewise to the end of its segment, in no order.
+    pub fn scan_segment(
+        &self,
+        position: u64,
+        heap: &Heap,
+        mut visit: impl FnMut(KeyHash, Handle),
+    ) -> Option<u64> {
+        let segment = self.segment_at(position);
+        let ahead = segment.entries(heap, self.seed).filter(|(it, _)| it.position() >= position);
+        ahead.for_each(|(hash, handle)| visit(hash, handle));
+        (position | u64::MAX.unbounded_shr(segment.depth.into())).checked_add(1)
+    }
+
     /// A random entry, unless a few tries met only empty buckets.
     pub fn sample(&self, random: &mut fastrand::Rng) -> Option<Handle> {
         (0..BUCKETS).find_map(|_| {

@@ -12,6 +12,7 @@ mod ranking;
 mod repack;
 mod store;
 mod tally;
+mod transfer;
 mod victims;
 mod walk;
 
@@ -36,7 +37,7 @@ use crate::tier::Tier;
 use crate::value::Draft;
 use crate::{
     Census, Change, DbIndex, Edit, HashSeed, Key, KeyHash, Kind, Label, Litter, Prefetch, Slot,
-    SnapshotSlice, UnixMillis, Value, goes_with_its_slot,
+    SnapshotSlice, UnixMillis, Value,
 };
 
 /// An entry that is out of its table.
@@ -153,29 +154,6 @@ impl Table {
     /// See [`Index::scan`].
     pub fn scan<'a>(&'a self, position: u64, mut visit: impl FnMut(Entry<'a>)) -> Option<u64> {
         self.index.scan(position, &self.heap, |handle| visit(self.heap.entry(handle)))
-    }
-
-    /// Likewise, but adds to `slice` the entries that go with their slots.
-    pub fn copy_bucket(
-        &self,
-        db: DbIndex,
-        position: u64,
-        slice: &mut SnapshotSlice,
-    ) -> Option<u64> {
-        self.index.scan(position, &self.heap, |handle| self.copy_entry(db, handle, slice))
-    }
-
-    pub fn copy_key(&self, db: DbIndex, key: Key<'_>, slice: &mut SnapshotSlice) {
-        self.index.find(key, &self.heap).into_iter().for_each(|it| self.copy_entry(db, it, slice));
-    }
-
-    fn copy_entry(&self, db: DbIndex, handle: Handle, slice: &mut SnapshotSlice) {
-        let entry = self.heap.entry(handle);
-        if goes_with_its_slot(db, entry.key) {
-            let is_cold = matches!(entry.value, Value::Cold(_));
-            let extent = is_cold.then(|| self.heap.extent(handle)).flatten();
-            slice.add(db, entry, self.heap.label(handle), extent);
-        }
     }
 
     /// Every entry, in the order of memory.

@@ -14,8 +14,6 @@ use crate::{
 
 /// A tap that holds more than this is given up, since writes are outrunning the move.
 const MAX_HELD_BYTES: usize = 256 << 20;
-/// The most steps of the walk under one taking of the locks.
-const WALK_STEPS: usize = 1024;
 
 /// Where a keyspace has its one tap. That is opened and closed under all locks.
 #[derive(Default)]
@@ -26,8 +24,6 @@ pub(crate) struct TapPoint {
 
 pub(crate) struct Tap {
     walk: SlotWalk,
-    /// The slots that have been copied to their ends.
-    pub whole: SlotSet,
     pub held: Consignment,
 }
 
@@ -62,34 +58,26 @@ impl Tap {
     pub fn new(slots: &SlotSet) -> Tap {
         let mut walk = SlotWalk::default();
         walk.add(slots);
-        Tap { walk, whole: SlotSet::default(), held: Consignment::default() }
+        Tap { walk, held: Consignment::default() }
     }
 
-    /// Copies a slice of keys. False once it is between slots, and is not to begin another.
-    pub fn copy_step(&mut self, locked: &Locked<'_>, may_begin_slots: bool) -> bool {
-        let has_more =
-            |walk: &SlotWalk| walk.is_within_slot() || (may_begin_slots && !walk.is_done());
+    /// Copies a slice of keys, and says whether any are left.
+    pub fn copy_step(&mut self, locked: &Locked<'_>) -> bool {
         let mut slice = SnapshotSlice::default();
-        for _ in 0..WALK_STEPS {
-            if slice.is_full() || !has_more(&self.walk) {
-                break;
-            }
-            let ended =
-                self.walk.step(locked, |db, table, at| table.copy_bucket(db, at, &mut slice));
-            ended.into_iter().for_each(|slot| self.whole.insert(slot));
+        while !slice.is_full() && !self.walk.is_done() {
+            self.walk
+                .step(locked, |table, from, slots| table.copy_segment(from, slots, &mut slice));
         }
         self.held.add_copies(slice);
-        has_more(&self.walk)
+        !self.walk.is_done()
     }
 
     /// A key that gets its value from one that the destination lacks is copied anew, as the record
     /// leaves it. What the record does to it in between is left out.
     fn follow(&mut self, effects: &[u8], locked: &Locked<'_>, seed: &HashSeed) {
-        let Tap { walk, whole, held } = self;
+        let Tap { walk, held } = self;
         let is_copied = |Place { db, key }: Place<'_>| {
-            let hash = seed.hash(key);
-            goes_with_its_slot(db, key)
-                && (whole.contains(hash.slot()) || walk.has_just_passed(db, hash))
+            goes_with_its_slot(db, key) && walk.has_passed(db, seed.hash(key))
         };
         let mut outdated = BTreeSet::<(DbIndex, &[u8])>::new();
         for effect in Effects::new(effects).flatten() {

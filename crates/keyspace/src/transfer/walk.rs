@@ -1,53 +1,52 @@
 //! A way through some slots that changes to their keys do not disturb.
 
-use std::collections::BTreeSet;
-
 use crate::locked::Locked;
 use crate::table::Table;
-use crate::{DbIndex, KeyHash, Slot, SlotSet};
+use crate::{DbIndex, KeyHash, STRIPES, SlotSet};
 
-/// It takes slots in ascending order: first the server's keys of each, then the clients'.
+/// The stripe, the database and the position that come next.
+type Cursor = (usize, DbIndex, u64);
+
+/// It goes by stripes and not by slots, since small slots share the segments of an index.
 #[derive(Default)]
 pub struct SlotWalk {
-    ahead: BTreeSet<Slot>,
-    /// The slot that it is within, and the first database and position that it has yet to pass.
-    within: Option<(Slot, DbIndex, u64)>,
+    slots: SlotSet,
+    /// None once it is done.
+    next: Option<Cursor>,
 }
 
 impl SlotWalk {
+    /// It begins anew, with these slots and any that it has not finished.
     pub fn add(&mut self, slots: &SlotSet) {
-        self.ahead.extend(slots.iter());
+        self.slots = if self.is_done() { slots.clone() } else { self.slots.union(slots) };
+        self.next = Some((0, DbIndex::SYSTEM, 0)).filter(|_| !self.slots.is_empty());
     }
 
     pub fn is_done(&self) -> bool {
-        self.ahead.is_empty() && self.within.is_none()
+        self.next.is_none()
     }
 
-    pub(crate) fn is_within_slot(&self) -> bool {
-        self.within.is_some()
+    pub(crate) fn has_passed(&self, db: DbIndex, hash: KeyHash) -> bool {
+        self.slots.contains(hash.slot())
+            && self.next.is_none_or(|next| (hash.stripe(), db, hash.position()) < next)
     }
 
-    /// Whether a key is in the part of the present slot that it has passed.
-    pub(crate) fn has_just_passed(&self, db: DbIndex, hash: KeyHash) -> bool {
-        self.within.is_some_and(|(slot, next_db, next)| {
-            slot == hash.slot() && (db, hash.position()) < (next_db, next)
-        })
-    }
-
-    /// Passes one bucket, by a `scan` like [`Table::scan`]. Gives the slot that this ends, if any.
+    /// Passes at most one segment, by a `visit` like [`Table::copy_segment`].
     pub(crate) fn step(
         &mut self,
         locked: &Locked<'_>,
-        scan: impl FnOnce(DbIndex, &Table, u64) -> Option<u64>,
-    ) -> Option<Slot> {
-        let start = |slot: Slot, db| (slot, db, slot.first_position());
-        let (slot, db, position) =
-            self.within.or_else(|| Some(start(self.ahead.pop_first()?, DbIndex::SYSTEM)))?;
-        let table = locked.stripe(slot.stripe()).table(db).filter(|it| it.count_in(slot).keys > 0);
-        self.within = match table.and_then(|table| scan(db, table, position)) {
-            Some(next) if slot.has_position(next) => Some((slot, db, next)),
-            _ => (db == DbIndex::SYSTEM).then(|| start(slot, DbIndex::FIRST)),
+        visit: impl FnOnce(&Table, (DbIndex, u64), &SlotSet) -> Option<u64>,
+    ) {
+        let Some((stripe, db, position)) = self.next else { return };
+        let beyond = locked.stripe(stripe).table(db).and_then(|table| {
+            let mut slots = KeyHash::at(stripe, position).slot().and_later_in_stripe();
+            let slot = slots.find(|&it| self.slots.contains(it) && table.count_in(it).keys > 0)?;
+            visit(table, (db, position.max(slot.first_position())), &self.slots)
+        });
+        self.next = match (beyond, db) {
+            (Some(position), _) => Some((stripe, db, position)),
+            (None, DbIndex::SYSTEM) => Some((stripe, DbIndex::FIRST, 0)),
+            (None, _) => (stripe + 1 < STRIPES).then_some((stripe + 1, DbIndex::SYSTEM, 0)),
         };
-        self.within.is_none().then_some(slot)
     }
 }

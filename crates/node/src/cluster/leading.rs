@@ -37,7 +37,7 @@ impl Leadership {
     pub fn begin(node: &Node, term: u64, map: &Map, now: Moment) -> Leadership {
         map.nodes.keys().for_each(|&to| announce(node, term, to));
         let measured = (now, node.duties.operations.load(Relaxed));
-        let figures = [keys(node).unwrap_or(0), bytes(node), 0];
+        let figures = [keys(node).unwrap_or(0), node.stored_bytes(), 0];
         Leadership {
             term,
             reported: None,
@@ -77,7 +77,7 @@ impl Leadership {
         let operations = node.duties.operations.load(Relaxed);
         let (since, before) = std::mem::replace(&mut self.measured, (now, operations));
         let rate = (operations - before) * 1000 / now.since(since).as_millis() as u64;
-        self.figures = [keys(node).unwrap_or(self.figures[0]), bytes(node), rate];
+        self.figures = [keys(node).unwrap_or(self.figures[0]), node.stored_bytes(), rate];
     }
 
     fn report(&mut self, node: &Node, view: &View, directory: (NodeId, u64), is_due: bool) {
@@ -148,9 +148,12 @@ fn keys(node: &Node) -> Option<u64> {
     (!node.scripts.is_slow(node)).then(count)
 }
 
-fn bytes(node: &Node) -> u64 {
-    let on_flash = node.group.keyspace.flash().map_or(0, |flash| flash.stats().live_bytes);
-    node.group.keyspace.used_bytes() as u64 + on_flash
+impl Node {
+    /// In memory and on flash.
+    pub(super) fn stored_bytes(&self) -> u64 {
+        let on_flash = self.group.keyspace.flash().map_or(0, |flash| flash.stats().live_bytes);
+        self.group.keyspace.used_bytes() as u64 + on_flash
+    }
 }
 
 /// It acts only on what the map says outright, since its copy may be older than the membership.

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use cluster::{GroupId, Move};
 use consensus::{Moment, NodeId};
-use keyspace::{Access, Consignment, Damaged, Scratch, SlotSet, SlotStanding, StripeSet};
+use keyspace::{
+    Access, Consignment, Damaged, Db, DbIndex, Scratch, SlotSet, SlotStanding, StripeSet,
+};
 use tracing::warn;
 
 use super::ownership::Attempt;
@@ -12,7 +14,7 @@ use super::stream::Stream;
 use super::tenure::Tenure;
 use crate::Node;
 
-/// A batch ends with the slot in which it passes this size.
+/// A batch ends with the slot in which it passes this size, were all keys of the mean size.
 const BATCH_BYTES: usize = 4 << 20;
 /// Slots are paused once a round trip leaves no more changes than this, or after so many.
 const PAUSED_BYTES: usize = 128 << 10;
@@ -42,7 +44,6 @@ pub(super) enum Headway {
 pub(super) struct Batch {
     pub to: GroupId,
     pub stream: Stream,
-    /// Those that the tap has copied whole.
     pub slots: SlotSet,
     stage: Stage,
     unsent: Consignment,
@@ -52,12 +53,17 @@ pub(super) struct Batch {
 impl Batch {
     /// `order` has only the slots that are still to go.
     pub fn begin(tenure: &mut Tenure, order: Move, leader: NodeId, serial: u64) -> Option<Batch> {
-        tenure.record(|db| db.open_tap(&order.slots))?;
+        let stored_bytes = tenure.node.stored_bytes() as usize;
+        let (slots, _) = tenure.record(|db| {
+            let slots = first_slots(db, &order.slots, stored_bytes);
+            db.open_tap(&slots);
+            slots
+        })?;
         let attempt = Attempt { move_id: order.id, term: tenure.term, serial };
         Some(Batch {
             to: order.to,
-            stream: Stream::begin(tenure, leader, attempt, order.slots),
-            slots: SlotSet::default(),
+            stream: Stream::begin(tenure, leader, attempt, slots.clone()),
+            slots,
             stage: Stage::Copying,
             unsent: Consignment::default(),
             pause_patience: PAUSE_PATIENCE[0],
@@ -97,10 +103,8 @@ impl Batch {
     }
 
     fn copy(&mut self, tenure: &mut Tenure) -> Option<Headway> {
-        let may_begin_slots = self.stream.sent_bytes < BATCH_BYTES;
-        let ((has_more, drained), _) =
-            tenure.record(|db| (db.copy_step(may_begin_slots), db.drain_tap()))?;
-        (self.unsent, self.slots) = drained?;
+        let ((has_more, drained), _) = tenure.record(|db| (db.copy_step(), db.drain_tap()))?;
+        self.unsent = drained?;
         if !has_more {
             self.stage = Stage::CatchingUp { rounds: 0 };
         }
@@ -109,9 +113,9 @@ impl Batch {
 
     fn catch_up(&mut self, tenure: &mut Tenure, rounds: u32) -> Option<Headway> {
         let (drained, _) = tenure.record(|db| {
-            let (changes, slots) = db.drain_tap()?;
+            let changes = db.drain_tap()?;
             let is_near = changes.change_bytes() <= PAUSED_BYTES || rounds >= MOST_ROUNDS;
-            is_near.then(|| db.set_standing(&slots, SlotStanding::Paused));
+            is_near.then(|| db.set_standing(&self.slots, SlotStanding::Paused));
             Some((changes, is_near))
         })?;
         let is_paused;
@@ -160,4 +164,17 @@ impl Batch {
         self.resume(node, true);
         node.move_figures().count_restart();
     }
+}
+
+/// Those of `slots` that make the next batch. All of the group's keys take `stored_bytes`.
+fn first_slots(db: &mut Db<'_>, slots: &SlotSet, stored_bytes: usize) -> SlotSet {
+    db.select(DbIndex::FIRST);
+    let key_bytes = stored_bytes / db.census(DbIndex::FIRST).keys.max(1);
+    let mut bytes = 0;
+    let fits = |&slot: &_| {
+        let before = bytes;
+        bytes += db.count_in_slot(slot) * key_bytes;
+        before < BATCH_BYTES
+    };
+    slots.iter().take_while(fits).collect()
 }

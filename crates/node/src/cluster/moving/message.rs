@@ -16,7 +16,7 @@ pub(crate) struct MoveMessage {
 
 #[derive(Clone, Debug)]
 pub(super) enum Body {
-    /// An attempt's parcel number zero. Its keys will be of some of these slots.
+    /// An attempt's parcel number zero. It names the slots.
     Begin(SlotSet),
     /// An urgent one is sent while its slots are paused.
     Parcel {

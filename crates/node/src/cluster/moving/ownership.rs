@@ -171,7 +171,7 @@ impl Node {
         db.set_standing(&gained, SlotStanding::Owned);
         // Until the destination has them, a client that was sent there would be sent back.
         db.set_standing(&new.ceded_slots(), SlotStanding::Paused);
-        db.set_standing(&new.foreign(), SlotStanding::Foreign);
+        db.set_standing(&new.foreign().without(&old.foreign()), SlotStanding::Foreign);
         if self.is_loaded() && !old.owned.without(&new.owned).is_empty() {
             self.tracking.invalidate_everything(self);
         }

@@ -132,7 +132,7 @@ fn cede(tenure: &mut Tenure, batch: &Batch) -> bool {
     let (old, mut keys) = (tenure.ownership.clone(), 0);
     let next = Ownership { owned: old.owned.without(slots), ceded: Some(handover.clone()), ..old };
     let ceded = tenure.change(next, Some(&handover), |db| {
-        let is_unchanged = db.drain_tap().is_some_and(|(changes, _)| changes.is_empty());
+        let is_unchanged = db.drain_tap().is_some_and(|changes| changes.is_empty());
         db.close_tap();
         keys = db.within(keyspace::DbIndex::FIRST, |db| {
             slots.iter().map(|slot| db.count_in_slot(slot)).sum()

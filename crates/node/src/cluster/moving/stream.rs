@@ -24,17 +24,15 @@ pub(super) struct Stream {
     pub stored_index: u64,
     /// The others, with their sizes.
     unstored: VecDeque<(Body, usize)>,
-    pub sent_bytes: usize,
     /// When it last made headway or repeated itself, and how long to wait from then.
     patience: (Moment, Duration),
 }
 
 impl Stream {
     pub fn begin(tenure: &Tenure, to: NodeId, attempt: Attempt, slots: SlotSet) -> Stream {
-        let (stored, stored_index, unstored, sent_bytes) = Default::default();
+        let (stored, stored_index, unstored) = Default::default();
         let patience = (tenure.node.host.now(), REPEAT_AFTER[0]);
-        let mut stream =
-            Stream { to, attempt, stored, stored_index, unstored, sent_bytes, patience };
+        let mut stream = Stream { to, attempt, stored, stored_index, unstored, patience };
         stream.push(tenure, Body::Begin(slots), 0);
         stream
     }
@@ -58,7 +56,6 @@ impl Stream {
         }
         tenure.send(self.to, self.attempt, body.clone());
         self.unstored.push_back((body, bytes));
-        self.sent_bytes += bytes;
     }
 
     pub fn handle_stored(&mut self, parcels: u64, index: u64, now: Moment) {
