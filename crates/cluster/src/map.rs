@@ -88,6 +88,10 @@ impl GroupRecord {
         self.hosts.first().copied()
     }
 
+    pub fn is_led_by(&self, node: NodeId) -> bool {
+        self.leader.is_some_and(|leader| is_hosted_by(leader, node))
+    }
+
     pub fn replica_on(&self, node: NodeId) -> Option<&Replica> {
         self.replicas.iter().find(|replica| is_hosted_by(replica.id, node))
     }

@@ -7,10 +7,10 @@ use std::ops::RangeInclusive;
 pub const REPLICAS: usize = 3;
 
 /// The slots that a node may lead, in hundredths of an even share, before any are moved.
-pub(crate) const LEADING_PERCENT: RangeInclusive<usize> = 60..=135;
+pub(crate) const LEADING_PERCENT: RangeInclusive<usize> = 45..=140;
 /// The bytes that a node may hold, likewise, before any replica is moved.
 pub(crate) const HOLDING_PERCENT: RangeInclusive<u64> = 75..=125;
-/// The commands or bytes that a node may lead, likewise, before it is relieved of slots.
+/// The commands or bytes that a node may lead, likewise.
 pub(crate) const STRAIN_PERCENT: u64 = 150;
 
 /// In order of precedence.
@@ -27,6 +27,11 @@ pub enum Rule {
 }
 
 impl Rule {
+    pub const ALL: [Rule; 8] = {
+        use Rule::*;
+        [Quorum, Nodes, Replicas, Zones, Drain, Leaders, Bytes, Load]
+    };
+
     /// Its name, and what it demands.
     pub fn declaration(self) -> (&'static str, &'static str) {
         match self {

@@ -155,7 +155,7 @@ fn best_shift(
             let others = Vec::from_iter(hosts.iter().copied().filter(|&node| node != from));
             // The margin keeps a replica from going back when sizes change a little.
             let mut worthwhile = emptiest.iter().take_while(|&&(empty, _)| {
-                empty + weight + weight / 4 < full && (empty < least || full > most)
+                empty + weight + weight / 8 < full && (empty < least || full > most)
             });
             let fit = worthwhile.find(|&&(_, to)| {
                 !hosts.contains(&to)

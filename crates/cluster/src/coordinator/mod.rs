@@ -21,7 +21,7 @@ use keyspace::UnixMillis;
 
 pub use self::preview::Plan;
 use self::view::View;
-use crate::{GroupId, Map, NodeState, Presence, REPLICAS, Report};
+use crate::{GroupId, Map, NodeState, Presence, REPLICAS, Report, Step};
 
 /// What the directory's leader knows by itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +40,8 @@ pub enum Refusal {
     Uninformed,
     #[error("no such node in the cluster")]
     UnknownNode,
+    #[error("several nodes have that address; name one by its id")]
+    SharedAddress,
     #[error("only {0} other nodes would be left for three replicas; add a node first")]
     TooFewNodes(usize),
     #[error("the node is already being removed")]
@@ -59,6 +61,8 @@ pub struct Coordinator {
     /// The nodes that are to have replicas, and since when it has been those.
     staying: (Vec<NodeId>, UnixMillis),
     wishes: BTreeMap<NodeId, NodeState>,
+    /// Whether the last round looked at the balance, and changed nothing.
+    has_reviewed: bool,
     shares: shares::Shares,
     handovers: leaders::Handovers,
 }
@@ -97,7 +101,8 @@ impl Coordinator {
 
         hosts::delete_unused(&mut next, &view);
         hosts::repair(&mut next, &view);
-        if calm && view.is_all_up() && next.moves.is_empty() && self.shares.is_idle() {
+        let reviews = calm && view.is_all_up() && next.moves.is_empty() && self.shares.is_idle();
+        if reviews {
             hosts::give_each_a_group(&mut next, &view);
             if view.is_settled(&next) {
                 self.shares.plan(&next, &view);
@@ -114,6 +119,7 @@ impl Coordinator {
         replicas::dismiss_drained(&mut next, &view);
         self.handovers.steer(&mut next, &view);
 
+        self.has_reviewed = reviews && next == *map;
         (next != *map).then(|| Map { epoch: map.epoch.saturating_add(1), ..next })
     }
 
@@ -139,6 +145,13 @@ impl Coordinator {
         }
         self.wishes.insert(node, NodeState::Active);
         Ok(())
+    }
+
+    /// Whether nothing is under way or about to be.
+    pub fn is_at_rest(&self, map: &Map) -> Result<bool, Refusal> {
+        let view = self.view(map)?;
+        let is_idle = self.shares.is_idle() && self.wishes.is_empty();
+        Ok(self.has_reviewed && is_idle && view.is_settled(map) && Step::under_way(map).is_empty())
     }
 
     /// The last that `group` has sent, however old.

@@ -95,7 +95,8 @@ fn review_balance(map: &Map, view: &View<'_>, note: &mut impl FnMut(Rule, String
             note(Rule::Bytes, format!("{} holds {percent}% of an even share", map.name_of(node)));
         }
     }
-    for (node, percent) in strains(map, view).into_iter().filter(|it| it.1 > STRAIN_PERCENT) {
+    let strains = strains(map, view).into_iter().map(|(node, strain)| (node, strain.percent()));
+    for (node, percent) in strains.filter(|&(_, percent)| percent > STRAIN_PERCENT) {
         let name = map.name_of(node);
         note(Rule::Load, format!("{name} leads {percent}% of an even share of commands or bytes"));
     }

@@ -16,9 +16,11 @@ use crate::rules::{LEADING_PERCENT, STRAIN_PERCENT};
 use crate::{GroupId, Map, Move, REPLICAS, Report};
 
 /// Where a share that is out of bounds is brought, if going on to an even one would waste copies.
-const THRIFTY_PERCENT: (usize, usize) = (80, 115);
+const THRIFTY_PERCENT: (usize, usize) = (50, 133);
 /// How far the nodes that make up the difference may be pushed, and a strained one relieved.
-const PARTNER_PERCENT: (usize, usize) = (70, 125);
+const PARTNER_PERCENT: (usize, usize) = (70, 133);
+/// Thrift leaves shares uneven. Above this share of the commands, evening them is worth the copies.
+const BUSY_PERCENT: u64 = 120;
 /// With so few partners for each node that is out of bounds, ranges stay few in a large cluster.
 const PARTNERS: usize = 4;
 /// How long a node must be strained, and by how much at least, before slots move for that.
@@ -77,10 +79,12 @@ impl Shares {
         });
     }
 
-    /// Nothing says which slots are hot or big, so a strained node gives up whichever it can spare.
+    /// Nothing says which slots are hot or big, so a strained node's are taken to be alike.
     fn relieve(&mut self, map: &Map, view: &View<'_>) -> Option<Transfer> {
         let strains = strains(map, view);
-        let strained = strains.iter().filter(|&(_, &percent)| percent > STRAIN_PERCENT);
+        let strained = strains.iter().filter(|(_, it)| {
+            it.commands_percent > BUSY_PERCENT || it.bytes_percent > STRAIN_PERCENT
+        });
         let since = |node| self.strained_since.get(node).copied().unwrap_or(view.now);
         self.strained_since = strained.map(|(node, _)| (*node, since(node))).collect();
         let mut overdue = self.strained_since.iter().filter(|&(node, &since)| {
@@ -89,12 +93,18 @@ impl Shares {
         let (even, homes) = (view.even_slots(), view.homes(map));
         let (least, most) = (even * PARTNER_PERCENT.0 / 100, even * PARTNER_PERCENT.1 / 100);
         let (node, reliever, transfer) = overdue.find_map(|(node, _)| {
-            let spare = slots_of(&homes[node]).saturating_sub(least);
-            let slots = |other: &NodeId| most.saturating_sub(slots_of(&homes[other])).min(spare);
-            let idle = strains.iter().filter(|&(other, &it)| it < 100 && slots(other) > even / 20);
-            let (reliever, _) = idle.min_by_key(|&(_, percent)| percent)?;
+            let is_busy = strains[node].commands_percent > BUSY_PERCENT;
+            let measure =
+                |it: &Strain| if is_busy { it.commands_percent } else { it.bytes_percent };
+            let (led, percent) = (slots_of(&homes[node]), measure(&strains[node]) as usize);
+            let offers = strains.iter().map(|(other, strain)| {
+                let shift = (percent - 100).min(100usize.saturating_sub(measure(strain) as usize));
+                let room = most.saturating_sub(slots_of(&homes[other]));
+                ((led * shift / percent).min(room).min(led.saturating_sub(least)), other)
+            });
+            let (slots, reliever) = offers.max().filter(|&(slots, _)| slots > even / 20)?;
             let (from, to) = (homes[node].first()?.0, homes[reliever].first()?.0);
-            Some((*node, *reliever, Transfer { from, to, slots: slots(reliever) }))
+            Some((*node, *reliever, Transfer { from, to, slots }))
         })?;
         self.strained_since.remove(&node);
         self.relievers.insert(reliever);
@@ -102,8 +112,20 @@ impl Shares {
     }
 }
 
-/// The commands or the bytes that each node leads, whichever is more, in hundredths of an even share.
-pub(super) fn strains(map: &Map, view: &View<'_>) -> BTreeMap<NodeId, u64> {
+/// What a node leads, in hundredths of an even share.
+#[derive(Clone, Copy)]
+pub(super) struct Strain {
+    commands_percent: u64,
+    bytes_percent: u64,
+}
+
+impl Strain {
+    pub fn percent(self) -> u64 {
+        self.commands_percent.max(self.bytes_percent)
+    }
+}
+
+pub(super) fn strains(map: &Map, view: &View<'_>) -> BTreeMap<NodeId, Strain> {
     let homes = view.homes(map);
     let percents = |measure: fn(&Report) -> u64, floor: u64| {
         let led = Vec::from_iter(homes.values().map(|groups| {
@@ -115,7 +137,8 @@ pub(super) fn strains(map: &Map, view: &View<'_>) -> BTreeMap<NodeId, u64> {
     };
     let commands = percents(|report| report.commands_per_second, STRAIN_COMMANDS_PER_SECOND);
     let bytes = percents(|report| report.bytes, STRAIN_BYTES);
-    homes.keys().copied().zip(commands.zip(bytes).map(|(one, other)| one.max(other))).collect()
+    let strain = |(commands_percent, bytes_percent)| Strain { commands_percent, bytes_percent };
+    homes.keys().copied().zip(commands.zip(bytes).map(strain)).collect()
 }
 
 fn even_out(map: &Map, view: &View<'_>) -> Vec<Transfer> {
@@ -129,7 +152,7 @@ fn even_out(map: &Map, view: &View<'_>) -> Vec<Transfer> {
     // A second group costs a node less than merging it would, unless there is next to nothing in it.
     let mut gives = vec![(GroupId::DIRECTORY, map.groups[&GroupId::DIRECTORY].slots.len())];
     for groups in &mut homes {
-        let keeps_two = !view.is_small() && slots_of(&groups[..groups.len().min(2)]) <= share(160);
+        let keeps_two = !view.is_small() && slots_of(&groups[..groups.len().min(2)]) <= share(140);
         gives.extend(groups.drain(groups.len().min(1 + usize::from(keeps_two))..));
     }
     gives.retain(|&(_, slots)| slots > 0);

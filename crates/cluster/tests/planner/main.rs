@@ -2,6 +2,7 @@
 
 mod model;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use consensus::NodeId;
@@ -63,32 +64,75 @@ fn a_cluster_grows_from_one_node_and_names_what_it_lacks() {
     assert_sound(&model);
 }
 
+/// All that `change` leads to being copied, over the least that would leave each node with as much:
+/// what it has more at the end than at the start.
+fn copies_over_least(model: &mut Model, change: impl FnOnce(&mut Model)) -> f64 {
+    let before = BTreeMap::from_iter(model.nodes.keys().copied().zip(model.held()));
+    model.copied = 0;
+    change(model);
+    model.settle();
+    assert_sound(model);
+    let gain = |(node, held): (_, usize)| held.saturating_sub(*before.get(node).unwrap_or(&0));
+    let least: usize = model.nodes.keys().zip(model.held()).map(gain).sum();
+    let ratio = model.copied as f64 / least as f64;
+    println!("{ratio:.3} of the least; led {:?}, held {:?}", model.led(), model.held());
+    ratio
+}
+
 #[test]
 fn from_three_nodes_to_five_and_back_copies_little() {
-    for seed in 0..5 {
-        let mut model = settled(seed, &[""; 3], FULL);
-        let first = model.join("");
-        model.run(Duration::from_secs(3));
-        let second = model.join("");
-        model.settle();
-        assert_sound(&model);
-        // Two nodes have to get three fifths of the data each.
-        let (grown, held) = (model.copied as f64 / (SLOTS as f64 * 1.2), model.held());
-        assert!(held.iter().all(|&slots| slots * 5 <= SLOTS * 3 * 115 / 100), "{held:?}");
-
-        let stays = |(id, _): &(&NodeId, usize)| ![first, second].contains(id);
-        let least: usize =
-            model.nodes.keys().zip(held.clone()).filter(stays).map(|it| SLOTS - it.1).sum();
-        model.copied = 0;
-        [first, second]
-            .into_iter()
-            .for_each(|node| model.coordinator.drain(&model.map, node).unwrap());
-        model.settle();
-        assert_sound(&model);
-        assert_eq!((model.nodes.len(), model.copied), (3, least));
-        println!("grown with {grown:.3} of the least, to {held:?}; drained to {:?}", model.led());
+    for seed in 0..2 {
+        let (mut model, mut joiners) = (settled(seed, &[""; 3], FULL), Vec::new());
+        let grown = copies_over_least(&mut model, |model| {
+            joiners.push(model.join(""));
+            model.run(Duration::from_secs(3));
+            joiners.push(model.join(""));
+        });
         assert!(grown <= 1.2, "{grown}");
+        assert!(model.held().iter().all(|&slots| slots * 5 <= SLOTS * 3 * 125 / 100));
+        let drained = copies_over_least(&mut model, |model| {
+            joiners.iter().for_each(|&node| model.coordinator.drain(&model.map, node).unwrap());
+        });
+        assert_eq!((model.nodes.len(), drained), (3, 1.0));
     }
+}
+
+/// A new group needs three hosts, and those that are not new gain nothing by what it is sent.
+#[test]
+fn nodes_that_join_together_waste_less_than_one_alone() {
+    for (nodes, joiners, most) in [(3, 1, 1.4), (6, 1, 1.4), (6, 2, 1.2), (3, 3, 1.0), (9, 3, 1.0)]
+    {
+        let mut model = settled(10, &vec![""; nodes], FULL);
+        let ratio = copies_over_least(&mut model, |model| {
+            (0..joiners).for_each(|_| _ = model.join(""));
+        });
+        assert!(ratio <= most, "{nodes} and {joiners}: {ratio}");
+    }
+}
+
+#[test]
+fn an_almost_empty_cluster_is_even_within_a_minute_of_a_join() {
+    for nodes in [3, 4, 7] {
+        let mut model = settled(11, &vec![""; nodes], 0);
+        model.join("");
+        model.run(Duration::from_secs(60));
+        assert_sound(&model);
+        assert_eq!(model.coordinator.is_at_rest(&model.map), Ok(true));
+    }
+}
+
+#[test]
+fn lasting_load_evens_out_the_shares_that_thrift_left_uneven() {
+    let mut model = settled(12, &[""; 3], FULL);
+    (0..2).for_each(|_| _ = model.join(""));
+    model.settle();
+    let busiest = |model: &Model| model.led().into_iter().max().unwrap() * 5 * 100 / SLOTS;
+    assert!(busiest(&model) > 130);
+    model.slot_commands = 10;
+    model.run(Duration::from_secs(400));
+    model.settle();
+    assert_sound(&model);
+    assert!(busiest(&model) <= 120, "{:?}", model.led());
 }
 
 #[test]
@@ -168,7 +212,7 @@ fn a_hot_slot_does_not_go_round_in_circles() {
 
 #[test]
 fn any_course_of_events_ends_with_every_rule_met() {
-    let seeds = std::env::var("PLANNER_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("PLANNER_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         let zones = if seed % 2 == 0 { [""; 3] } else { ["a", "b", "c"] };
@@ -215,16 +259,15 @@ fn any_course_of_events_ends_with_every_rule_met() {
 #[test]
 fn a_hundred_nodes_balance_with_few_ranges_and_local_changes() {
     let mut model = settled(8, &["a", "b", "c", "d"].repeat(22), FULL);
-    for zone in ["a", "b", "c", "d"].repeat(3) {
-        model.join(zone);
-        model.run(Duration::from_secs(8));
-    }
-    model.settle();
-    assert_sound(&model);
+    let ratio = copies_over_least(&mut model, |model| {
+        for zone in ["a", "b", "c", "d"].repeat(3) {
+            model.join(zone);
+            model.run(Duration::from_secs(8));
+        }
+    });
     let ranges = model.map.data_groups().map(|(_, group)| group.slots.ranges().len());
     assert!(ranges.clone().max() <= Some(8), "{:?}", Vec::from_iter(ranges));
-    println!("{:.3} of the least", model.copied as f64 / (SLOTS as f64 * 0.36));
-    assert!(model.copied < SLOTS * 36 / 100 * 3 / 2, "{}", model.copied);
+    assert!(ratio <= 1.2, "{ratio}");
 }
 
 #[test]

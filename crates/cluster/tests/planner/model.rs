@@ -33,6 +33,8 @@ pub struct Model {
     pub copied: usize,
     /// A slot that gets far more commands than all others.
     pub hot: SlotSet,
+    /// What each other slot gets in a second.
+    pub slot_commands: u64,
     delayed: Vec<Report>,
     now: UnixMillis,
 }
@@ -66,6 +68,7 @@ impl Model {
             slot_bytes,
             copied: 0,
             hot: SlotSet::default(),
+            slot_commands: 0,
             delayed: Vec::new(),
             now: UnixMillis(1 << 40),
         };
@@ -280,7 +283,8 @@ impl Model {
             let owned = &group.holdings.owned;
             report.bytes = owned.len() as u64 * self.slot_bytes;
             let is_hot = self.hot.iter().any(|slot| owned.contains(slot));
-            report.commands_per_second = if is_hot { 100_000 } else { 100 };
+            report.commands_per_second =
+                100_000 * u64::from(is_hot) + owned.len() as u64 * self.slot_commands;
             match self.chance.u8(..10) {
                 0 => self.delayed.push(report),
                 _ => self.coordinator.handle_report(report),
