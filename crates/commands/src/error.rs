@@ -11,6 +11,7 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 pub struct Error(Cow<'static, [u8]>);
 
 impl Error {
+    pub const NO_CLUSTER: Error = Error::new("ERR This instance has cluster support disabled");
     pub const SYNTAX: Error = Error::new("ERR syntax error");
     pub const NOT_AN_INTEGER: Error = Error::new("ERR value is not an integer or out of range");
     pub const NOT_A_FLOAT: Error = Error::new("ERR value is not a valid float");

@@ -12,6 +12,7 @@ use keyspace::UnixMillis;
 use crate::backup::{self, Store};
 use crate::dialer::{DialFlags, Remote};
 use crate::overflow::MemoryFlag;
+use crate::placement::Cluster;
 use crate::{config, export, import, offline, operator, serve, sizing};
 
 /// How long a node may be silent during an export or a backup.
@@ -69,6 +70,9 @@ enum Command {
     /// Change the members of a group.
     #[command(subcommand)]
     Member(MemberCommand),
+    /// Watch a cluster, and take nodes out of it.
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
     /// Hand leadership to another voter.
     Transfer {
         #[command(flatten)]
@@ -169,6 +173,55 @@ enum MemberCommand {
     },
 }
 
+#[derive(Subcommand)]
+enum ClusterCommand {
+    /// Show the nodes, the groups, what is under way, and the rules that do not hold.
+    Status(Entrance),
+    /// Show what the cluster is going to do, and change nothing.
+    Plan {
+        /// As if this node were drained. It may be given several times.
+        #[arg(long, value_name = "NODE")]
+        drain: Vec<String>,
+        #[command(flatten)]
+        entrance: Entrance,
+    },
+    /// Move everything off a node, running or not, and then remove it.
+    Drain {
+        /// Its id or address, as `holdfast cluster status` shows them.
+        node: String,
+        /// Return only once it has left.
+        #[arg(long)]
+        wait: bool,
+        /// End its drain instead.
+        #[arg(long, conflicts_with = "wait")]
+        cancel: bool,
+        #[command(flatten)]
+        entrance: Entrance,
+    },
+    /// Succeed only if every group would keep its majority without a node.
+    SafeToStop {
+        /// Its id or address.
+        node: String,
+        #[command(flatten)]
+        entrance: Entrance,
+    },
+}
+
+#[derive(Args)]
+struct Entrance {
+    #[command(flatten)]
+    address: Address,
+    /// Print JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+impl Entrance {
+    fn enter(self) -> Result<Cluster> {
+        Cluster::through(self.address.resolve()?, self.json)
+    }
+}
+
 #[derive(Args)]
 struct Directory {
     /// The data directory.
@@ -240,6 +293,14 @@ pub fn run() -> Result<()> {
         }
         Some(Command::Status { node, json }) => operator::status(&node.resolve()?, json),
         Some(Command::Sizing { node, json }) => sizing::run(&node.resolve()?, json),
+        Some(Command::Cluster(command)) => match command {
+            ClusterCommand::Status(entrance) => entrance.enter()?.status(),
+            ClusterCommand::Plan { drain, entrance } => entrance.enter()?.plan(&drain),
+            ClusterCommand::Drain { node, wait, cancel, entrance } => {
+                entrance.enter()?.drain(&node, cancel, wait)
+            }
+            ClusterCommand::SafeToStop { node, entrance } => entrance.enter()?.safe_to_stop(&node),
+        },
         Some(Command::Transfer { node, member }) => {
             operator::transfer(&node.resolve()?, member.as_deref())
         }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, SystemTime};
 
@@ -112,6 +113,7 @@ impl Host for Machine {
             resident_bytes: Resident::now().bytes,
             user_cpu: time(field(14)),
             system_cpu: time(field(15)),
+            bytes_from_peers: self.links.received_bytes.load(Relaxed),
         }
     }
 }

@@ -4,7 +4,8 @@
 //! - `serve` starts a node, gives each of its parts a thread, and stops it.
 //! - `sockets` drives clients' connections, `peers` the links between nodes, `admin` HTTP.
 //! - `tls` reads certificates for all of them, and `dialer` reaches other nodes' client ports.
-//! - `operator` has the subcommands that ask a running node, `offline` those that read a directory.
+//! - `operator` has the subcommands that ask a running group, `placement` those that ask a cluster,
+//!   and `offline` those that read a directory.
 //! - `import`, `export` and `backup` move whole data sets; `staging` fills a new directory with one.
 //! - `upstream` is the link to a Redis or Valkey server that the group follows.
 
@@ -22,6 +23,7 @@ mod operator;
 mod overflow;
 mod payload;
 mod peers;
+mod placement;
 mod purger;
 mod reachability;
 mod resident;

@@ -16,6 +16,7 @@ pub struct ProcessStats {
     pub resident_bytes: u64,
     pub user_cpu: Duration,
     pub system_cpu: Duration,
+    pub bytes_from_peers: u64,
 }
 
 pub trait Host: Send + Sync {

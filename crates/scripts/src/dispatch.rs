@@ -11,7 +11,7 @@ use crate::number::exact_integer;
 use crate::vm::{Stack, Value};
 
 /// Commands of the node and of this crate that Valkey too keeps from scripts.
-const FORBIDDEN: &str = "acl auth bgrewriteaof bgsave client cluster config debug discard eval eval_ro \
+const FORBIDDEN: &str = "acl auth bgrewriteaof bgsave client config debug discard eval eval_ro \
     evalsha evalsha_ro exec failover fcall fcall_ro function hello latency module monitor multi \
     psubscribe psync punsubscribe quit replconf replicaof reset role save script shutdown slaveof \
     ssubscribe subscribe sunsubscribe sync unsubscribe unwatch watch";

@@ -160,7 +160,8 @@ impl Coordinator {
     }
 
     fn view(&self, map: &Map) -> Result<View<'_>, Refusal> {
-        let facts = self.facts.as_ref().ok_or(Refusal::Uninformed)?;
+        let facts = self.facts.as_ref().filter(|_| !map.nodes.is_empty());
+        let facts = facts.ok_or(Refusal::Uninformed)?;
         Ok(View::new(map, facts, &self.reports, &self.presences))
     }
 }

@@ -23,6 +23,7 @@ mod memory;
 mod object;
 mod publish;
 mod set;
+mod slot;
 mod sort;
 mod sorted_set;
 pub(crate) mod stream;
@@ -65,6 +66,7 @@ pub fn data_commands() -> impl Iterator<Item = Command> {
         ("generic", Categories::KEYSPACE, object::COMMANDS),
         ("server", Categories::KEYSPACE, database::COMMANDS),
         ("server", Categories::empty(), memory::COMMANDS),
+        ("cluster", Categories::empty(), slot::COMMANDS),
     ];
     families.into_iter().flat_map(|(group, category, list)| Command::family(group, category, list))
 }

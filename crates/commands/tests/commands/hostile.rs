@@ -200,6 +200,8 @@ fn no_arguments_panic_and_neither_errors_nor_reads_change_anything() {
     }
     // Chance makes no checksum. The tests of `dump` give it payloads.
     never_succeeded.remove("restore");
+    // This keyspace is not a cluster's.
+    never_succeeded.retain(|name| !name.starts_with("cluster|"));
     assert!(never_succeeded.is_empty(), "only errors were tried of {never_succeeded:?}");
 }
 

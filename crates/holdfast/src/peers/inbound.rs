@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::io::{self, BufReader, ErrorKind};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use bytes::Bytes;
 use client::Stream;
 use consensus::{Identity, Lane, NodeId};
 use node::{Node, PeerMessage};
@@ -80,7 +82,8 @@ impl Inbound {
         let is_this = |current: &Arc<TcpStream>| Arc::ptr_eq(current, &stream);
         let mut reader = BufReader::with_capacity(64 << 10, link);
         let result = loop {
-            let decode = |frame| {
+            let decode = |frame: Bytes| {
+                self.links.received_bytes.fetch_add(frame.len() as u64, Relaxed);
                 PeerMessage::decode(&frame)
                     .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
             };

@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use std::io::{self, ErrorKind, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use client::Stream;
@@ -55,12 +56,21 @@ pub struct Links {
     addresses: Mutex<HashMap<NodeId, Address>>,
     links: Mutex<HashMap<(NodeId, Lane), Arc<Link>>>,
     complaints: Mutex<HashMap<String, Instant>>,
+    pub received_bytes: AtomicU64,
 }
 
 impl Links {
     pub fn new(identity: Identity, own_address: String, credentials: Credentials) -> Arc<Links> {
-        let (addresses, links, complaints) = Default::default();
-        let links = Links { credentials, identity, own_address, addresses, links, complaints };
+        let (addresses, links, complaints, received_bytes) = Default::default();
+        let links = Links {
+            credentials,
+            identity,
+            own_address,
+            addresses,
+            links,
+            complaints,
+            received_bytes,
+        };
         links.record(links.identity.contacts.iter().map(|(id, address)| (*id, address)));
         Arc::new(links)
     }

@@ -2,6 +2,7 @@
 
 mod backups;
 mod blocking;
+mod cluster_commands;
 mod compatibility;
 mod connections;
 mod diagnosis;
@@ -21,6 +22,7 @@ mod notifications;
 mod old_formats;
 mod once;
 mod operations;
+mod placement;
 mod pubsub;
 mod refusals;
 mod scripts;

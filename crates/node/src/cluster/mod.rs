@@ -6,6 +6,7 @@
 //! - A [`Mover`] for each seat carries out the map's moves while that seat leads.
 //! - `routing` says where a slot is served, also while the directory is down.
 
+mod consulting;
 mod conversion;
 mod coordinating;
 mod hosting;
@@ -16,6 +17,7 @@ mod publishing;
 mod routing;
 mod steward;
 mod store;
+mod topology;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,6 +34,7 @@ pub use self::moving::{Attempt, Handover, Mover};
 use self::moving::{MoveFigures, Moves};
 use self::publishing::Outbox;
 pub use self::steward::Steward;
+pub(crate) use self::topology::{Primary, Topology};
 use crate::{Node, Server};
 
 #[derive(Default)]
@@ -42,6 +45,7 @@ pub(crate) struct Cluster {
     announced: Mutex<BTreeMap<GroupId, (u64, NodeId)>>,
     /// While this node leads the directory.
     pub coordinator: Mutex<Option<Coordinator>>,
+    questions: Mutex<Vec<consulting::Question>>,
     /// The steward's, with each message's sender.
     inbox: Mailbox<(NodeId, ClusterMessage)>,
 }

@@ -63,6 +63,7 @@ impl Steward {
         // The directory's leader gets many, and they change nothing here.
         let is_round = news.is_empty() || now >= self.next_round;
         self.coordination.step(&root, cluster, news, now);
+        cluster.answer_questions(&root);
         if is_round {
             self.next_round = now + PERIOD;
             self.make_round(cluster, now)?;

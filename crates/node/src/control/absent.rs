@@ -7,17 +7,9 @@ use wire::Reply;
 use super::{Context, ControlCommand as C, help};
 
 const ADMIN: &[F] = &[F::ADMIN, F::NOSCRIPT];
-const NO_CLUSTER: &str = "It always fails, as in a Valkey without cluster mode.";
 const NO_MODULES: &str = "There are no modules, since one could change data behind the log's back.";
 
 pub(super) const COMMANDS: &[C] = &[
-    C::new("asking", 1, cluster, "Follows a cluster's redirection.")
-        .flags(&[F::FAST])
-        .category(Categories::CONNECTION)
-        .difference(NO_CLUSTER),
-    C::new("cluster", -2, cluster, "Commands about a cluster.")
-        .flags(&[F::LOADING, F::STALE])
-        .difference(NO_CLUSTER),
     C::new("debug", -2, debug, "Looks into Valkey's internals.")
         .flags(ADMIN)
         .difference("It always fails, as it does in Valkey by default."),
@@ -34,10 +26,6 @@ pub(super) const COMMANDS: &[C] = &[
         .category(Categories::SCRIPTING)
         .difference("There is no debugger, since Valkey's forks the server or stops it."),
 ];
-
-fn cluster(_: &mut Context, _: &mut Args, _: &mut Reply) -> Result {
-    Err(Error::new("ERR This instance has cluster support disabled"))
-}
 
 fn debug(_: &mut Context, _: &mut Args, _: &mut Reply) -> Result {
     Err(Error::new("ERR DEBUG command not allowed. Holdfast does not have it."))

@@ -111,8 +111,11 @@ fn hello(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     out.integer(if out.is_resp3() { 3 } else { 2 });
     out.bulk("id");
     out.integer(context.session.client.id as i64);
-    let role = if context.node.view().role == Role::Leader { "master" } else { "replica" };
-    ["mode", "standalone", "role", role, "modules"].iter().for_each(|word| out.bulk(word));
+    let is_master = context.node.is_in_cluster() || context.node.view().role == Role::Leader;
+    let role = if is_master { "master" } else { "replica" };
+    ["mode", super::mode(context.node), "role", role, "modules"]
+        .iter()
+        .for_each(|word| out.bulk(word));
     out.array(0);
     Ok(())
 }

@@ -40,7 +40,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Keyspace", keyspace),
 ];
 
-pub(super) struct Lines(String);
+#[derive(Default)]
+pub(super) struct Lines(pub String);
 
 impl Lines {
     pub fn add(&mut self, name: impl Display, value: impl Display) {
@@ -74,8 +75,8 @@ fn server(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("redis_version", REDIS_VERSION);
     lines.add("server_name", "holdfast");
     lines.add("holdfast_version", VERSION);
-    lines.add("redis_mode", "standalone");
-    lines.add("server_mode", "standalone");
+    lines.add("redis_mode", super::mode(node));
+    lines.add("server_mode", super::mode(node));
     lines.add("os", format_args!("{} {}", std::env::consts::OS, std::env::consts::ARCH));
     lines.add("arch_bits", usize::BITS);
     lines.add("multiplexing_api", process.io_backend);
@@ -194,6 +195,7 @@ fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     lines.add("total_commands_forwarded", total.forwarded_commands);
     lines.add("total_net_input_bytes", total.received_bytes);
     lines.add("total_net_output_bytes", total.sent_bytes);
+    lines.add("total_net_repl_input_bytes", node.host.process_stats().bytes_from_peers);
     let pace = node.diagnosis.pace.lock();
     let kib = |bytes: f64| format!("{:.2}", bytes / 1024.0);
     lines.add("instantaneous_ops_per_sec", pace.per_second(|stats| stats.commands) as u64);
@@ -229,7 +231,10 @@ fn stats(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
 
 fn replication(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
     let view = node.view();
-    if view.role == Role::Leader {
+    if node.is_in_cluster() {
+        lines.add("role", "master");
+        lines.add("connected_slaves", 0);
+    } else if view.role == Role::Leader {
         if let Some(upstream) = crate::Upstream::of(node) {
             return super::upstream::describe(node, &upstream, lines);
         }
@@ -384,6 +389,9 @@ fn cluster(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
         lines.add("cluster_moved_bytes", moved.bytes.load(Relaxed));
         lines.add("cluster_move_restarts", moved.restarts.load(Relaxed));
         lines.add("cluster_longest_pause_usec", moved.longest_pause_micros.load(Relaxed));
+    }
+    for (name, value, _) in node.cluster_figures() {
+        lines.add(format_args!("cluster_{name}"), value);
     }
 }
 

@@ -4,6 +4,7 @@ mod absent;
 mod acl;
 mod client;
 mod client_list;
+mod cluster;
 mod config;
 mod connection;
 mod describe;
@@ -11,6 +12,7 @@ mod diagnosis;
 mod info;
 mod memcached;
 mod memory;
+mod placement;
 mod replication;
 mod scripting;
 mod sentinel;
@@ -74,7 +76,9 @@ pub(crate) fn command_table() -> CommandTable {
         ("server", Categories::empty(), memory::COMMANDS),
         ("server", Categories::empty(), absent::COMMANDS),
         ("server", Categories::empty(), replication::COMMANDS),
+        ("server", Categories::empty(), placement::COMMANDS),
         ("server", Categories::empty(), snapshots::COMMANDS),
+        ("cluster", Categories::empty(), cluster::COMMANDS),
         ("sentinel", Categories::empty(), sentinel::COMMANDS),
         ("pubsub", Categories::empty(), subscribe::COMMANDS),
         (MEMCACHED_GROUP, Categories::CONNECTION, memcached::COMMANDS),
@@ -148,6 +152,10 @@ fn help(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
         &Vec::from_iter(names.iter().map(|(name, about)| (name.as_str(), *about))),
     );
     Ok(())
+}
+
+fn mode(node: &Node) -> &'static str {
+    if node.is_in_cluster() { "cluster" } else { "standalone" }
 }
 
 /// The host and the port of an advertised address.

@@ -83,7 +83,12 @@ fn invite(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
 /// ROLE
 fn role(context: &mut Context, _: &mut Args, out: &mut Reply) -> Result {
     let view = context.node.view();
-    if view.role == Role::Leader {
+    if context.node.is_in_cluster() {
+        out.array(3);
+        out.bulk("master");
+        out.integer(view.committed as i64);
+        out.array(0);
+    } else if view.role == Role::Leader {
         if let Some(upstream) = crate::Upstream::of(context.node) {
             super::upstream::role(context.node, &upstream, out);
             return Ok(());

@@ -94,7 +94,9 @@ impl Node {
             &[("version", VERSION), ("durability", self.durability.name())],
             1,
         );
-        for fill in [process, clients, tenants, data, memory, flash, group, moves, commands] {
+        for fill in
+            [process, clients, tenants, data, memory, flash, group, cluster, moves, commands]
+        {
             fill(self, &mut page);
         }
         page.0
@@ -259,6 +261,16 @@ fn group(node: &Node, page: &mut Page) {
         lags,
         "Committed entries that are not on its disk.",
     );
+}
+
+fn cluster(node: &Node, page: &mut Page) {
+    for (name, value, help) in node.cluster_figures() {
+        page.one(&format!("holdfast_cluster_{name}"), value, help);
+    }
+    if let Some(rules) = node.broken_rules() {
+        let help = "Breaches of each rule of placement. Only the directory's leader has this.";
+        page.each(("holdfast_cluster_unmet", "rule"), rules, help);
+    }
 }
 
 fn commands(node: &Node, page: &mut Page) {

@@ -4,6 +4,7 @@
 //! mostly the leader.
 
 mod census;
+mod cluster;
 mod command_log;
 mod counts;
 mod flash;

@@ -208,8 +208,11 @@ impl Settings {
 
     /// The one by which others are told to reach this node.
     pub fn advertised_port(&self) -> u16 {
-        let is_tls = self.tls_port != 0 && (self.port == 0 || self.tls_cluster);
-        if is_tls { self.tls_port } else { self.port }
+        if self.advertises_tls() { self.tls_port } else { self.port }
+    }
+
+    pub(crate) fn advertises_tls(&self) -> bool {
+        self.tls_port != 0 && (self.port == 0 || self.tls_cluster)
     }
 
     /// A line for each reason why values that were given since `before` have no effect.

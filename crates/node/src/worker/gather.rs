@@ -25,8 +25,8 @@ pub(super) enum Merge {
 impl Merge {
     pub fn of(command: &str) -> Option<Merge> {
         Some(match command {
-            "dbsize" => Merge::Sum,
-            "keys" => Merge::List,
+            "dbsize" | "cluster|countkeysinslot" => Merge::Sum,
+            "keys" | "cluster|getkeysinslot" => Merge::List,
             "scan" => Merge::Scan,
             "randomkey" => Merge::Any,
             "flushall" | "flushdb" => Merge::Ok,
