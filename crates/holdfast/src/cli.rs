@@ -16,7 +16,6 @@ use crate::placement::Cluster;
 use crate::{config, export, import, offline, operator, serve, sizing};
 
 /// How long a node may be silent during an export or a backup.
-const TRANSFER_PATIENCE: Duration = Duration::from_secs(60);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -275,18 +274,12 @@ pub fn run() -> Result<()> {
             };
             match dir {
                 Some(dir) => export::from_directory(&dir, &file, dialect, &memory),
-                None => {
-                    export::from_node(node.resolve()?.connect(TRANSFER_PATIENCE)?, &file, dialect)
-                }
+                None => export::from_node(&node.resolve()?, &file, dialect, &memory),
             }
         }
         Some(Command::Backup { archive, follow, every, node }) => {
             let (store, period) = (archive.open()?, Duration::from_secs(every.unsigned_abs()));
-            let node = node.resolve()?;
-            match follow {
-                true => backup::follow(|| node.connect(TRANSFER_PATIENCE), &store, period),
-                false => backup::take(node.connect(TRANSFER_PATIENCE)?, &store),
-            }
+            backup::run(&node.resolve()?, &store, follow.then_some(period))
         }
         Some(Command::Restore { archive, directory, at, memory }) => {
             backup::restore(&archive.open()?, &directory.dir, at, &memory)

@@ -7,9 +7,12 @@ use anyhow::{Context, Result, bail};
 use client::{Client, Frame};
 use commands::rdb::{self, Dialect, Item};
 use consensus::Stored;
+use keyspace::HashSeed;
 use node::dataset::{RdbEncoder, Replay};
 
-use crate::machine::{replace_file, unix_now};
+use crate::backup::{self, Listing, TRANSFER_PATIENCE};
+use crate::dialer::Remote;
+use crate::machine::{founder, replace_file, unix_now};
 use crate::overflow::MemoryFlag;
 use crate::payload::Payload;
 
@@ -35,6 +38,13 @@ pub fn from_directory(
              node, and let it finish or run REPLICAOF NO ONE FORCE"
         );
     }
+    if replay.is_part_of_cluster() {
+        bail!("{dir:?} holds only part of a cluster's data; export from any running node");
+    }
+    write(replay, seed, path, dialect)
+}
+
+fn write(mut replay: Replay, seed: HashSeed, path: &Path, dialect: Dialect) -> Result<()> {
     let (keys, dialect) = (replay.keys(), replay.has_field_deadlines().then_some(dialect));
     replace_file(path, |file| {
         let mut encoder = RdbEncoder::new(dialect, seed, unix_now());
@@ -45,8 +55,18 @@ pub fn from_directory(
     Ok(())
 }
 
-/// From a running node. The file is checked as it arrives.
-pub fn from_node(mut client: Client, path: &Path, dialect: Dialect) -> Result<()> {
+/// From a running node, or from all of its cluster.
+pub fn from_node(node: &Remote, path: &Path, dialect: Dialect, memory: &MemoryFlag) -> Result<()> {
+    let Some(listing) = Listing::of(node)? else {
+        return from_group(node.connect(TRANSFER_PATIENCE)?, path, dialect);
+    };
+    let (parent, seed) = (path.parent().unwrap_or(path), founder().seed);
+    let (_folder, replay) = backup::gather(node, listing, (parent, memory), seed)?;
+    write(replay, seed, path, dialect)
+}
+
+/// The file is checked as it arrives.
+fn from_group(mut client: Client, path: &Path, dialect: Dialect) -> Result<()> {
     let name = if dialect == Dialect::Redis { "redis" } else { "valkey" };
     if let Frame::Error(why) =
         client.call(&["REPLCONF", "capa", "eof", "rdb-only", "1", "dialect", name])?

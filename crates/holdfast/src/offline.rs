@@ -64,6 +64,9 @@ fn check_member(disk: Arc<dyn Disk>) -> Result<bool> {
 
 pub fn rebuild(dir: &Path, accept_data_loss: bool) -> Result<()> {
     // Read-only first, so that a mistyped path is not created.
+    if Section::names(&*read_only(dir)?)?.iter().any(|name| name.starts_with("group-")) {
+        bail!("{dir:?} holds only part of a cluster's data; restore a backup instead");
+    }
     let found = storage::check(read_only(dir)?)?;
     found.identity.with_context(|| format!("{dir:?} holds no Holdfast data"))?;
     let stored =

@@ -1,21 +1,70 @@
 //! `holdfast backup` and `holdfast restore`.
 //!
 //! An archive is a flat set of objects in a [`store`]: bases, which are snapshots in parts, and runs
-//! of the log. Their names say what they hold, so the [`catalog`] is just the listing.
+//! of the log. Their names say what they hold, so the [`catalog`] is just the listing. A
+//! [`cluster`] has those for each of its groups, and sets that tie their bases together.
 
 mod catalog;
+mod cluster;
 mod envelope;
 mod restore;
 mod store;
 mod take;
 
+use std::path::Path;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use chrono::{DateTime, SecondsFormat};
-use keyspace::UnixMillis;
+use keyspace::{HashSeed, UnixMillis};
+use node::dataset::Replay;
+use tempfile::TempDir;
 
+use self::catalog::Catalog;
+pub use self::cluster::Listing;
 pub use self::restore::restore;
 pub use self::store::Store;
-pub use self::take::{follow, take};
+use crate::dialer::Remote;
+use crate::overflow::MemoryFlag;
+
+pub const TRANSFER_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Takes the state of one moment, or with a `period` goes on to store the log that often.
+pub fn run(node: &Remote, store: &Store, period: Option<Duration>) -> Result<()> {
+    let connect = || node.connect(TRANSFER_PATIENCE);
+    let taken = match (Listing::of(node)?, period) {
+        (None, Some(period)) => return take::follow(connect, store, period),
+        (Some(listing), Some(period)) => return cluster::follow(node, listing, store, period),
+        (None, None) => take::take(connect()?, store)?,
+        (Some(listing), None) => {
+            cluster::take_set(node, listing, store).map(|(set, bytes)| (set.time, bytes))?
+        }
+    };
+    announce(store, taken);
+    Ok(())
+}
+
+fn announce(store: &Store, (time, bytes): (UnixMillis, usize)) {
+    let (time, location) = (show_time(time), store.location());
+    println!("backed up the state of {time} to {location:?}: {bytes} bytes, verified");
+}
+
+/// All of a cluster's data, by way of a temporary archive in `parent`. It needs the folder that
+/// comes with it.
+pub fn gather(
+    node: &Remote,
+    listing: Listing,
+    (parent, memory): (&Path, &MemoryFlag),
+    seed: HashSeed,
+) -> Result<(TempDir, Replay)> {
+    let folder = tempfile::Builder::new().prefix(".holdfast-archive-").tempdir_in(parent);
+    let folder = folder.with_context(|| format!("cannot make a folder in {parent:?}"))?;
+    let store = Store::in_folder(folder.path());
+    let (set, _) = cluster::take_set(node, listing, &store)?;
+    let (catalog, until) = (Catalog::of(&store.names()?), set.time);
+    let restoration = restore::Restoration { store: &store, catalog, until, seed, parent, memory };
+    restoration.of_set(set).map(|state| (state.folder, state.replay))
+}
 
 /// RFC 3339, or seconds since the Unix epoch with any fraction.
 pub fn parse_time(text: &str) -> Result<UnixMillis> {

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use keyspace::codec::Reader;
-use keyspace::{UnixMillis, Unloadable};
-use node::dataset::Replay;
+use keyspace::{HashSeed, UnixMillis, Unloadable};
+use node::dataset::{Assembly, Gap, Replay};
+use tempfile::TempDir;
 
-use super::catalog::{Base, Catalog};
+use super::catalog::{Base, Catalog, Set};
 use super::{Store, show_time};
 use crate::machine::founder;
 use crate::overflow::MemoryFlag;
@@ -21,16 +22,21 @@ pub fn restore(
     memory: &MemoryFlag,
 ) -> Result<()> {
     let (catalog, until) = (Catalog::of(&store.names()?), at.unwrap_or(UnixMillis(u64::MAX)));
-    let first = catalog.bases.first();
+    let bases = catalog.bases.iter().filter(|base| !base.is_shard);
+    let origins = (bases.map(|&base| (base.time, Origin::Base(base))))
+        .chain(catalog.sets.iter().map(|&set| (set.time, Origin::Set(set))));
+    let first = origins.clone().map(|(time, _)| time).min();
     let first = first.with_context(|| format!("{:?} holds no backup", store.location()))?;
-    let Some(&base) = catalog.bases.iter().rfind(|base| base.time <= until) else {
-        bail!("the earliest backup is of {}, after {}", show_time(first.time), show_time(until));
+    let Some((_, origin)) = origins.filter(|(time, _)| *time <= until).max() else {
+        bail!("the earliest backup is of {}, after {}", show_time(first), show_time(until));
     };
     let (disk, identity) = (staging::open_fresh(dir)?, founder());
-    let (_folder, overflow) = memory.overflow(dir)?;
-    let mut replay = Replay::new(identity.seed, overflow);
-    load_base(store, base, &mut replay)?;
-    let (reached, is_exact) = apply_log(store, &catalog, base, until, &mut replay)?;
+    let restoration =
+        Restoration { store, catalog, until, seed: identity.seed, parent: dir, memory };
+    let State { folder: _folder, mut replay, reached, is_exact } = match origin {
+        Origin::Base(base) => restoration.of_base(base)?,
+        Origin::Set(set) => restoration.of_set(set)?,
+    };
     if replay.is_half_copied() {
         bail!(
             "at {} the group held only part of a full copy from the server that it followed; \
@@ -51,6 +57,79 @@ pub fn restore(
     }
     println!("restored {keys} keys into {dir:?}, as they were at {}", show_time(reached));
     Ok(())
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Origin {
+    Base(Base),
+    Set(Set),
+}
+
+/// The way to the state of one moment.
+pub(super) struct Restoration<'a> {
+    pub store: &'a Store,
+    pub catalog: Catalog,
+    pub until: UnixMillis,
+    pub seed: HashSeed,
+    /// Where temporary files go.
+    pub parent: &'a Path,
+    pub memory: &'a MemoryFlag,
+}
+
+pub(super) struct State {
+    pub replay: Replay,
+    /// It has what does not fit in memory.
+    pub folder: TempDir,
+    reached: UnixMillis,
+    /// Whether the next write is known to be after the moment.
+    is_exact: bool,
+}
+
+impl Restoration<'_> {
+    fn of_base(&self, base: Base) -> Result<State> {
+        let (folder, mut replay) = self.empty(base.is_shard)?;
+        load_base(self.store, base, &mut replay)?;
+        let (reached, is_exact) =
+            apply_log(self.store, &self.catalog, base, self.until, &mut replay)?;
+        Ok(State { folder, replay, reached, is_exact })
+    }
+
+    /// An idle group's log shows nothing of time, so it is enough if one log passes the moment,
+    /// unless another breaks off.
+    pub fn of_set(&self, set: Set) -> Result<State> {
+        let name = set.name();
+        let bases = Set::decode(&self.store.get(&name)?).map_err(|it| explain(it.into(), &name))?;
+        let (folder, whole) = self.empty(true)?;
+        let (mut assembly, mut reached) = (Assembly::new(whole), set.time);
+        let (mut has_passed, mut is_broken) = (false, false);
+        for (number, base) in bases {
+            let part = self.of_base(base)?;
+            let last_base = self.catalog.last_base_of(base.group);
+            is_broken |= !part.is_exact && last_base.is_some_and(|it| it.time > part.reached);
+            (reached, has_passed) = (reached.max(part.reached), has_passed || part.is_exact);
+            assembly
+                .add(number, part.replay, part.reached)
+                .map_err(|it| explain(it, &base.name()))?;
+        }
+        let replay = assembly.finish().map_err(|Gap { slots, since }| {
+            let advice = match since.filter(|&since| since > set.time) {
+                Some(since) => format!("--at {}", show_time(UnixMillis(since.0 - 1))),
+                None => "another moment with --at".to_owned(),
+            };
+            anyhow!(
+                "the archive shows {} slots leave a group and reach no other; choose {advice}",
+                slots.len()
+            )
+        })?;
+        Ok(State { folder, replay, reached, is_exact: has_passed && !is_broken })
+    }
+
+    /// One of a cluster's groups is held beside the whole.
+    fn empty(&self, is_one_of_two: bool) -> Result<(TempDir, Replay)> {
+        let (folder, mut overflow) = self.memory.overflow(self.parent)?;
+        overflow.memory_bytes /= 1 + usize::from(is_one_of_two);
+        Ok((folder, Replay::new(self.seed, overflow)))
+    }
 }
 
 fn load_base(store: &Store, base: Base, replay: &mut Replay) -> Result<()> {

@@ -39,6 +39,10 @@ impl Store {
         Ok(Store { location: location.to_owned(), kind })
     }
 
+    pub(super) fn in_folder(folder: &std::path::Path) -> Store {
+        Store { location: folder.display().to_string(), kind: Kind::Folder(folder.to_owned()) }
+    }
+
     pub fn location(&self) -> &str {
         &self.location
     }

@@ -11,12 +11,12 @@ use keyspace::codec::Put;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::catalog::{Base, Catalog, Run, hexadecimal};
-use super::{Store, show_time};
+use super::{Store, announce};
 use crate::machine::random_id;
 
 /// An object is stored once it has this much.
 const OBJECT_BYTES: usize = 8 << 20;
-const RETRY_PERIOD: Duration = Duration::from_secs(1);
+pub(super) const RETRY_PERIOD: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
 /// An `idle` that comes this soon after a signal may have been sent before it.
 const STALE_IDLE: Duration = Duration::from_millis(100);
@@ -30,29 +30,60 @@ enum Message {
     Idle,
 }
 
-/// Takes one base.
-pub fn take(mut client: Client, store: &Store) -> Result<()> {
+/// Takes one base of a plain group.
+pub(super) fn take(mut client: Client, store: &Store) -> Result<(UnixMillis, usize)> {
     store.create()?;
-    client.queue(&["HOLDFAST", "BACKUP"]);
-    let Message::Base(base) = receive_news(&mut client)? else { bail!("the node sent no base") };
-    store_base(&mut client, store, base)
+    take_base(&mut client, store, None, |_| Ok(())).map(|(base, bytes)| (base.time, bytes))
 }
 
-/// Archives the log until a signal comes, with a base first wherever the archive has a gap. Once it
-/// has begun, it outlasts failures of the node and of the store.
-pub fn follow(connect: impl Fn() -> Result<Client>, store: &Store, period: Duration) -> Result<()> {
-    store.create()?;
-    let mut position = Catalog::of(&store.names()?).resumption();
-    let mut archiver = Archiver::begin(connect()?, store, position)?;
+/// `shard` is the number of a cluster's group. Shows `inspect` each block, and counts their bytes.
+pub(super) fn take_base(
+    client: &mut Client,
+    store: &Store,
+    shard: Option<u32>,
+    inspect: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<(Base, usize)> {
+    client.queue(&request_for(shard));
+    let Message::Base(base) = receive_news(client)? else { bail!("the node sent no base") };
+    let base = Base { is_shard: shard.is_some(), ..base };
+    Ok((base, store_base(client, store, base, inspect)?))
+}
+
+fn request_for(shard: Option<u32>) -> Vec<String> {
+    let choice = shard.into_iter().flat_map(|number| ["OF".to_owned(), number.to_string()]);
+    ["HOLDFAST", "BACKUP"].map(str::to_owned).into_iter().chain(choice).collect()
+}
+
+/// What it gives is set by a signal to stop.
+pub(super) fn watch_signals() -> Result<Arc<AtomicBool>> {
     let is_stopping = Arc::new(AtomicBool::new(false));
     for signal in [SIGTERM, SIGINT] {
         // A second signal does not wait.
         signal_hook::flag::register_conditional_shutdown(signal, 1, is_stopping.clone())?;
         signal_hook::flag::register(signal, is_stopping.clone())?;
     }
+    Ok(is_stopping)
+}
+
+/// Archives the log until a signal comes, with a base first wherever the archive has a gap. Once it
+/// has begun, it outlasts failures of the node and of the store.
+pub(super) fn follow(
+    connect: impl Fn() -> Result<Client>,
+    store: &Store,
+    period: Duration,
+) -> Result<()> {
+    store.create()?;
+    let mut position = Catalog::of(&store.names()?).resumption();
+    let begin = |position| {
+        let archiver = Archiver::begin(connect()?, store, None, position)?;
+        println!("archiving the log after entry {}", archiver.run.after);
+        Ok(archiver)
+    };
+    let mut archiver = begin(position)?;
+    let is_stopping = watch_signals()?;
     loop {
         let Err(mut failure) = archiver.run(period, &is_stopping) else { return Ok(()) };
-        position = Some((archiver.run.group, archiver.run.after));
+        position = Some(archiver.position());
         drop(archiver);
         archiver = loop {
             if is_stopping.load(Relaxed) {
@@ -60,7 +91,7 @@ pub fn follow(connect: impl Fn() -> Result<Client>, store: &Store, period: Durat
             }
             eprintln!("warning: {failure:#}; trying again");
             std::thread::sleep(RETRY_PERIOD);
-            match connect().and_then(|client| Archiver::begin(client, store, position)) {
+            match begin(position) {
                 Ok(archiver) => break archiver,
                 Err(error) => failure = error,
             }
@@ -68,7 +99,7 @@ pub fn follow(connect: impl Fn() -> Result<Client>, store: &Store, period: Durat
     }
 }
 
-struct Archiver<'a> {
+pub(super) struct Archiver<'a> {
     client: Client,
     store: &'a Store,
     /// What has arrived and is not stored yet.
@@ -77,8 +108,14 @@ struct Archiver<'a> {
 }
 
 impl<'a> Archiver<'a> {
-    fn begin(mut client: Client, store: &'a Store, position: Option<(u64, u64)>) -> Result<Self> {
-        let mut request = ["HOLDFAST", "BACKUP", "FOLLOW"].map(str::to_owned).to_vec();
+    pub fn begin(
+        mut client: Client,
+        store: &'a Store,
+        shard: Option<u32>,
+        position: Option<(u64, u64)>,
+    ) -> Result<Self> {
+        let mut request = request_for(shard);
+        request.push("FOLLOW".to_owned());
         request.extend(
             position.iter().flat_map(|(group, at)| [format!("{group:016x}"), at.to_string()]),
         );
@@ -86,17 +123,23 @@ impl<'a> Archiver<'a> {
         let (group, after) = match (receive_news(&mut client)?, position) {
             (Message::Resume, Some(position)) => position,
             (Message::Base(base), _) => {
-                store_base(&mut client, store, base)?;
+                let base = Base { is_shard: shard.is_some(), ..base };
+                let bytes = store_base(&mut client, store, base, |_| Ok(()))?;
+                shard.is_none().then(|| announce(store, (base.time, bytes)));
                 (base.group, base.index)
             }
             _ => bail!("the node sent no base"),
         };
-        println!("archiving the log after entry {after}");
         Ok(Archiver { client, store, run: Run { group, after, through: after }, body: Vec::new() })
     }
 
+    /// Its group, and the index up to which the log is stored.
+    pub fn position(&self) -> (u64, u64) {
+        (self.run.group, self.run.after)
+    }
+
     /// When it is stopped, it goes on until the node has had nothing to send, or for a moment.
-    fn run(&mut self, period: Duration, is_stopping: &AtomicBool) -> Result<()> {
+    pub fn run(&mut self, period: Duration, is_stopping: &AtomicBool) -> Result<()> {
         let (mut stored_at, mut stopped_at) = (Instant::now(), None);
         loop {
             let is_idle = match receive(&mut self.client) {
@@ -134,11 +177,16 @@ impl<'a> Archiver<'a> {
     }
 }
 
-fn store_base(client: &mut Client, store: &Store, base: Base) -> Result<()> {
+fn store_base(
+    client: &mut Client,
+    store: &Store,
+    base: Base,
+    mut inspect: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<usize> {
     let (mut part, mut parts, mut bytes, mut is_whole) = (Vec::new(), 0, 0, false);
     while !is_whole {
         match receive_news(client)? {
-            Message::Block(block) => part.put_bytes(&block),
+            Message::Block(block) => inspect(&block).map(|()| part.put_bytes(&block))?,
             Message::EndOfBase => is_whole = true,
             _ => bail!("the node broke off its base"),
         }
@@ -150,9 +198,7 @@ fn store_base(client: &mut Client, store: &Store, base: Base) -> Result<()> {
     }
     part.put_number(parts);
     store.put(&base.name(), &part)?;
-    let (time, location) = (show_time(base.time), store.location());
-    println!("backed up the state of {time} to {location:?}: {bytes} bytes, verified");
-    Ok(())
+    Ok(bytes)
 }
 
 fn receive_news(client: &mut Client) -> Result<Message> {
@@ -181,6 +227,7 @@ fn message(frame: Frame) -> Option<Message> {
             group: hexadecimal(group.text()?)?,
             index: number(index)?,
             nonce: random_id(),
+            is_shard: false,
         }),
         ("block", [Frame::Bulk(block)]) => Message::Block(std::mem::take(block)),
         ("end", []) => Message::EndOfBase,

@@ -16,11 +16,11 @@ impl Archive {
         Archive(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
     }
 
-    fn location(&self) -> String {
+    pub fn location(&self) -> String {
         self.0.path().display().to_string()
     }
 
-    fn objects(&self, prefix: &str) -> Vec<PathBuf> {
+    pub fn objects(&self, prefix: &str) -> Vec<PathBuf> {
         let entries = fs::read_dir(&self.0).unwrap().map(Result::unwrap);
         let named = entries.filter(|entry| entry.file_name().to_str().unwrap().starts_with(prefix));
         let mut paths = Vec::from_iter(named.map(|entry| entry.path()));

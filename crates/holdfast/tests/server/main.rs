@@ -2,6 +2,7 @@
 
 mod backups;
 mod blocking;
+mod cluster_backups;
 mod cluster_commands;
 mod compatibility;
 mod connections;

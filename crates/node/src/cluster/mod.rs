@@ -6,6 +6,7 @@
 //! - A [`Mover`] for each seat carries out the map's moves while that seat leads.
 //! - `routing` says where a slot is served, also while the directory is down.
 
+mod archiving;
 mod consulting;
 mod conversion;
 mod coordinating;
@@ -29,11 +30,12 @@ use parking_lot::Mutex;
 
 pub use self::hosting::Opened;
 pub(crate) use self::message::ClusterMessage;
-pub(crate) use self::moving::MoveMessage;
 pub use self::moving::{Attempt, Handover, Mover};
+pub(crate) use self::moving::{HANDOVER, MoveMessage, OWNERSHIP, Ownership};
 use self::moving::{MoveFigures, Moves};
 use self::publishing::Outbox;
 pub use self::steward::Steward;
+pub(crate) use self::store::MAP_KEYS;
 pub(crate) use self::topology::{Primary, Topology};
 use crate::{Node, Server};
 

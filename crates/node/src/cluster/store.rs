@@ -14,6 +14,8 @@ use keyspace::{Db, DbIndex};
 
 use crate::Node;
 
+/// What all its keys begin with.
+pub(crate) const MAP_KEYS: &[u8] = b"map";
 const RECORDS: &[u8] = b"map:";
 const EPOCH: &[u8] = b"map-epoch";
 

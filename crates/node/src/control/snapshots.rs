@@ -1,12 +1,15 @@
 //! The commands that send a client all of the data. Each is the last of its connection.
 
+use std::sync::Arc;
+
+use cluster::GroupId;
 use commands::rdb::Dialect;
 use commands::{Args, Error, Flags as F, Result};
 use wire::Reply;
 
 use super::{Context, ControlCommand as C};
-use crate::Durability;
 use crate::shipping::Cargo;
+use crate::{Durability, Node};
 
 const SHIPS: &[F] = &[F::ADMIN, F::NOSCRIPT, F::NO_MULTI];
 const NO_STREAM: &str = "It sends an RDB file and closes the connection. No stream of commands \
@@ -80,15 +83,37 @@ fn sync<const IS_PSYNC: bool>(context: &mut Context, _: &mut Args, out: &mut Rep
              as redis-cli does since version 6",
         ));
     }
-    ship(context, out, Cargo::Rdb { dialect, is_functions_only, answers_psync: IS_PSYNC })
+    if context.node.is_in_cluster() && !is_functions_only {
+        return Err(Error::new(
+            "ERR no node of a cluster has all of its data; use holdfast export",
+        ));
+    }
+    let cargo = Cargo::Rdb { dialect, is_functions_only, answers_psync: IS_PSYNC };
+    ship(context, member_of(context.node, GroupId::DIRECTORY)?, out, cargo)
 }
 
-/// HOLDFAST BACKUP [FOLLOW [group index]]
+/// HOLDFAST BACKUP [OF number] [FOLLOW [group index]], and HOLDFAST BACKUP GROUPS
 fn backup(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
+    let group = match context.node.map() {
+        None => GroupId::DIRECTORY,
+        Some(map) if args.keyword("groups") => {
+            args.end()?;
+            context.node.list_groups(&map, out);
+            return Ok(());
+        }
+        Some(_) if args.keyword("of") => {
+            GroupId(args.integer()?.try_into().or(Err(Error::NOT_AN_INTEGER))?)
+        }
+        Some(_) => {
+            return Err(Error::new(
+                "ERR this node is now part of a cluster; start this version's holdfast backup anew",
+            ));
+        }
+    };
+    let member = member_of(context.node, group)?;
     let (follows, mut after) = (args.keyword("follow"), None);
     if follows && args.has_more() {
-        let group = context.node.placement.identity.cluster.to_string();
-        let is_ours = args.bytes()? == group.as_bytes();
+        let is_ours = args.bytes()? == member.log_id().as_bytes();
         let index = u64::try_from(args.integer()?).or(Err(Error::NOT_AN_INTEGER))?;
         after = is_ours.then_some(index);
     }
@@ -96,14 +121,19 @@ fn backup(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     if follows && context.node.durability == Durability::Off {
         return Err(Error::new("ERR there is no log to archive, because durability is off"));
     }
-    ship(context, out, Cargo::Backup { after, follows })
+    ship(context, member, out, Cargo::Backup { after, follows })
 }
 
-fn ship(context: &mut Context, out: &mut Reply, cargo: Cargo) -> Result {
-    if context.node.group.keyspace.mirroring() == keyspace::Mirroring::Filling {
+fn member_of(node: &Node, group: GroupId) -> Result<Arc<Node>> {
+    let member = node.find_seat(|member| member.group_id == group);
+    member.ok_or_else(|| format!("ERR this node has no replica of {group}").into())
+}
+
+fn ship(context: &mut Context, member: Arc<Node>, out: &mut Reply, cargo: Cargo) -> Result {
+    if member.group.keyspace.mirroring() == keyspace::Mirroring::Filling {
         return Err(crate::upstream::FILLING);
     }
-    let pipe = context.node.shipping.order(context.node, cargo)?;
+    let pipe = member.shipping.order(&member, cargo)?;
     context.session.is_closing = true;
-    context.finish_later(out, move |node, out| pipe.pour(node, out))
+    context.finish_later(out, move |_, out| pipe.pour(&member, out))
 }

@@ -6,16 +6,18 @@ use consensus::{Error, Stored};
 use flash::Flash;
 use keyspace::codec::Malformed;
 use keyspace::{
-    Access, Damaged, Db, DbIndex, HashSeed, Keyspace, Mode, STRIPES, Scratch, SnapshotSlice,
-    StripeSet, UnixMillis, Unloadable,
+    Access, Damaged, Db, DbIndex, HashSeed, Keyspace, Mode, STRIPES, Scratch, SlotSet,
+    SnapshotSlice, StripeSet, UnixMillis, Unloadable,
 };
 
+use crate::Handover;
+use crate::cluster::{HANDOVER, MAP_KEYS, OWNERSHIP};
 use crate::group::records::{self, Assembler};
 use crate::group::unloadable;
 use crate::upstream::{CopyState, Upstream};
 
 /// The keys of the system database that concern one group's nodes and links, and not its data.
-const TIES: [&[u8]; 2] = [b"receipt:", crate::upstream::KEY];
+const TIES: &[&[u8]] = &[b"receipt:", crate::upstream::KEY, MAP_KEYS, OWNERSHIP, HANDOVER];
 
 const LEAST_SPILLED_BYTES: usize = 64;
 
@@ -24,6 +26,8 @@ pub struct Replay {
     keyspace: Keyspace,
     scratch: Scratch,
     most_bytes: usize,
+    /// When the records that it has applied gave which slots away.
+    pub(super) cessions: Vec<(UnixMillis, SlotSet)>,
 }
 
 /// Where a [`Replay`] keeps the values that do not fit in `memory_bytes`.
@@ -35,7 +39,12 @@ pub struct Overflow {
 impl Replay {
     pub fn new(seed: HashSeed, overflow: Overflow) -> Replay {
         let keyspace = Keyspace::with_flash(seed, Some(overflow.flash), LEAST_SPILLED_BYTES);
-        Replay { keyspace, scratch: Scratch::new(0), most_bytes: overflow.memory_bytes }
+        Replay {
+            keyspace,
+            scratch: Scratch::new(0),
+            most_bytes: overflow.memory_bytes,
+            cessions: Vec::new(),
+        }
     }
 
     /// Applies a directory's checkpoint, and its log up to the index `through`.
@@ -90,6 +99,8 @@ impl Replay {
         let (mut due, mut reached) = (Vec::new(), None);
         let last = records::split(entry, |time, effects| {
             if time <= until {
+                let cession = Handover::in_record(effects).filter(|it| !it.is_arrival);
+                self.cessions.extend(cession.map(|it| (time, it.slots)));
                 due.push(effects);
                 reached = Some(time);
             }
@@ -103,16 +114,26 @@ impl Replay {
         Upstream::read(&mut self.lock()).is_some_and(|it| it.copy == CopyState::Filling)
     }
 
+    /// Whether it is of a cluster's group, and so has only some of the data.
+    pub fn is_part_of_cluster(&mut self) -> bool {
+        !self.ownership_record().is_empty()
+    }
+
+    pub(super) fn ownership_record(&mut self) -> Vec<u8> {
+        let read = |db: &mut Db<'_>| Some(db.peek(db.key(OWNERSHIP))?.value.as_string()?.to_vec());
+        self.lock().within(DbIndex::SYSTEM, read).unwrap_or_default()
+    }
+
     /// Forgets what a new group must not inherit.
     pub fn cut_ties(&mut self) {
-        let (mut db, mut ties) = (self.lock(), Vec::new());
-        db.select(DbIndex::SYSTEM);
-        db.for_each(|entry| {
-            if TIES.iter().any(|prefix| entry.key.starts_with(prefix)) {
-                ties.push(entry.key.to_vec());
-            }
-        });
-        ties.iter().for_each(|key| _ = db.delete(db.key(key)));
+        self.delete_where(DbIndex::SYSTEM, |key| TIES.iter().any(|prefix| key.starts_with(prefix)));
+    }
+
+    pub(super) fn delete_where(&mut self, index: DbIndex, mut goes: impl FnMut(&[u8]) -> bool) {
+        let (mut db, mut keys) = (self.lock(), Vec::new());
+        db.select(index);
+        db.for_each(|entry| keys.extend(goes(entry.key).then(|| entry.key.to_vec())));
+        keys.iter().for_each(|key| _ = db.delete(db.key(key)));
     }
 
     pub fn keys(&mut self) -> usize {

@@ -50,7 +50,7 @@ impl Pipe {
         if bytes.len() >= PIPE_BYTES {
             node.shipping.orders.bell.ring();
         }
-        is_ended
+        is_ended || node.is_retired()
     }
 }
 

@@ -299,8 +299,7 @@ impl Shipment {
         time: UnixMillis,
         out: &mut Vec<u8>,
     ) -> Stage {
-        let group = node.placement.identity.cluster.to_string();
-        encode_request(out, ["base", &group, &self.index.to_string(), &time.0.to_string()]);
+        encode_request(out, ["base", &node.log_id(), &self.index.to_string(), &time.0.to_string()]);
         Stage::Base { blocks }
     }
 

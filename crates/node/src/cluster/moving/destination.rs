@@ -120,7 +120,7 @@ impl Destination {
     /// Applies one parcel, and says whether it did. Only an urgent one is applied without `may_work`.
     pub fn step(&mut self, tenure: &mut Tenure, may_work: bool) -> Result<bool> {
         if let Some((to, attempt, _)) = self.adopted.take_if(|it| tenure.has_committed(it.2)) {
-            tenure.send(to, attempt, Body::Adopted);
+            tenure.send(to, attempt, Body::Adopted { time: tenure.node.group.keyspace.now() });
         }
         let Some(arrival) = &mut self.arrival else { return Ok(false) };
         let before = arrival.stored;

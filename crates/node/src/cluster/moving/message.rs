@@ -38,7 +38,9 @@ pub(super) enum Body {
         index: u64,
         time: UnixMillis,
     },
-    Adopted,
+    Adopted {
+        time: UnixMillis,
+    },
 }
 
 impl MoveMessage {
@@ -75,7 +77,10 @@ impl MoveMessage {
                 [from.0.into(), *index, time.0].into_iter().for_each(|it| out.put_number(it));
                 slots.encode(out);
             }
-            Body::Adopted => out.push(5),
+            Body::Adopted { time } => {
+                out.push(5);
+                out.put_number(time.0);
+            }
         }
     }
 
@@ -97,7 +102,7 @@ impl MoveMessage {
                 time: UnixMillis(r.number()?),
                 slots: SlotSet::decode(r)?,
             },
-            5 => Body::Adopted,
+            5 => Body::Adopted { time: UnixMillis(r.number()?) },
             _ => return Err(Malformed),
         };
         Ok(MoveMessage { attempt, body })

@@ -36,6 +36,7 @@ use self::message::Body;
 pub(crate) use self::message::MoveMessage;
 use self::ownership::Enforced;
 pub use self::ownership::{Attempt, Handover};
+pub(crate) use self::ownership::{HANDOVER, OWNERSHIP, Ownership};
 use self::source::Source;
 use self::tenure::{Tenure, serving_term};
 use crate::Node;
@@ -148,7 +149,11 @@ impl Mover {
             }
             Body::Stored { parcels, index } => source.handle_stored(attempt, parcels, index, now),
             Body::Refused => source.handle_refused(node, attempt),
-            Body::Adopted => source.handle_adopted(tenure, attempt),
+            Body::Adopted { time } => {
+                // So at any time of the logs' one of the two has the keys, which a restore relies on.
+                node.group.keyspace.advance_clock(time);
+                source.handle_adopted(tenure, attempt);
+            }
         }
     }
 }

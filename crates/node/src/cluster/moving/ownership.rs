@@ -15,7 +15,7 @@ use keyspace::{
 use crate::Node;
 
 pub(crate) const OWNERSHIP: &[u8] = b"slots";
-const HANDOVER: &[u8] = b"handover";
+pub(crate) const HANDOVER: &[u8] = b"handover";
 
 /// One try at a batch of slots. Those that reach any one destination only rise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,13 +118,15 @@ impl Ownership {
     }
 
     pub(super) fn write(&self, db: &mut Db<'_>) {
-        put(db, OWNERSHIP, |out| {
-            self.owned.encode(out);
-            out.push(self.ceded.is_some().into());
-            self.ceded.iter().for_each(|ceded| ceded.encode(out));
-            self.admitted.encode(out);
-            self.awaited.encode(out);
-        });
+        put(db, OWNERSHIP, |out| self.encode(out));
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        self.owned.encode(out);
+        out.push(self.ceded.is_some().into());
+        self.ceded.iter().for_each(|ceded| ceded.encode(out));
+        self.admitted.encode(out);
+        self.awaited.encode(out);
     }
 
     pub fn ceded_slots(&self) -> SlotSet {
