@@ -15,8 +15,6 @@ use crate::overflow::MemoryFlag;
 use crate::placement::Cluster;
 use crate::{config, export, import, offline, operator, serve, sizing};
 
-/// How long a node may be silent during an export or a backup.
-
 const EXAMPLES: &str = "\
 Examples:
   holdfast                                                  serve on 127.0.0.1:6379

@@ -27,6 +27,7 @@ pub use self::store::Store;
 use crate::dialer::Remote;
 use crate::overflow::MemoryFlag;
 
+/// How long a node may be silent during an export or a backup.
 pub const TRANSFER_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Takes the state of one moment, or with a `period` goes on to store the log that often.
