@@ -33,8 +33,8 @@ const SCOPE_NODES: usize = 2 * NEIGHBOURS_EACH_WAY + 1;
 const MAX_FAVOURS: usize = 6;
 /// How long a request for probes holds.
 const REQUEST_TICKS: u64 = 200;
-/// How long a broken route waits for steady links before it takes any. The links of a node that
-/// was paused or down come back one by one, and the first of them is no reason for a detour.
+/// How long the route to a node that was unreachable waits for steady links before it takes any.
+/// Such a node's links come back one by one, and the first of them is no reason for a detour.
 const DETOUR_TICKS: u64 = 10;
 /// A node that is not a member is forgotten after so long without traffic.
 const FORGET_TICKS: u64 = 6000;
@@ -257,7 +257,7 @@ impl Mesh {
         let Mesh { me, ref chart, ticks, .. } = *self;
         let Some(peer) = self.peers.get_mut(&to) else { return };
         let better = if chart.carries(me, &peer.relays, to) {
-            peer.broken_since = None;
+            (peer.broken_since, peer.was_unreachable) = (None, false);
             let shortest = (!peer.relays.is_empty()).then(|| chart.path(me, to, State::Steady));
             shortest.flatten().filter(|relays| relays.len() < peer.relays.len())
         } else if let Some(any) = chart.path(me, to, State::Up) {
@@ -265,10 +265,10 @@ impl Mesh {
             // A link that nobody has reported on yet gets the same wait.
             let is_known = chart.get(me, to).is_some() || has_waited;
             let steady = chart.path(me, to, State::Steady).filter(|_| is_known);
-            steady.or(has_waited.then_some(any))
+            steady.or((has_waited || (is_known && !peer.was_unreachable)).then_some(any))
         } else {
             // The wait begins when there is a way again.
-            peer.broken_since = None;
+            (peer.broken_since, peer.was_unreachable) = (None, true);
             Some(Vec::new())
         };
         if let Some(relays) = better.filter(|relays| *relays != peer.relays) {

@@ -36,6 +36,8 @@ pub(super) struct Peer {
     pub epoch: u64,
     /// Since when the route is not known to work.
     pub broken_since: Option<u64>,
+    /// Whether there has been no way at all since then.
+    pub was_unreachable: bool,
     /// The highest epoch that it has used on each lane.
     pub epochs_seen: [u64; Lane::ALL.len()],
 }

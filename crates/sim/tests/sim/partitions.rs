@@ -56,6 +56,8 @@ fn ride_out(size: usize, partitions: &[Cuts]) -> Result {
         let mut trial = Trial::start(seed as u64, size)?;
         let everyone = Vec::from_iter(0..size);
         for cuts in batch {
+            // Shown only if the test fails.
+            println!("seed {seed}, cutting {cuts:?}");
             let (leader, started) = (trial.leader(), trial.world.now());
             for (from, to) in cuts {
                 trial.world.cut((leader + from) % size, (leader + to) % size, &Lane::ALL, FOREVER);
@@ -71,7 +73,9 @@ fn ride_out(size: usize, partitions: &[Cuts]) -> Result {
             trial.run_for(millis(300))?;
             assert_eq!(trial.term(), term, "an election with {cuts:?} cut");
         }
-        assert!(trial.world.reached(Path::Relayed) > 0);
+        // Followers have nothing to say to each other.
+        let cuts_leader = batch.iter().flatten().any(|&(from, to)| from == 0 || to == 0);
+        assert!(!cuts_leader || trial.world.reached(Path::Relayed) > 0);
         trial.finish()?;
     }
     Ok(())
