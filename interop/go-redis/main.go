@@ -116,10 +116,12 @@ func sentinel(addresses []string) {
 }
 
 func main() {
-	switch addresses := os.Args[1:]; len(addresses) {
-	case 0:
-		log.Fatal("usage: check HOST:PORT...")
-	case 1:
+	switch addresses := os.Args[1:]; {
+	case len(addresses) == 0:
+		log.Fatal("usage: check [--cluster] HOST:PORT...")
+	case addresses[0] == "--cluster":
+		cluster(addresses[1:])
+	case len(addresses) == 1:
 		single(addresses[0])
 	default:
 		sentinel(addresses)

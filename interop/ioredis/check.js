@@ -2,10 +2,12 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { Redis } from "ioredis";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Cluster, Redis } from "ioredis";
 
 const MASTER_NAME = "holdfast";
 const BATCH = 1000;
+const LISTS = 500;
 
 /** @typedef {{ host: string, port: number }} Address */
 
@@ -74,9 +76,50 @@ async function sentinel(sentinels) {
   client.disconnect();
 }
 
-const addresses = process.argv.slice(2).map((word) => {
+/** @param {Cluster} client */
+async function acrossSlots(client) {
+  const keys = Array.from({ length: 100 }, (_, index) => `js:item:${index}`);
+  await Promise.all(keys.map((key) => client.set(key, key)));
+  assert.deepEqual(await Promise.all(keys.map((key) => client.getdel(key))), keys);
+  assert.deepEqual(await client.multi().set("{js}a", 1).incr("{js}b").exec(), [
+    [null, "OK"],
+    [null, 1],
+  ]);
+  await assert.rejects(client.mget(keys), /CROSSSLOT/);
+  const script = "return redis.call('DEL', KEYS[1], KEYS[2])";
+  assert.equal(await client.eval(script, 2, "{js}a", "{js}b"), 2);
+}
+
+/** @param {Address} address */
+async function cluster(address) {
+  const client = new Cluster([address]);
+  client.on("error", (error) => console.error(`ioredis reconnects after: ${error.message}`));
+  await acrossSlots(client);
+  process.stdin.resume();
+  for (let number = 0; !process.stdin.readableEnded; number++) {
+    const [key, began] = [`list:js:${number % LISTS}`, Date.now()];
+    const outcome = await client.rpush(key, number).then(
+      () => "ok",
+      (error) => {
+        console.error(`${key}: ${error}`);
+        return "unknown";
+      },
+    );
+    console.log(`${outcome} ${key} ${number} ${began} ${Date.now()}`);
+    await sleep(5);
+  }
+  await acrossSlots(client);
+  client.disconnect();
+}
+
+const words = process.argv.slice(2).filter((word) => word !== "--cluster");
+const addresses = words.map((word) => {
   const [host, port] = word.split(":");
   return { host, port: Number(port) };
 });
-assert.ok(addresses.length > 0, "usage: check.js HOST:PORT...");
-await (addresses.length === 1 ? single(addresses[0]) : sentinel(addresses));
+assert.ok(addresses.length > 0, "usage: check.js [--cluster] HOST:PORT...");
+if (process.argv.includes("--cluster")) {
+  await cluster(addresses[0]);
+} else {
+  await (addresses.length === 1 ? single(addresses[0]) : sentinel(addresses));
+}

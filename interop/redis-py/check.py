@@ -1,14 +1,19 @@
 """Drives Holdfast with redis-py. See ../README.md for the arguments."""
 
+import itertools
+import select
 import sys
 import time
 
 import redis
+from redis.cluster import RedisCluster
+from redis.exceptions import RedisClusterException
 from redis.sentinel import Sentinel
 
 MASTER_NAME = "holdfast"
 PATIENCE_SECONDS = 30
 BATCH = 1000
+LISTS = 500
 
 Address = tuple[str, int]
 
@@ -78,11 +83,44 @@ def sentinel(addresses: list[Address]) -> None:
     expect("MGET", client.mget("before", "after"), [b"kept", b"kept"])
 
 
+def across_slots(client: RedisCluster) -> None:
+    keys = [f"py:item:{index}" for index in range(100)]
+    pipeline = client.pipeline()
+    for key in keys:
+        pipeline.set(key, key)
+    expect("a pipeline", pipeline.execute(), [True] * len(keys))
+    expect("MGET", client.mget_nonatomic(keys), [key.encode() for key in keys])
+    expect("SCAN", sorted(client.scan_iter("py:item:*", count=5000)), sorted(map(str.encode, keys)))
+    expect("MSET", client.mset({"{py}a": 1, "{py}b": 2}), True)
+    script = client.script_load("return redis.call('DEL', KEYS[1], KEYS[2])")
+    expect("EVALSHA", client.evalsha(script, 2, "{py}a", "{py}b"), 2)
+    expect("DEL", client.delete(*keys), len(keys))
+
+
+def cluster(address: Address) -> None:
+    client = RedisCluster(*address)
+    across_slots(client)
+    for number in itertools.count():
+        if select.select([sys.stdin], [], [], 0.005)[0]:
+            break
+        key, began, outcome = f"list:py:{number % LISTS}", time.time_ns(), "ok"
+        try:
+            client.rpush(key, number)
+        except (redis.RedisError, RedisClusterException) as error:
+            print(f"{key}: {error!r}", file=sys.stderr)
+            outcome = "unknown"
+        print(outcome, key, number, began // 10**6, time.time_ns() // 10**6, flush=True)
+    across_slots(RedisCluster(*address))
+
+
 def main() -> None:
-    addresses = [(host, int(port)) for host, port in (word.split(":") for word in sys.argv[1:])]
+    words = [word for word in sys.argv[1:] if word != "--cluster"]
+    addresses = [(host, int(port)) for host, port in (word.split(":") for word in words)]
     if not addresses:
-        sys.exit("usage: check.py HOST:PORT...")
-    if len(addresses) == 1:
+        sys.exit("usage: check.py [--cluster] HOST:PORT...")
+    if "--cluster" in sys.argv:
+        cluster(addresses[0])
+    elif len(addresses) == 1:
         single(addresses[0])
     else:
         sentinel(addresses)

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::server::Launch;
 use crate::stock_clients::{self, Language, Program, Route};
 use crate::workspace::Build;
-use crate::{differential, faults, memcached, moving, peers, security, tools};
+use crate::{differential, faults, memcached, moving, peers, scaling, security, tools};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
@@ -38,6 +38,8 @@ enum Suite {
     RollingRestart,
     /// Generated ACL rules, judged by both Holdfast and Valkey, and TLS against OpenSSL
     Security,
+    /// A cluster grows from three nodes to five and back, under cluster clients and a kill
+    Cluster,
 }
 
 #[derive(clap::Args)]
@@ -72,7 +74,8 @@ pub fn run(options: &Options) -> Result<()> {
     let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
     let mut failed = Vec::new();
     for &suite in suites {
-        for &nodes in &options.nodes {
+        let sizes = if matches!(suite, Suite::Cluster) { &[3][..] } else { &options.nodes };
+        for &nodes in sizes {
             let value = suite.to_possible_value().expect("no suite is hidden");
             let name = format!("{} --nodes {nodes}", value.get_name());
             let start = Instant::now();
@@ -122,5 +125,6 @@ fn run_suite(suite: Suite, holdfast: &Launch, nodes: usize, options: &Options) -
         Suite::Tools => tools::run(holdfast, nodes),
         Suite::RollingRestart => faults::rolling::run(holdfast, nodes),
         Suite::Security => security::run(holdfast, nodes),
+        Suite::Cluster => scaling::run(holdfast),
     }
 }

@@ -3,13 +3,14 @@
 //! - [`bench`] measures Holdfast beside Valkey and etcd.
 //! - [`interop`] runs the [`differential`] test against Valkey, that against [`memcached`], and
 //!   the [`stock_clients`] and [`tools`].
-//! - [`moving`] has its suites that move data in and out.
+//! - [`moving`] has its suites that move data in and out, and [`scaling`] that of a [`cluster`].
 //! - [`faults`] has the runs that kill, pause, partition and overload a group.
 //! - All start a [`server`] or a [`group`] of them, each a [`process`] that is always stopped.
 //! - [`peers`] finds the other servers, and [`workspace`] builds Holdfast.
 
 mod bench;
 mod cgroup;
+mod cluster;
 mod differential;
 mod faults;
 mod group;
@@ -19,6 +20,7 @@ mod memcached;
 mod moving;
 mod peers;
 mod process;
+mod scaling;
 mod scheduling;
 mod security;
 mod server;

@@ -231,6 +231,11 @@ impl Server {
         self.folder.path()
     }
 
+    /// It takes effect at the next start.
+    pub fn add_flag(&mut self, name: &str, value: impl ToString) {
+        self.launch = self.launch.clone().flag(name, value);
+    }
+
     /// Starts a killed server again, and does not wait for it.
     pub fn respawn(&mut self) -> Result<()> {
         self.process = self.launch.spawn(&self.folder)?;

@@ -44,7 +44,7 @@ pub enum Route {
 }
 
 pub fn run(program: Program, holdfast: &Launch, nodes: usize) -> Result<()> {
-    let mut command = install(program)?;
+    let mut command = install(program.folder, program.language)?;
     let mut group = Group::start(&holdfast.clone().with_port("memcached-port"), nodes)?;
     // The leader comes first, so that the kill also takes the Sentinel that was asked first.
     let leader = group.leader()?;
@@ -89,7 +89,7 @@ fn expect_leader(lines: &Receiver<String>, group: &Group) -> Result<()> {
 }
 
 /// Through a thread, so that waiting for a line can time out.
-fn output_lines(program: &mut Process) -> Receiver<String> {
+pub fn output_lines(program: &mut Process) -> Receiver<String> {
     let output = BufReader::new(program.child().stdout.take().expect("stdout is a pipe"));
     let (sender, lines) = mpsc::channel();
     thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|l| sender.send(l)));
@@ -97,7 +97,7 @@ fn output_lines(program: &mut Process) -> Receiver<String> {
 }
 
 /// Installs the library under `target/`, and gives the command that runs its program.
-fn install(Program { folder, language, .. }: Program) -> Result<Command> {
+pub fn install(folder: &str, language: Language) -> Result<Command> {
     let sources = workspace::root().join("interop").join(folder);
     let installed = workspace::target().join("interop").join(folder);
     match language {

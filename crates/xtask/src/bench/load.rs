@@ -26,6 +26,13 @@ pub enum Extent<'a> {
     While(&'a dyn Fn() -> bool),
 }
 
+/// A server, and the items that it is to be asked about.
+pub struct Share {
+    pub address: SocketAddr,
+    /// None for all.
+    pub items: Option<Vec<u64>>,
+}
+
 pub struct Answered {
     pub requests: u64,
     pub elapsed: Duration,
@@ -45,48 +52,67 @@ pub fn run(
     pipeline: usize,
     extent: Extent,
 ) -> Result<Answered> {
-    drive(address, workload, pipeline, extent).with_context(|| workload.template)
+    run_spread(&[Share { address, items: None }], workload, pipeline, extent)
 }
 
-fn drive(
-    address: SocketAddr,
+/// Likewise, with the clients dealt out among `shares`.
+pub fn run_spread(
+    shares: &[Share],
     workload: Workload,
     pipeline: usize,
     extent: Extent,
 ) -> Result<Answered> {
-    let digest = workload.script.map(|script| load_script(address, script)).transpose()?;
+    drive(shares, workload, pipeline, extent).with_context(|| workload.template)
+}
+
+fn drive(
+    shares: &[Share],
+    workload: Workload,
+    pipeline: usize,
+    extent: Extent,
+) -> Result<Answered> {
+    let digest =
+        workload.script.map(|script| load_script(shares[0].address, script)).transpose()?;
     let mut requests = Requests::new(workload, &digest.unwrap_or_default(), pipeline);
     let replies = Replies::new(workload.expect, pipeline);
     let mut poll = Poll::new()?;
     let mut connections = Vec::new();
     for index in 0..CLIENTS {
+        let address = shares[index % shares.len()].address;
         let mut connection = Connection::open(address, replies.buffer_bytes())?;
         poll.registry().register(&mut connection.stream, Token(index), Interest::READABLE)?;
         connections.push(connection);
     }
 
     let mut rng = fastrand::Rng::new();
-    let mut sent = 0;
+    let (mut sent, mut sent_to) = (0, vec![0; shares.len()]);
     // Gives whether the connection has a batch in flight now.
-    let mut send_batch = |connection: &mut Connection| -> Result<bool> {
+    let mut send_batch = |index: usize, connection: &mut Connection| -> Result<bool> {
+        let items = shares[index % shares.len()].items.as_deref();
+        let sent_here = &mut sent_to[index % shares.len()];
         let left = match extent {
-            Extent::EveryItem => workload.items - sent,
+            Extent::EveryItem => items.map_or(workload.items, |it| it.len() as u64) - *sent_here,
             Extent::Count(count) => count - sent,
             Extent::While(running) if running() => u64::MAX,
             Extent::While(_) => 0,
         };
         connection.in_flight = left.min(pipeline as u64) as usize;
         connection.send(requests.batch(connection.in_flight, &mut rng, |rng| {
-            sent += 1;
-            if let Extent::EveryItem = extent { sent - 1 } else { workload.random_item(rng) }
+            (sent, *sent_here) = (sent + 1, *sent_here + 1);
+            match (extent, items) {
+                (Extent::EveryItem, None) => sent - 1,
+                (Extent::EveryItem, Some(items)) => items[*sent_here as usize - 1],
+                (_, None) => workload.random_item(rng),
+                (_, Some(items)) => items[rng.usize(..items.len())],
+            }
         }))?;
         Ok(left > 0)
     };
 
     let start = Instant::now();
     let mut busy = 0;
-    for connection in &mut connections {
-        busy += usize::from(send_batch(connection)?);
+    for (index, connection) in connections.iter_mut().enumerate() {
+        busy += usize::from(send_batch(index, connection)?);
     }
     let mut events = Events::with_capacity(CLIENTS);
     while busy > 0 {
@@ -97,7 +123,7 @@ fn drive(
         ensure!(!events.is_empty(), "no reply for {PATIENCE:?}");
         for event in &events {
             let connection = &mut connections[event.token().0];
-            if connection.receive(&replies)? && !send_batch(connection)? {
+            if connection.receive(&replies)? && !send_batch(event.token().0, connection)? {
                 busy -= 1;
             }
         }

@@ -17,6 +17,7 @@ mod plan;
 mod plot;
 mod probe;
 mod rows;
+mod scale_out;
 mod study;
 mod subject;
 mod table;

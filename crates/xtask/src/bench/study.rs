@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use client::Client;
 
 use super::plan::{Figure, Target};
-use super::{cache, flash, table};
+use super::{cache, flash, scale_out, table};
 
 pub struct Study {
     pub name: &'static str,
@@ -18,6 +18,7 @@ pub struct Study {
 pub const STUDIES: &[Study] = &[
     Study { name: "cache", summary: "misses, and their prediction", run: cache::run },
     Study { name: "flash", summary: "ten times more data than memory", run: flash::run },
+    Study { name: "cluster", summary: "moves, balance and their cost", run: scale_out::run },
 ];
 
 pub struct Terms<'a> {
