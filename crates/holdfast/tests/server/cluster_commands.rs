@@ -58,6 +58,7 @@ fn a_single_node_is_the_primary_of_every_slot() {
         client.ask("CLUSTER ADDSLOTS 1"),
         "the cluster assigns and moves its slots by itself",
     );
+    assert_eq!(client.ask("REPLICAOF NO ONE"), "-ERR REPLICAOF not allowed in cluster mode.");
     assert_has(client.ask("CLUSTER MEET 127.0.0.1 1"), "--join HOST:PORT");
 
     assert_has(server.operate("cluster status").unwrap(), "unmet: replicas: ");

@@ -45,6 +45,7 @@ fn an_operator_plans_a_drain_sees_it_through_and_stops_nodes_one_at_a_time() {
     assert_has(plan(&last), &format!("remove {last} from the cluster"));
     assert_eq!(status(&nodes[0])["at_rest"], true);
 
+    assert_has(nodes[0].ask(&format!("HOLDFAST REMOVE {last}")), "use holdfast cluster drain");
     let leaver = nodes.pop().unwrap();
     let told = leaver.operate(&format!("cluster drain {last} --wait")).unwrap();
     assert_has(told, &format!("{last} has left the cluster"));

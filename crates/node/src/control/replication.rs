@@ -187,6 +187,9 @@ fn wait_for_copies(
 /// HOLDFAST REMOVE member
 fn remove(context: &mut Context, args: &mut Args, out: &mut Reply) -> Result {
     let id = member(context, args.bytes()?)?;
+    if context.node.map().is_some_and(|map| map.groups.len() > 1 && map.nodes.contains_key(&id)) {
+        return Err(Error::new("ERR its replicas have to move first; use holdfast cluster drain"));
+    }
     operate(context, out, Operation::Remove(id))
 }
 

@@ -31,6 +31,9 @@ pub(super) fn commands() -> impl Iterator<Item = Command<Action>> {
 
 /// REPLICAOF host port | NO ONE [FORCE]
 fn replicaof(db: &mut Db, args: &mut Args, out: &mut Reply) -> Result {
+    if db.is_by_slot() {
+        return Err(Error::new("ERR REPLICAOF not allowed in cluster mode."));
+    }
     let (host, port, old) = (args.bytes()?, args.bytes()?, Upstream::read(db));
     let copy = old.as_ref().map_or(CopyState::Sound, Upstream::standing);
     if host.eq_ignore_ascii_case(b"no") && port.eq_ignore_ascii_case(b"one") {
