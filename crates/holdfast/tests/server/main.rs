@@ -26,6 +26,7 @@ mod operations;
 mod placement;
 mod pubsub;
 mod refusals;
+mod routing;
 mod scripts;
 mod segments;
 mod settings;
