@@ -175,6 +175,13 @@ impl Selector {
         deny(Reason::Channel, reach::find_channel(spec, request, permitted))
     }
 
+    pub(crate) fn may_read_key(&self, db: DbIndex, key: &[u8]) -> bool {
+        let has_db = |all: &BTreeSet<u32>| db.number().is_some_and(|it| all.contains(&(it as u32)));
+        let covers = |(it, rights): &(Vec<u8>, Rights)| rights.read && glob::matches(it, key);
+        self.databases.as_ref().is_none_or(has_db)
+            && self.keys.as_ref().is_none_or(|patterns| patterns.iter().any(covers))
+    }
+
     /// A pattern is permitted only if it is spelt as one of the selector's.
     pub(crate) fn permits_channel(&self, name: &[u8], is_pattern: bool) -> bool {
         let covers =

@@ -262,6 +262,11 @@ impl User {
         Err(closest.expect("a user has a selector"))
     }
 
+    /// By its rules for keys and databases, whatever commands it may run.
+    pub fn may_read_key(&self, db: DbIndex, key: &[u8]) -> bool {
+        self.selectors.iter().any(|selector| selector.may_read_key(db, key))
+    }
+
     pub fn permits_channel(&self, name: &[u8], is_pattern: bool) -> bool {
         self.selectors.iter().any(|selector| selector.permits_channel(name, is_pattern))
     }

@@ -11,6 +11,7 @@ use keyspace::UnixMillis;
 
 use crate::backup::{self, Store};
 use crate::dialer::{DialFlags, Remote};
+use crate::inside::{top, why};
 use crate::overflow::MemoryFlag;
 use crate::placement::Cluster;
 use crate::{config, export, import, offline, operator, serve, sizing};
@@ -23,6 +24,7 @@ Examples:
   holdfast --durability off --memcached-port 11211          be a cache for both kinds of client
   holdfast --port 6380 --dir two --join 127.0.0.1:6379      join that node's group
   holdfast status                                           show the group
+  holdfast why                                              see what made requests slow
   holdfast import dump.rdb --dir data                       make a directory from an RDB file
   holdfast backup s3://bucket/holdfast --follow             back up, and keep archiving the log";
 
@@ -55,6 +57,20 @@ enum Command {
         /// Print JSON.
         #[arg(long)]
         json: bool,
+    },
+    /// Rank the causes of a node's recent delays, and say what to do.
+    Why {
+        #[command(flatten)]
+        options: why::Options,
+        #[command(flatten)]
+        node: Address,
+    },
+    /// Show a node's hot keys and big keys, live.
+    Top {
+        #[command(flatten)]
+        options: top::Options,
+        #[command(flatten)]
+        node: Address,
     },
     /// Predict how many reads would miss with more memory, or with less.
     Sizing {
@@ -283,6 +299,8 @@ pub fn run() -> Result<()> {
             backup::restore(&archive.open()?, &directory.dir, at, &memory)
         }
         Some(Command::Status { node, json }) => operator::status(&node.resolve()?, json),
+        Some(Command::Why { options, node }) => why::run(&node.resolve()?, &options),
+        Some(Command::Top { options, node }) => top::run(&node.resolve()?, &options),
         Some(Command::Sizing { node, json }) => sizing::run(&node.resolve()?, json),
         Some(Command::Cluster(command)) => match command {
             ClusterCommand::Status(entrance) => entrance.enter()?.status(),

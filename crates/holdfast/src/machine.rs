@@ -85,6 +85,18 @@ impl Host for Machine {
         self.certificates.load(settings).map_err(|error| format!("{error:#}"))
     }
 
+    fn thread_cpu_time(&self) -> Option<Duration> {
+        clock_gettime(ClockId::ThreadCPUTime).try_into().ok()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn tcp_statistics(
+        &self,
+        connection: &node::Endpoints,
+    ) -> Option<node::recorder::TcpStatistics> {
+        crate::sockets::statistics::of(connection.descriptor)
+    }
+
     fn resident_bytes(&self) -> u64 {
         Resident::now().own_bytes
     }

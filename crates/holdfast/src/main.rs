@@ -6,6 +6,7 @@
 //! - `tls` reads certificates for all of them, and `dialer` reaches other nodes' client ports.
 //! - `operator` has the subcommands that ask a running group, `placement` those that ask a cluster,
 //!   and `offline` those that read a directory.
+//! - `inside` has `why` and `top`, which show what a node's flight recorder has found.
 //! - `import`, `export` and `backup` move whole data sets; `staging` fills a new directory with one.
 //! - `upstream` is the link to a Redis or Valkey server that the group follows.
 
@@ -16,6 +17,7 @@ mod config;
 mod dialer;
 mod export;
 mod import;
+mod inside;
 mod logging;
 mod machine;
 mod offline;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use consensus::{Membership, Moment, NodeId};
 
-use crate::{PeerMessage, Settings};
+use crate::recorder::TcpStatistics;
+use crate::{Endpoints, PeerMessage, Settings};
 
 /// For `INFO`.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +42,16 @@ pub trait Host: Send + Sync {
     fn request_stop(&self);
 
     fn process_stats(&self) -> ProcessStats;
+
+    /// The processor time that the calling thread has had.
+    fn thread_cpu_time(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Of an open connection, on the thread that serves it.
+    fn tcp_statistics(&self, _connection: &Endpoints) -> Option<TcpStatistics> {
+        None
+    }
 
     /// The size of the process in memory without its code, cheaply. Where that is unknown,
     /// `maxmemory` bounds only data.

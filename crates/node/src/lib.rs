@@ -9,6 +9,7 @@
 //! - [`Node::start`] gives the [`Crew`] behind the workers: the [`Sequencer`] turns their records
 //!   into log entries and drives consensus, the [`Applier`] applies what other leaders logged, and
 //!   the [`Checkpointer`] lets the log be trimmed.
+//! - The [`recorder`] knows what slow requests waited for.
 //! - The [`FlashWriter`] writes and cleans the segments that hold cold values.
 //! - The [`Shipper`] sends exports and backups, and [`dataset`] converts whole data sets.
 //! - An [`Intake`] applies the stream of a Redis or Valkey server that the group follows.
@@ -30,6 +31,7 @@ mod node;
 mod once;
 mod pacing;
 mod peer;
+pub mod recorder;
 mod relay;
 mod seat;
 mod server;
@@ -41,7 +43,7 @@ mod upstream;
 mod worker;
 
 pub use crate::cluster::{Attempt, Handover, Mover, Opened, Steward};
-pub use access::{ConfiguredUsers, group_key};
+pub use access::{ConfiguredUsers, Observer, group_key};
 pub use clients::Endpoints;
 pub use control::command_specs;
 pub use group::{Applier, Checkpointer, FlashWriter, Sequencer, View};

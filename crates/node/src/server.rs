@@ -14,6 +14,7 @@ use crate::clients::Clients;
 use crate::cluster::Cluster;
 use crate::control::{self, CommandTable};
 use crate::diagnosis::Diagnosis;
+use crate::recorder::Recorder;
 use crate::relay::Relay;
 use crate::tracking::Tracking;
 use crate::worker::Post;
@@ -37,6 +38,7 @@ pub struct Server {
     pub(crate) channels: Arc<Channels>,
     pub(crate) tracking: Tracking,
     pub(crate) diagnosis: Diagnosis,
+    pub(crate) recorder: Recorder,
     pub(crate) pause: Pause,
     /// None in a plain group.
     pub(crate) cluster: Option<Box<Cluster>>,
@@ -65,6 +67,7 @@ impl Server {
             channels: Arc::default(),
             tracking: Tracking::default(),
             diagnosis: Diagnosis::new(&commands, workers + 1),
+            recorder: Recorder::new(workers + 1),
             access: Access::new(&commands),
             commands,
             clients: Clients::default(),

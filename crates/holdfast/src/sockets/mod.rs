@@ -6,6 +6,8 @@ mod readers;
 #[cfg(target_os = "linux")]
 mod ring;
 #[cfg(target_os = "linux")]
+pub mod statistics;
+#[cfg(target_os = "linux")]
 mod uring;
 
 use std::io;

@@ -14,6 +14,7 @@ mod fixture;
 mod flash;
 mod forbidden_keys;
 mod healing;
+mod inside;
 mod logins;
 mod membership;
 mod memcached;

@@ -31,6 +31,7 @@ pub(crate) use self::configured::{Occasion, run_errand};
 pub(crate) use self::denials::{DenialContext, Denials, Offence};
 pub(crate) use self::errands::{ERRAND_WORKER, Errands};
 pub(crate) use self::login::{Login, NO_AUTH, PROTECTED, Standing};
+pub use self::observer::Observer;
 pub(crate) use self::permit::{Author, Permit};
 use self::throttle::Throttle;
 pub(crate) use self::users::{Account, Users};

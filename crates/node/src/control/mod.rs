@@ -13,6 +13,7 @@ mod info;
 mod memcached;
 mod memory;
 mod placement;
+mod recorder;
 mod replication;
 mod scripting;
 mod sentinel;
@@ -77,6 +78,7 @@ pub(crate) fn command_table() -> CommandTable {
         ("server", Categories::empty(), absent::COMMANDS),
         ("server", Categories::empty(), replication::COMMANDS),
         ("server", Categories::empty(), placement::COMMANDS),
+        ("server", Categories::empty(), recorder::COMMANDS),
         ("server", Categories::empty(), snapshots::COMMANDS),
         ("cluster", Categories::empty(), cluster::COMMANDS),
         ("sentinel", Categories::empty(), sentinel::COMMANDS),

@@ -25,7 +25,7 @@ pub(super) const COMMANDS: &[C] = &[
         "A handover that does not finish ends by itself, so TIMEOUT has no effect and there is \
             none to ABORT. Nor has FORCE any, since a successor that lags would lose writes.",
     ),
-    C::container("holdfast", "Commands that change the group, at its leader, or back it up."),
+    C::container("holdfast", "Commands that change the group, back it up, or look inside a node."),
     C::new("holdfast|help", 2, help, "Lists the subcommands.").flags(&[F::LOADING, F::STALE]),
     C::new(
         "holdfast|invite",

@@ -28,6 +28,10 @@ impl Node {
         sum.unwrap_or_else(|| self.own_flash_figures())
     }
 
+    pub(crate) fn flash_figure(&self, name: &str) -> u64 {
+        self.flash_figures().iter().find(|it| it.name == name).expect("it is declared below").value
+    }
+
     fn own_flash_figures(&self) -> Vec<Figure> {
         let (flash, repair) = (self.group.flash.as_ref(), &self.group.repair);
         let stats = flash.map(|flash| flash.stats()).unwrap_or_default();

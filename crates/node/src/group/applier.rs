@@ -54,6 +54,7 @@ impl Applier {
         node.release_memory_if_called(&mut self.seen_releases);
         // In this order: the sequencer moves `applied` past its own entries before it asks for more.
         let (through, applied) = (group.apply_through.load(SeqCst), group.applied.load(SeqCst));
+        let began = node.host.now();
         if group.repair.is_reload_due.load(SeqCst) {
             self.reload(through.max(applied))?;
             group.repair.completed.fetch_add(1, SeqCst);
@@ -67,6 +68,7 @@ impl Applier {
             self.reload(through)?;
         }
         node.spill_now(&mut self.scratch)?;
+        node.record_job("the applying of the log", began);
         // A follower's sequencer ticks often enough, unless someone waits for this.
         let is_awaited = group.read_ticket.load(SeqCst) != group.readable_ticket.load(SeqCst);
         if is_awaited || !node.is_loaded() || group.view.lock().leader == Some(node.id()) {

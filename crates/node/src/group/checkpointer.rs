@@ -187,6 +187,9 @@ impl Checkpointer {
             }
             Err(error) => return Err(error),
         }
+        if matches!(self.stage, Stage::Writing { .. }) {
+            self.node.record_job("a checkpoint", now);
+        }
         let is_behind = self.allow_writes();
         Ok(match self.stage {
             Stage::Writing { .. } if is_behind && !self.flash.is_busy() => Duration::ZERO,

@@ -96,6 +96,7 @@ impl FlashWriter {
         // Until the log has been replayed, it would move values that are about to be replaced.
         if (self.node.is_loaded() || needs.is_cleaning_urgent) && self.flash.clean() {
             probe::reach(Path::SegmentCleaned);
+            self.node.record_job("the cleaning of flash", now);
             self.pacer.handle_burst(&self.node, now);
             return Duration::ZERO;
         }

@@ -17,6 +17,7 @@ use super::View;
 use super::journal::Merger;
 use super::repair::Repairer;
 use crate::peer::Content;
+use crate::recorder::Vigil;
 use crate::{Durability, Node};
 
 /// The most that is proposed and not yet both committed and on this node's disk.
@@ -68,6 +69,7 @@ pub struct Sequencer {
     replica: Replica,
     merger: Merger,
     repairer: Repairer,
+    vigil: Vigil,
     proposed: VecDeque<Proposed>,
     /// The term in which this node ran commands, until an entry of a later one commits. Entries of
     /// that term are in the keyspace already.
@@ -95,6 +97,7 @@ impl Sequencer {
             replica,
             merger: Merger::default(),
             repairer: Repairer::default(),
+            vigil: Vigil::default(),
             proposed: VecDeque::new(),
             own_term: None,
             handover: None,
@@ -140,6 +143,9 @@ impl Sequencer {
 
         let mut is_news = self.publish_view(now);
         is_news |= self.settle(now);
+        if is_tick {
+            self.vigil.look(&self.node, self.proposed.front().map(|it| it.position.index), now);
+        }
         is_news |= self.repairer.advance(&self.node.group, &mut self.replica, self.own_term);
         is_news |= self.update_service(now);
         is_news |= self.propose(now, is_tick);

@@ -138,6 +138,7 @@ impl Shipment {
             self.last_sent = node.host.now();
             node.notify();
         }
+        node.record_job("an export or a backup", began);
         match self.stage {
             Stage::Done => None,
             // It has to keep up with the clients' writes.

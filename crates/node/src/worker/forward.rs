@@ -22,6 +22,7 @@ use super::waiters::RENEWAL_PERIOD;
 use super::{ConnectionId, Worker};
 use crate::control::Action;
 use crate::peer::{Answer, Blocked, Content, Order, OrderId, Purpose, Replies, Verdict, Watch};
+use crate::recorder::Reason;
 use crate::tracking::Stamp;
 use crate::{Durability, Seat, once};
 
@@ -346,6 +347,7 @@ impl Worker {
                 );
                 if let Some(session) = outstanding.connection.map(|id| &mut self.sessions[id.0]) {
                     (session.is_blocked, session.schedule.is_excused) = (true, true);
+                    session.timing.watch.reason = None;
                     session.publish_activity();
                 }
                 let connection = outstanding.connection;
@@ -463,6 +465,7 @@ impl Worker {
             replies.bytes = gather.finish(self.node.group.keyspace.seed(), session.state.protocol);
         }
         (session.wait, session.is_blocked) = (None, false);
+        session.timing.watch.switch(Reason::Queue, self.runner.conditions.now);
         let start = session.output.bytes.len();
         let requests =
             result.as_ref().map_or(ends.len(), |replies| replies.requests.clamp(1, ends.len()));

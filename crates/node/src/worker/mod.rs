@@ -34,6 +34,7 @@ mod sliced;
 mod staging;
 mod stats;
 mod subscriber;
+mod timing;
 mod transaction;
 mod turn;
 mod waiters;
@@ -109,6 +110,8 @@ pub(crate) enum Mail {
         is_error: bool,
     },
     Message(Delivery),
+    /// Somebody wants the recorder up to date, and waits for this to be dropped.
+    Round(Arc<()>),
     Notice {
         to: Arc<Client>,
         notice: Notice,
@@ -157,6 +160,8 @@ pub struct Worker {
     seen_users: u64,
     next_tick: Moment,
     next_look: Moment,
+    /// Where the recorder's round of the sessions has got to.
+    next_in_round: usize,
     batch: Batch,
     plans: Vec<Plan>,
 }
@@ -183,6 +188,7 @@ impl Worker {
             readers: Readers::default(),
             next_tick: Moment::PAST,
             next_look: Moment::PAST,
+            next_in_round: 0,
             batch: Batch::default(),
             plans: Vec::new(),
         }
@@ -256,6 +262,7 @@ impl Worker {
     /// The connection is gone.
     pub fn handle_close(&mut self, id: ConnectionId) {
         let mut session = self.sessions.remove(id.0);
+        self.runner.end_laps(&mut session, self.runner.conditions.now);
         session.state.stop_listening(&self.node);
         self.node.clients.remove(session.state.client.id);
         if let Some(Wait::Leader(slot)) = session.wait {
@@ -284,6 +291,10 @@ impl Worker {
             node.watch_memory(&conditions.settings, now);
         }
         self.queue.go_by(&self.runner.conditions.settings, now);
+        self.runner.logbook.begin_step(&self.node, now);
+        if now >= self.runner.logbook.settles_at {
+            self.runner.logbook.settle(&self.node, now);
+        }
         let is_tick = now >= self.next_tick;
         let is_news = std::mem::replace(&mut self.seen_events, events) != events;
         let is_look = is_news || is_reseated || now >= self.next_look;
@@ -313,6 +324,7 @@ impl Worker {
                     self.handle_notice(&to, notice, depends_on)
                 }
                 Mail::Answer(answer) => self.handle_answer(answer),
+                Mail::Round(_token) => self.make_round(true),
                 Mail::Loan(loan) => self.handle_loan(loan),
                 Mail::Kill(id) => self.handle_kill(id),
             }
@@ -325,7 +337,7 @@ impl Worker {
         if self.node.is_closing.load(SeqCst) {
             self.close_all();
         }
-        self.give_turns();
+        let turns = self.give_turns();
         self.check_orders(is_new_leader);
         let (mut is_tidying, mut next_expiry) = (false, Moment::NEVER);
         self.at_each_seat(|Worker { runner, queue, .. }| {
@@ -340,11 +352,14 @@ impl Worker {
         self.post().is_waiting.store(is_waiting, SeqCst);
         // What happened before the flag was set rang no bell.
         let has_missed = is_waiting && self.node.events.load(SeqCst) != events;
-        if has_missed || is_tidying || !self.queue.is_empty() {
-            return Duration::ZERO;
-        }
         let next_look = if self.watched.is_empty() { Moment::NEVER } else { self.next_look };
-        self.next_tick.min(next_look).min(next_expiry).min(self.forwarder.next_check).since(now)
+        let next = self.next_tick.min(next_look).min(next_expiry).min(self.forwarder.next_check);
+        let wait = match has_missed || is_tidying || !self.queue.is_empty() {
+            true => Duration::ZERO,
+            false => next.min(self.runner.logbook.settles_at).since(now),
+        };
+        self.runner.logbook.end_step(&self.node, (now, self.node.host.now()), turns, wait);
+        wait
     }
 
     /// A connection that may have output, or another [`Interest`], since it was last named.
@@ -418,6 +433,7 @@ impl Worker {
         self.runner.begin_tidying();
         self.close_idle();
         self.limit_readers();
+        self.make_round(false);
         self.redirect_blocked();
         if self.runner.worker == 0 {
             self.node.channels.handle_tick(&self.node, now);
@@ -428,7 +444,9 @@ impl Worker {
                 // Expiry and applied entries change it too.
                 used_bytes += node.group.keyspace.used_bytes();
             }
-            self.node.diagnosis.pace.lock().add_sample(now, self.node.stats(), used_bytes);
+            let stats = self.node.stats();
+            self.node.diagnosis.pace.lock().add_sample(now, stats, used_bytes);
+            self.node.record_figures(now, stats, used_bytes);
         }
     }
 

@@ -11,6 +11,7 @@ use super::runner::Runner;
 use crate::Seat;
 use crate::access::Author;
 use crate::peer::{Order, Purpose, Verdict};
+use crate::recorder::Work;
 
 /// Longer than a session's turn, since what is left of an order has to be sent again.
 const ORDER_TURN: Duration = Duration::from_millis(1);
@@ -29,6 +30,10 @@ pub(super) struct WaitingOrder {
 impl WaitingOrder {
     pub fn new(seat: Seat, origin: NodeId, order: Order, arrived: Moment) -> Box<WaitingOrder> {
         Box::new(WaitingOrder { seat, origin, order, arrived })
+    }
+
+    pub fn work(&self, runner: &Runner) -> Work {
+        runner.work_of(self.origin, &self.order)
     }
 
     /// A withdrawal must not overtake the command that blocks, and a kill must not wait.
@@ -89,6 +94,7 @@ impl Runner {
         let ended = self.node.host.now();
         let time = if is_free { Duration::ZERO } else { ended.since(began) };
         queue.end_turn(ticket, with_time(self.turn.spent, time));
+        self.time_order((origin, &order), arrived, (began, ended));
         ended
     }
 

@@ -55,6 +55,18 @@ impl Output {
         !self.holds.is_empty()
     }
 
+    /// The record that its last reply waits for.
+    #[inline]
+    pub fn last_held(&self) -> Option<Seq> {
+        self.holds.back().map(|hold| hold.seq)
+    }
+
+    /// Whether anything waits for that record, or for an earlier one.
+    #[inline]
+    pub fn awaits(&self, seq: Seq) -> bool {
+        self.holds.front().is_some_and(|hold| hold.seq <= seq)
+    }
+
     /// Lets go of what has committed. False if something waits for a record that was lost.
     pub fn release(&mut self, passage_for: impl Fn(Seq) -> Option<Passage>) -> bool {
         while let Some(&Hold { seq, .. }) = self.holds.front() {

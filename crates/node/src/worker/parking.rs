@@ -18,6 +18,7 @@ use super::{ConnectionId, Worker};
 use crate::Seat;
 use crate::control::Action;
 use crate::peer::{Order, OrderId, Verdict};
+use crate::recorder::Reason;
 use crate::tenant::Resource;
 
 /// A request that has missed this often reads the rest in place, so that it ends even if what it
@@ -277,6 +278,7 @@ impl Worker {
                     .take_if(|wait| matches!(*wait, Wait::Flash(it) if it == number))
                     .is_some()
                 {
+                    session.timing.watch.switch(Reason::Queue, self.runner.conditions.now);
                     let is_repairable =
                         self.runner.node.group.repair.is_expected() && session.job.is_none();
                     if party.has_met_damage

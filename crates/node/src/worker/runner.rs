@@ -22,6 +22,7 @@ use super::parking::Parking;
 use super::reach::Reach;
 use super::serve::Desk;
 use crate::diagnosis::Caller;
+use crate::recorder::Logbook;
 use crate::tenant::Resource;
 use crate::{Durability, Node, View};
 
@@ -40,6 +41,7 @@ pub(super) struct Runner {
     /// Those of the process's other seats. Only the one at work has any.
     pub others: Vec<Runner>,
     pub stats: Stats,
+    pub logbook: Box<Logbook>,
     pub turn: Turn,
     pub commits: CommitWatch,
     /// Whether a record was submitted during this step.
@@ -83,6 +85,7 @@ impl Runner {
             node,
             worker,
             stats: Stats::default(),
+            logbook: Logbook::new(worker),
             turn: Turn::default(),
             commits: CommitWatch::default(),
             has_submitted: false,
@@ -170,7 +173,10 @@ impl Runner {
         let access = Access { db, mode, committed: self.conditions.passage.committed };
         // Leadership only counts under a lock, so even a request without keys takes one.
         let stripes = if stripes == StripeSet::NONE { StripeSet::single(0) } else { stripes };
-        let gives_up = || self.engine.is_none() && self.node.scripts.is_slow(&self.node);
+        let gives_up = || {
+            self.logbook.note_contention(self.node.host.now());
+            self.engine.is_none() && self.node.scripts.is_slow(&self.node)
+        };
         let mut db = group.keyspace.lock_unless(stripes, access, &mut self.scratch, gives_up)?;
         if !group.is_serving() {
             return None;
@@ -228,7 +234,10 @@ impl Runner {
         let group = &self.node.group;
         let access =
             Access { db, mode: Mode::ReadOnly, committed: self.conditions.passage.committed };
-        let gives_up = || self.node.scripts.is_slow(&self.node);
+        let gives_up = || {
+            self.logbook.note_contention(self.node.host.now());
+            self.node.scripts.is_slow(&self.node)
+        };
         let mut db = group.keyspace.lock_unless(stripes, access, &mut self.scratch, gives_up)?;
         if group.is_reloading.load(SeqCst) {
             return None;

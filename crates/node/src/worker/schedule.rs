@@ -134,11 +134,13 @@ impl Worker {
         }
     }
 
-    pub(super) fn give_turns(&mut self) {
+    /// Gives when they began and ended.
+    pub(super) fn give_turns(&mut self) -> (Moment, Moment) {
         let (started, per_turn) = (self.runner.conditions.now, self.socket_cost.per_turn());
         self.socket_cost.handle_step(started);
         self.runner.look_at_commits();
-        let mut now = self.node.host.now();
+        let first = self.node.host.now();
+        let mut now = first;
         let (mut longest_wait, mut left) = (Duration::ZERO, STEP);
         // No more turns than there are tasks now, so that a step ends even if the clock stands.
         for _ in 0..self.queue.len() {
@@ -167,6 +169,7 @@ impl Worker {
         self.post().is_idle.store(!is_busy, Relaxed);
         self.arrival_time = is_busy.then_some(started);
         self.socket_cost.busy_since = is_busy.then_some(now);
+        (first, now)
     }
 
     /// Gives since when it had waited for this worker, and the time at which the turn ended.
@@ -192,6 +195,7 @@ impl Worker {
         let is_held_up =
             session.wait.is_none() && session.job.is_none() && terms.caps == Amounts::default();
         let arrived = session.arrivals.oldest().filter(|_| is_held_up).unwrap_or(began);
+        let before = session.before_turn();
 
         self.take_turn(id);
         self.sessions[id.0].publish_activity();
@@ -203,6 +207,7 @@ impl Worker {
             self.queue.tenant(&ticket).add_refusals(turn.refused_requests);
         }
         self.queue.end_turn(ticket, with_time(turn.spent, ended.since(began)));
+        self.time_turn(id, before, (began, ended));
         let Session { schedule, wait, job, is_runnable, .. } = &mut self.sessions[id.0];
         schedule.is_excused |= matches!(wait, Some(Wait::Reader | Wait::Pending(_)));
         schedule.served += ended.since(began);

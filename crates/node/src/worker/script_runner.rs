@@ -10,6 +10,7 @@ use std::time::Duration;
 use commands::{Error, Result};
 use consensus::{Bell, Mailbox, Moment, NodeId};
 use keyspace::{Access, Db, Scratch, StripeSet};
+use parking_lot::Mutex;
 use scripts::{Directory, Engine, Watchdog};
 use wire::Reply;
 
@@ -19,6 +20,7 @@ use super::run_queue::RunQueue;
 use super::runner::Runner;
 use crate::Node;
 use crate::peer::Order;
+use crate::recorder::Work;
 
 /// Once a script has run this long, workers stop waiting for its locks and turn to other work.
 const SLOW_AFTER: Duration = Duration::from_millis(5);
@@ -52,6 +54,8 @@ pub(crate) struct ScriptWatch {
     watchdog: Arc<Watchdog>,
     /// The [`Moment`] at which the order that is running began.
     since: AtomicU64,
+    /// Whose that is, or was.
+    work: Mutex<Option<Work>>,
     pub orders: Mailbox<(NodeId, Order)>,
     /// Whether it holds answers that [`Node::notify`] could move on.
     pub is_waiting: AtomicBool,
@@ -62,6 +66,7 @@ impl Default for ScriptWatch {
         ScriptWatch {
             watchdog: Arc::default(),
             since: AtomicU64::new(Moment::NEVER.0),
+            work: Mutex::default(),
             orders: Mailbox::default(),
             is_waiting: AtomicBool::new(false),
         }
@@ -73,6 +78,12 @@ impl ScriptWatch {
         let is_function = self.watchdog.is_running_function();
         let kind = if is_function { ScriptKind::Function } else { ScriptKind::Eval };
         self.watchdog.is_running().then_some(kind)
+    }
+
+    /// The order that is running, and since when.
+    pub fn at_work(&self) -> Option<(Moment, Work)> {
+        let (work, since) = (self.work.lock(), Moment(self.since.load(SeqCst)));
+        work.clone().filter(|_| since != Moment::NEVER).map(|work| (since, work))
     }
 
     /// Whether its locks are not worth waiting for.
@@ -131,6 +142,7 @@ pub struct ScriptRunner {
     queue: RunQueue<Box<WaitingOrder>>,
     /// When the last step began, if it left work undone.
     busy_since: Option<Moment>,
+    next_settling: Moment,
 }
 
 impl ScriptRunner {
@@ -144,7 +156,7 @@ impl ScriptRunner {
         let mut runner = Runner::new(node, index);
         runner.engine = Some(Box::new(engine));
         let queue = RunQueue::new(runner.conditions.settings.clone());
-        ScriptRunner { runner, queue, busy_since: None }
+        ScriptRunner { runner, queue, busy_since: None, next_settling: Moment::PAST }
     }
 
     pub fn bell(&self) -> &Bell {
@@ -155,12 +167,13 @@ impl ScriptRunner {
     pub fn step(&mut self) -> Duration {
         let node = self.runner.node.clone();
         let orders = node.scripts.orders.take();
-        let ScriptRunner { runner, queue, busy_since } = self;
+        let ScriptRunner { runner, queue, busy_since, next_settling } = self;
         let events = node.events.load(SeqCst);
         runner.conditions = Conditions::of(&node);
         runner.commits.look(&node, &runner.conditions);
         let started = runner.conditions.now;
         queue.go_by(&runner.conditions.settings, started);
+        runner.logbook.begin_step(&node, started);
         for (origin, order) in orders {
             let waiting =
                 WaitingOrder::new(node.seat, origin, order, busy_since.unwrap_or(started));
@@ -172,6 +185,7 @@ impl ScriptRunner {
         {
             let began = now;
             node.group.keyspace.advance_clock(node.wall_clock());
+            *node.scripts.work.lock() = Some(order.work(runner));
             node.scripts.since.store(began.0, SeqCst);
             now = runner.give_order_turn(*order, ticket, queue, began);
             node.scripts.since.store(Moment::NEVER.0, SeqCst);
@@ -182,6 +196,12 @@ impl ScriptRunner {
         queue.settle(now);
         *busy_since = (!queue.is_empty()).then_some(started);
         runner.end_step();
+        runner.logbook.end_step(&node, (started, now), (started, now), Duration::MAX);
+        // No tick comes to this thread, and what it waits behind is on its own timeline.
+        if runner.logbook.settles_at != Moment::NEVER || now >= *next_settling {
+            runner.logbook.settle(&node, now);
+            *next_settling = now + super::TICK;
+        }
         let is_waiting = runner.holds_answers();
         node.scripts.is_waiting.store(is_waiting, SeqCst);
         // What happened before the flag was set rang no bell.

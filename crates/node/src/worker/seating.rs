@@ -52,6 +52,7 @@ impl Runner {
         let other = &mut others[at];
         swap(self, other);
         swap(&mut self.stats, &mut other.stats);
+        swap(&mut self.logbook, &mut other.logbook);
         swap(&mut self.turn, &mut other.turn);
         swap(&mut self.parking, &mut other.parking);
         swap(&mut self.hashes, &mut other.hashes);

@@ -7,8 +7,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use consensus::NodeId;
 use consensus::probe::{self, Bug, Path};
+use consensus::{Moment, NodeId};
 use keyspace::codec::{Put, Reader};
 use keyspace::{
     Actor, Change, Db, DbIndex, Effect, Key, KeyHash, Place, Seq, Slot, SlotStanding, StripeSet,
@@ -21,11 +21,13 @@ use super::once::Tokens;
 use super::parking::Rerun;
 use super::runner::{Plan, Runner};
 use super::sliced::Attempt;
+use super::timing::trace_foreign;
 use super::waiters::Among;
 use crate::access::{Account, Author, Permit, Users};
 use crate::control::Action;
 use crate::diagnosis::Caller;
 use crate::peer::{Answer, Content, Order, OrderId, Purpose, Replies, Verdict};
+use crate::recorder::{Reason, SLOW, Source, Stopwatch};
 use crate::{Durability, Node, group};
 
 const RECEIPT_PREFIX: &[u8] = b"receipt:";
@@ -36,6 +38,8 @@ struct HeldAnswer {
     origin: NodeId,
     id: OrderId,
     verdict: Verdict,
+    /// None for this node's own, which its session times.
+    since: Option<Moment>,
 }
 
 /// What an order's first request brings from its earlier tries.
@@ -153,12 +157,19 @@ impl Runner {
         }
     }
 
+    /// How many requests the last order had, and the command of its first.
+    pub(super) fn last_order(&self) -> (u64, Option<&'static str>) {
+        let first = self.desk.plans.first().and_then(|plan| plan.command.as_ref().ok());
+        (self.desk.plans.len() as u64, first.map(|&it| self.node.commands.command(it).spec.name))
+    }
+
     pub fn holds_answers(&self) -> bool {
         !self.desk.held.is_empty() || !self.long_orders.is_empty()
     }
 
     pub fn hold_answer(&mut self, origin: NodeId, id: OrderId, verdict: Verdict, depends_on: Seq) {
-        self.desk.held.push(HeldAnswer { depends_on, origin, id, verdict });
+        let since = (origin != self.node.id()).then(|| self.node.host.now());
+        self.desk.held.push(HeldAnswer { depends_on, origin, id, verdict, since });
     }
 
     /// Sends the answers that have committed. A lost one needs no word: its origin asks again.
@@ -169,9 +180,14 @@ impl Runner {
         };
         // A worker's view may be older than the passage, and then would not cover the answers.
         let mut committed = None;
-        for HeldAnswer { depends_on, origin, id, verdict } in
+        for HeldAnswer { depends_on, origin, id, verdict, since } in
             self.desk.held.extract_if(.., is_settled)
         {
+            if let Some(since) = since.filter(|&since| conditions.now.since(since) >= SLOW) {
+                let watch = Stopwatch::of_wait(Reason::Commit, (since, conditions.now));
+                let source = Source { member: Some(origin), client: 0, user: None };
+                trace_foreign(&mut self.logbook, &self.node, &watch, &source);
+            }
             if !passage.is_lost(depends_on) {
                 let committed =
                     *committed.get_or_insert_with(|| self.node.group.view.lock().committed);
@@ -195,6 +211,17 @@ impl Runner {
         (self.desk.batch, self.desk.plans) = (batch, plans);
         self.end_attempt();
         let (outcome, depends_on) = result?;
+        if let Outcome::Done(replies) | Outcome::Replying(replies, _) = &outcome {
+            let (batch, has_job) = (&self.desk.batch, matches!(outcome, Outcome::Replying(..)));
+            let is_exec = matches!(order.purpose, Purpose::Exec(_));
+            let done = if is_exec { batch.len() } else { replies.requests.min(batch.len()) };
+            self.logbook.sampler.offer(
+                &self.node,
+                (batch, &order.requests, done),
+                order.db,
+                has_job,
+            );
+        }
         let request = |index: usize| {
             let number = self.desk.plans[index].command.clone().expect("it has left a job");
             (number, self.desk.batch.request(index, &order.requests))

@@ -14,6 +14,7 @@ use super::output::{IDLE_BUFFER_BYTES, Output};
 use super::parking::Rerun;
 use super::schedule::Schedule;
 use super::sliced::Sliced;
+use super::timing::Timing;
 use super::transaction::Transaction;
 use super::{Exception, Notice};
 use crate::access::Login;
@@ -199,6 +200,7 @@ pub(super) struct Session {
     pub is_input_ended: bool,
     pub activity: Activity,
     pub schedule: Schedule,
+    pub timing: Timing,
     /// Which of the worker's lists it is on.
     pub is_runnable: bool,
     pub is_watched: bool,
@@ -249,6 +251,7 @@ impl Session {
             is_input_ended: false,
             activity,
             schedule: Schedule::default(),
+            timing: Timing::default(),
             is_runnable: false,
             is_watched: false,
             is_changed: false,
@@ -275,6 +278,7 @@ impl Session {
         self.output.abandon();
         self.state.is_closing = true;
         (self.wait, self.job, self.staged) = (None, None, None);
+        self.timing = Timing::default();
         self.input = Input::default();
     }
 

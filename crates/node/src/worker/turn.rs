@@ -97,6 +97,10 @@ impl Worker {
             // A request that has to wait keeps what was staged for it.
             session.staged = self.runner.scratch.staged.take();
             session.show_requests(&node, &self.batch, done);
+            if session.state.login.is_in() {
+                let (ran, db) = ((&self.batch, session.input.unread(), done), session.state.db);
+                self.runner.logbook.sampler.offer(&node, ran, db, session.job.is_some());
+            }
             if !session.state.is_closing {
                 session.consume(self.batch.consumed_by(done));
             }

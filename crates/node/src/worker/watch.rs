@@ -20,6 +20,7 @@ impl Worker {
         if session.output.is_held() {
             // It may have committed before the hold was placed, and then no news would come.
             session.output.release(|seq| self.runner.passage_for(seq));
+            self.runner.time_commit(session);
         }
         if session.needs_watching() && !std::mem::replace(&mut session.is_watched, true) {
             self.watched.push(id);
@@ -40,6 +41,7 @@ impl Worker {
                 self.abort(id);
             }
             let session = &mut self.sessions[id.0];
+            self.runner.time_commit(session);
             let is_over = match &mut session.wait {
                 None | Some(Wait::Reader | Wait::Leader(_) | Wait::Flash(_)) => false,
                 Some(Wait::Node) => true,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use consensus::{ClusterId, Identity, Membership, Moment, NodeId};
+use holdfast_node::recorder::TcpStatistics;
 use holdfast_node::settings::Setting;
 use holdfast_node::{
     ConnectionId, Endpoints, Host, Interest, Node, PeerMessage, Placement, ProcessStats,
@@ -17,16 +18,25 @@ use wire::Protocol;
 pub const WORK: &str = "LINDEX none 0\r\n";
 pub const REFUSAL: &str = "-OVERLOADED The command was not run";
 
-struct Clock(Mutex<(Moment, fastrand::Rng)>);
+struct Clock {
+    time: Mutex<(Moment, fastrand::Rng)>,
+    /// What each reading takes besides.
+    drag: Mutex<Duration>,
+    /// Of every connection.
+    tcp: Mutex<Option<TcpStatistics>>,
+}
 
 impl Host for Clock {
     fn wall_clock(&self) -> Duration {
         Duration::ZERO
     }
     fn now(&self) -> Moment {
-        let (now, random) = &mut *self.0.lock();
-        now.0 += random.u64(4000..6000);
+        let (now, random) = &mut *self.time.lock();
+        now.0 += random.u64(4000..6000) + self.drag.lock().as_nanos() as u64;
         *now
+    }
+    fn tcp_statistics(&self, _: &Endpoints) -> Option<TcpStatistics> {
+        *self.tcp.lock()
     }
     fn send(&self, _: NodeId, _: PeerMessage) {}
     fn membership_changed(&self, _: &Membership) {}
@@ -68,7 +78,8 @@ impl Rig {
             peer_address: String::new(),
             run_seed: 1,
         };
-        let clock = Arc::new(Clock(Mutex::new((Moment(1 << 40), fastrand::Rng::with_seed(1)))));
+        let time = Mutex::new((Moment(1 << 40), fastrand::Rng::with_seed(1)));
+        let clock = Arc::new(Clock { time, drag: Mutex::default(), tcp: Mutex::default() });
         let node = Node::new(settings, placement, None, clock.clone());
         Rig {
             workers: (0..node.workers()).map(|index| Worker::new(node.clone(), index)).collect(),
@@ -81,11 +92,22 @@ impl Rig {
     }
 
     pub fn now(&self) -> Moment {
-        self.clock.0.lock().0
+        self.clock.time.lock().0
     }
 
     pub fn pass_millis(&self, millis: u64) {
-        self.clock.0.lock().0.0 += millis * 1_000_000;
+        self.clock.time.lock().0.0 += millis * 1_000_000;
+    }
+
+    /// Steps the thread of scripts, while each reading of the clock takes this long.
+    pub fn step_scripts_slowly(&mut self, millis: u64) {
+        *self.clock.drag.lock() = Duration::from_millis(millis);
+        self.step_scripts();
+        *self.clock.drag.lock() = Duration::ZERO;
+    }
+
+    pub fn set_tcp_statistics(&self, statistics: TcpStatistics) {
+        *self.clock.tcp.lock() = Some(statistics);
     }
 
     pub fn connect_to(&mut self, worker: usize, protocol: Protocol) -> Client {
@@ -130,7 +152,10 @@ impl Rig {
             let connection = all.find(|it| (it.worker, it.id) == (index, id)).unwrap();
             let mut replies = Vec::new();
             worker.poll_output(id, &mut replies);
-            connection.replies.append(&mut replies);
+            while !replies.is_empty() {
+                connection.replies.append(&mut replies);
+                worker.poll_output(id, &mut replies);
+            }
         }
         self.busy_steps[index] += usize::from(is_busy);
         is_busy

@@ -108,6 +108,7 @@ impl Mover {
             && !destination.has_parcels()
             && Source::order(tenure, &map).is_none();
         if has_worked && may_work {
+            node.record_job(crate::recorder::MOVE, now);
             pacer.handle_burst(node, now);
         }
         let until_deadline = source.deadline().map_or(PERIOD, |deadline| deadline.since(now));
