@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::server::Launch;
 use crate::stock_clients::{self, Language, Program, Route};
 use crate::workspace::Build;
-use crate::{differential, faults, memcached, moving, peers, scaling, security, tools};
+use crate::{dashboard, differential, faults, memcached, moving, peers, scaling, security, tools};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
@@ -34,6 +34,8 @@ enum Suite {
     Pymemcache,
     /// redis-cli's --pipe, --scan, --bigkeys and --memkeys, and redis_exporter
     Tools,
+    /// The dashboard, in headless Chromium
+    Dashboard,
     /// Each node is stopped and started in turn, under writes that are all checked
     RollingRestart,
     /// Generated ACL rules, judged by both Holdfast and Valkey, and TLS against OpenSSL
@@ -123,6 +125,7 @@ fn run_suite(suite: Suite, holdfast: &Launch, nodes: usize, options: &Options) -
         }
         Suite::Pymemcache => program("pymemcache", Language::Python, Route::Memcached),
         Suite::Tools => tools::run(holdfast, nodes),
+        Suite::Dashboard => dashboard::run(holdfast, nodes),
         Suite::RollingRestart => faults::rolling::run(holdfast, nodes),
         Suite::Security => security::run(holdfast, nodes),
         Suite::Cluster => scaling::run(holdfast),

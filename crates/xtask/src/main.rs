@@ -11,6 +11,7 @@
 mod bench;
 mod cgroup;
 mod cluster;
+mod dashboard;
 mod differential;
 mod faults;
 mod group;
@@ -48,6 +49,11 @@ enum Task {
     Chaos(faults::chaos::Options),
     /// Kill the leader of three nodes under load, and time how long writes stop
     Failover(faults::failover::Options),
+    /// Plant causes of delay, and count how often `holdfast why` ranks the true one first
+    ///
+    /// Needs root, `ip`, `nft` and `strace`.
+    #[cfg(target_os = "linux")]
+    Incidents(faults::incidents::Options),
     /// Keep three nodes at full load, and fail on any election
     Soak(faults::soak::Options),
     /// Check Holdfast against a real Valkey and stock clients
@@ -60,6 +66,8 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Task::Chaos(options) => faults::chaos::run(&options),
         Task::Failover(options) => faults::failover::run(&options),
+        #[cfg(target_os = "linux")]
+        Task::Incidents(options) => faults::incidents::run(&options),
         Task::Soak(options) => faults::soak::run(&options),
         Task::Interop(options) => interop::run(&options),
     };

@@ -131,7 +131,7 @@ fn install_python(sources: &Path, environment: &Path) -> Result<Command> {
 }
 
 /// Node finds packages beside the source, so the program is copied to where they are installed.
-fn install_node(sources: &Path, folder: &Path) -> Result<Command> {
+pub fn install_node(sources: &Path, folder: &Path) -> Result<Command> {
     fs::create_dir_all(folder)?;
     for file in ["check.js", "package.json", "package-lock.json"] {
         fs::copy(sources.join(file), folder.join(file))

@@ -5,6 +5,7 @@
 //!   The [`gray`] ones among them also run on etcd.
 //! - [`failover`] times leader kills, and [`soak`] looks for needless elections. Both run under
 //!   [`counters`], a load that notices a lost or doubled write.
+//! - [`incidents`] plants causes of delay for `holdfast why` to find.
 
 #[cfg(target_os = "linux")]
 pub mod chaos;
@@ -14,6 +15,8 @@ mod cut_connections;
 pub mod failover;
 #[cfg(target_os = "linux")]
 mod gray;
+#[cfg(target_os = "linux")]
+pub mod incidents;
 #[cfg(target_os = "linux")]
 mod leader_kills;
 #[cfg(target_os = "linux")]

@@ -93,7 +93,7 @@ impl Network {
 }
 
 #[allow(unsafe_code)]
-fn enter_new() -> Result<File> {
+pub(super) fn enter_new() -> Result<File> {
     // SAFETY: only unsharing the table of descriptors is unsound, and that is not asked for.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.context(
         "cannot make a network namespace; run this as root, or under `unshare --map-root-user`",
