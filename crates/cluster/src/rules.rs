@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 pub const REPLICAS: usize = 3;
 
 /// The slots that a node may lead, in hundredths of an even share, before any are moved.
-pub(crate) const LEADING_PERCENT: RangeInclusive<usize> = 45..=140;
+pub(crate) const LEADING_PERCENT: RangeInclusive<usize> = 75..=125;
 /// The bytes that a node may hold, likewise, before any replica is moved.
 pub(crate) const HOLDING_PERCENT: RangeInclusive<u64> = 75..=125;
 /// The commands or bytes that a node may lead, likewise.

@@ -1,7 +1,7 @@
 //! Decides how many slots each node leads, and which.
 //!
 //! A slot that moves is written to all three replicas of its new group, also to a node that has it
-//! already. So slots move only when a share is out of bounds, and with much data only part of the way.
+//! already. So slots move only when a share is out of bounds, which is then made even.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -13,14 +13,12 @@ use keyspace::{SLOTS, Slot, SlotSet, UnixMillis};
 use super::elapsed;
 use super::view::{View, slots_of};
 use crate::rules::{LEADING_PERCENT, STRAIN_PERCENT};
-use crate::{GroupId, Map, Move, REPLICAS, Report};
+use crate::{GroupId, Map, Move, Report};
 
-/// Where a share that is out of bounds is brought, if going on to an even one would waste copies.
-const THRIFTY_PERCENT: (usize, usize) = (50, 133);
 /// How far the nodes that make up the difference may be pushed, and a strained one relieved.
-const PARTNER_PERCENT: (usize, usize) = (70, 133);
-/// Thrift leaves shares uneven. Above this share of the commands, evening them is worth the copies.
-const BUSY_PERCENT: u64 = 120;
+const PARTNER_PERCENT: (usize, usize) = (80, 120);
+/// A node that leads more of the commands is relieved, before that breaks the rule.
+const BUSY_PERCENT: u64 = 125;
 /// With so few partners for each node that is out of bounds, ranges stay few in a large cluster.
 const PARTNERS: usize = 4;
 /// How long a node must be strained, and by how much at least, before slots move for that.
@@ -152,25 +150,19 @@ fn even_out(map: &Map, view: &View<'_>) -> Vec<Transfer> {
     // A second group costs a node less than merging it would, unless there is next to nothing in it.
     let mut gives = vec![(GroupId::DIRECTORY, map.groups[&GroupId::DIRECTORY].slots.len())];
     for groups in &mut homes {
-        let keeps_two = !view.is_small() && slots_of(&groups[..groups.len().min(2)]) <= share(140);
+        let keeps_two =
+            !view.is_small() && slots_of(&groups[..groups.len().min(2)]) <= *bounds.end();
         gives.extend(groups.drain(groups.len().min(1 + usize::from(keeps_two))..));
     }
     gives.retain(|&(_, slots)| slots > 0);
 
     let led = Vec::from_iter(homes.iter().map(|groups| slots_of(groups)));
-    let short = led.iter().filter(|&led| led < bounds.start()).count();
     let causes = gives.len() + led.iter().filter(|&led| !bounds.contains(led)).count();
     if causes == 0 {
         return Vec::new();
     }
-    // Three new nodes can keep their new groups among themselves, which wastes nothing.
-    let (low, high) =
-        if view.is_small() || short >= REPLICAS { (100, 100) } else { THRIFTY_PERCENT };
-    let mut aims = Vec::from_iter(led.iter().map(|&led| match led {
-        _ if led < *bounds.start() => share(low),
-        _ if led > *bounds.end() => share(high),
-        _ => led,
-    }));
+    let aim = |led: &usize| if bounds.contains(led) { *led } else { view.even_slots() };
+    let mut aims = Vec::from_iter(led.iter().map(aim));
     level(&mut aims, causes * PARTNERS, (share(PARTNER_PERCENT.0), share(PARTNER_PERCENT.1)));
 
     let mut takes = Vec::new();

@@ -64,49 +64,67 @@ fn a_cluster_grows_from_one_node_and_names_what_it_lacks() {
     assert_sound(&model);
 }
 
-/// All that `change` leads to being copied, over the least that would leave each node with as much:
-/// what it has more at the end than at the start.
-fn copies_over_least(model: &mut Model, change: impl FnOnce(&mut Model)) -> f64 {
-    let before = BTreeMap::from_iter(model.nodes.keys().copied().zip(model.held()));
+/// Two measures of what `change` costs, each over the least possible.
+#[derive(Debug)]
+struct Cost {
+    /// The slots that another node leads. The least is what each node lacked of an even share.
+    reassigned: f64,
+    /// All copies, to every replica. The least is what each node holds more than before.
+    copied: f64,
+}
+
+fn cost_of(model: &mut Model, change: impl FnOnce(&mut Model)) -> Cost {
+    let state = |model: &Model| {
+        let nodes = model.nodes.keys().zip(model.held());
+        BTreeMap::from_iter(nodes.map(|(&node, held)| (node, (model.slots_of(node), held))))
+    };
+    let mut before = state(model);
     model.copied = 0;
     change(model);
     model.settle();
     assert_sound(model);
-    let gain = |(node, held): (_, usize)| held.saturating_sub(*before.get(node).unwrap_or(&0));
-    let least: usize = model.nodes.keys().zip(model.held()).map(gain).sum();
-    let ratio = model.copied as f64 / least as f64;
-    println!("{ratio:.3} of the least; led {:?}, held {:?}", model.led(), model.held());
-    ratio
+    let (even, mut reassigned, mut lacked, mut gained) = (SLOTS / model.nodes.len(), 0, 0, 0);
+    for (node, (led, held)) in state(model) {
+        let (led_before, held_before) = before.remove(&node).unwrap_or_default();
+        reassigned += led.without(&led_before).len();
+        lacked += even.saturating_sub(led_before.len());
+        gained += held.saturating_sub(held_before);
+    }
+    let (reassigned, copied) =
+        (reassigned as f64 / lacked as f64, model.copied as f64 / gained as f64);
+    let (nodes, shares) = (model.nodes.len(), model.led().into_iter().map(|led| led * 100 / even));
+    let shares = shares.clone().min().zip(shares.max()).unwrap();
+    println!("to {nodes} nodes: reassigned {reassigned:.2}, copied {copied:.2}, led {shares:?}%");
+    Cost { reassigned, copied }
 }
 
 #[test]
-fn from_three_nodes_to_five_and_back_copies_little() {
-    for seed in 0..2 {
-        let (mut model, mut joiners) = (settled(seed, &[""; 3], FULL), Vec::new());
-        let grown = copies_over_least(&mut model, |model| {
-            joiners.push(model.join(""));
-            model.run(Duration::from_secs(3));
-            joiners.push(model.join(""));
-        });
-        assert!(grown <= 1.2, "{grown}");
-        assert!(model.held().iter().all(|&slots| slots * 5 <= SLOTS * 3 * 125 / 100));
-        let drained = copies_over_least(&mut model, |model| {
-            joiners.iter().for_each(|&node| model.coordinator.drain(&model.map, node).unwrap());
-        });
-        assert_eq!((model.nodes.len(), drained), (3, 1.0));
-    }
+fn from_three_nodes_to_five_and_back_every_share_is_even() {
+    let (mut model, mut joiners) = (settled(0, &[""; 3], FULL), Vec::new());
+    let grown = cost_of(&mut model, |model| {
+        joiners.push(model.join(""));
+        model.run(Duration::from_secs(3));
+        joiners.push(model.join(""));
+    });
+    assert!(grown.reassigned < 1.01 && grown.copied < 1.34, "{grown:?}");
+    assert!(model.led().iter().all(|led| led.abs_diff(SLOTS / 5) <= 1), "{:?}", model.led());
+    assert!(model.held().iter().all(|&slots| slots * 5 <= SLOTS * 3 * 125 / 100));
+    let drained = cost_of(&mut model, |model| {
+        joiners.iter().for_each(|&node| model.coordinator.drain(&model.map, node).unwrap());
+    });
+    assert!(drained.reassigned < 1.34 && drained.copied < 1.34, "{drained:?}");
+    assert_eq!(model.nodes.len(), 3);
 }
 
 /// A new group needs three hosts, and those that are not new gain nothing by what it is sent.
 #[test]
 fn nodes_that_join_together_waste_less_than_one_alone() {
-    for (nodes, joiners, most) in [(3, 1, 1.4), (6, 1, 1.4), (6, 2, 1.2), (3, 3, 1.0), (9, 3, 1.0)]
+    for (nodes, joiners, most) in
+        [(3, 1, 1.7), (6, 1, 1.7), (6, 2, 1.35), (3, 3, 1.01), (9, 3, 1.01)]
     {
         let mut model = settled(10, &vec![""; nodes], FULL);
-        let ratio = copies_over_least(&mut model, |model| {
-            (0..joiners).for_each(|_| _ = model.join(""));
-        });
-        assert!(ratio <= most, "{nodes} and {joiners}: {ratio}");
+        let cost = cost_of(&mut model, |model| (0..joiners).for_each(|_| _ = model.join("")));
+        assert!(cost.reassigned < 1.01 && cost.copied < most, "{nodes} and {joiners}: {cost:?}");
     }
 }
 
@@ -122,17 +140,16 @@ fn an_almost_empty_cluster_is_even_within_a_minute_of_a_join() {
 }
 
 #[test]
-fn lasting_load_evens_out_the_shares_that_thrift_left_uneven() {
+fn a_node_under_lasting_load_gives_up_slots() {
     let mut model = settled(12, &[""; 3], FULL);
-    (0..2).for_each(|_| _ = model.join(""));
-    model.settle();
-    let busiest = |model: &Model| model.led().into_iter().max().unwrap() * 5 * 100 / SLOTS;
-    assert!(busiest(&model) > 130);
-    model.slot_commands = 10;
-    model.run(Duration::from_secs(400));
+    let node = some_node(&mut model);
+    (model.hot, model.hot_commands) = (model.slots_of(node), 2);
+    model.run(Duration::from_secs(250));
+    assert_eq!(model.steps, []);
+    model.run(Duration::from_secs(100));
     model.settle();
     assert_sound(&model);
-    assert!(busiest(&model) <= 120, "{:?}", model.led());
+    assert!(model.slots_of(node).len() < SLOTS / 3 * 85 / 100, "{:?}", model.led());
 }
 
 #[test]
@@ -158,7 +175,15 @@ fn the_dry_run_says_what_is_then_done() {
         (model.steps, model.copied) = (Vec::new(), 0);
         model.settle();
         assert!(plan.unmet.is_empty() && !plan.steps.is_empty(), "{plan:?}");
-        assert!(plan.steps.iter().all(|(step, _)| model.steps.contains(step)), "{plan:?}");
+        // Which slots a move takes depends on which moves have ended before it.
+        let outline = |step: &Step| match step {
+            Step::MoveSlots { from, to, slots } => format!("{} from {from} to {to}", slots.len()),
+            other => format!("{other:?}"),
+        };
+        let done = Vec::from_iter(model.steps.iter().map(outline));
+        for (step, _) in &plan.steps {
+            assert!(done.contains(&outline(step)), "no {step:?} in {done:?}");
+        }
         assert_eq!(plan.steps.iter().map(|it| it.1).sum::<u64>(), model.copied as u64 * FULL);
     }
     assert_eq!(model.coordinator.clone().preview(&model.map).unwrap().steps, []);
@@ -205,6 +230,7 @@ fn a_slow_home_is_offered_its_group_ever_more_rarely() {
 fn a_hot_slot_does_not_go_round_in_circles() {
     let mut model = settled(7, &[""; 3], FULL);
     model.hot.insert(Slot::numbered(5461).unwrap());
+    model.hot_commands = 100_000;
     model.run(Duration::from_secs(1500));
     assert!(matches!(model.steps[..], [Step::MoveSlots { .. }]), "{:?}", model.steps);
     assert!(model.unmet()[0].starts_with("load: "), "{:?}", model.unmet());
@@ -259,7 +285,7 @@ fn any_course_of_events_ends_with_every_rule_met() {
 #[test]
 fn a_hundred_nodes_balance_with_few_ranges_and_local_changes() {
     let mut model = settled(8, &["a", "b", "c", "d"].repeat(22), FULL);
-    let ratio = copies_over_least(&mut model, |model| {
+    let cost = cost_of(&mut model, |model| {
         for zone in ["a", "b", "c", "d"].repeat(3) {
             model.join(zone);
             model.run(Duration::from_secs(8));
@@ -267,7 +293,7 @@ fn a_hundred_nodes_balance_with_few_ranges_and_local_changes() {
     });
     let ranges = model.map.data_groups().map(|(_, group)| group.slots.ranges().len());
     assert!(ranges.clone().max() <= Some(8), "{:?}", Vec::from_iter(ranges));
-    assert!(ratio <= 1.2, "{ratio}");
+    assert!(cost.reassigned < 1.2 && cost.copied < 1.5, "{cost:?}");
 }
 
 #[test]

@@ -31,10 +31,9 @@ pub struct Model {
     pub slot_bytes: u64,
     /// Slots, once for each replica that they were written to.
     pub copied: usize,
-    /// A slot that gets far more commands than all others.
+    /// Slots that get `hot_commands` in a second. The others get one.
     pub hot: SlotSet,
-    /// What each other slot gets in a second.
-    pub slot_commands: u64,
+    pub hot_commands: u64,
     delayed: Vec<Report>,
     now: UnixMillis,
 }
@@ -68,7 +67,7 @@ impl Model {
             slot_bytes,
             copied: 0,
             hot: SlotSet::default(),
-            slot_commands: 0,
+            hot_commands: 0,
             delayed: Vec::new(),
             now: UnixMillis(1 << 40),
         };
@@ -111,6 +110,12 @@ impl Model {
     /// The slots that each node leads.
     pub fn led(&self) -> Vec<usize> {
         self.slots_by_node(|group| std::slice::from_ref(&group.leader))
+    }
+
+    /// The slots that `node` leads.
+    pub fn slots_of(&self, node: NodeId) -> SlotSet {
+        let led = self.groups.values().filter(|group| is_hosted_by(group.leader, node));
+        led.fold(SlotSet::default(), |all, group| all.union(&group.holdings.owned))
     }
 
     /// The slots that each node has a copy of.
@@ -282,9 +287,9 @@ impl Model {
             report.lagging = members.filter(|&it| !self.answers(it)).collect();
             let owned = &group.holdings.owned;
             report.bytes = owned.len() as u64 * self.slot_bytes;
-            let is_hot = self.hot.iter().any(|slot| owned.contains(slot));
+            let hot = owned.intersection(&self.hot).len();
             report.commands_per_second =
-                100_000 * u64::from(is_hot) + owned.len() as u64 * self.slot_commands;
+                (owned.len() - hot) as u64 + hot as u64 * self.hot_commands;
             match self.chance.u8(..10) {
                 0 => self.delayed.push(report),
                 _ => self.coordinator.handle_report(report),

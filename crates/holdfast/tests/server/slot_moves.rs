@@ -78,7 +78,7 @@ pub fn wait_for_shares(nodes: &[Server], keys: u64) {
     wait_until("the keys are shared out", || {
         let sizes = Vec::from_iter(nodes.iter().map(|it| it.ask("DBSIZE").parse().unwrap_or(0)));
         sizes.iter().sum::<u64>() == keys
-            && sizes.iter().all(|&size| size >= keys / nodes.len() as u64 * 2 / 5)
+            && sizes.iter().all(|&size| size >= keys / nodes.len() as u64 * 3 / 4)
     });
 }
 

@@ -90,8 +90,8 @@ fn balance(launch: &Launch) -> Result<()> {
     Ok(())
 }
 
-/// Sets all bytes that cross the links between nodes against the least that would leave each node
-/// with as much data: what each has more at the end than at the start.
+/// The slots that change their primary are set against what the nodes lacked of even shares. All
+/// bytes that cross the links between nodes are set against what each node holds more than before.
 fn copies(launch: &Launch, data: Workload) -> Result<()> {
     let slot_bytes = (data.items * (KEY_BYTES + NOISE_BYTES) as u64) as f64 / SLOTS as f64;
     for sizes in [&[5, 3][..], &[4]] {
@@ -100,8 +100,11 @@ fn copies(launch: &Launch, data: Workload) -> Result<()> {
         // The planner has to know that the cluster is no longer empty.
         cluster
             .wait_for("the keys to be counted", |it| total(it, "groups", "keys") == data.items)?;
+        // Until its first checkpoint, a group sends a new replica its whole history.
+        save(&cluster.group)?;
         for &size in sizes {
             let (from, before) = (cluster.group.nodes.len(), cluster.wait_for_rest()?);
+            let owners_before = cluster.owners()?;
             let received_before = received_bytes(&cluster.group, from.min(size))?;
             (from..size).try_for_each(|_| cluster.join())?;
             let after = cluster.shrink_to(size)?;
@@ -113,12 +116,29 @@ fn copies(launch: &Launch, data: Workload) -> Result<()> {
             let least = gains.sum::<u64>() as f64 * slot_bytes / MEBIBYTE;
             let copied = (received_bytes(&cluster.group, size)? - received_before) / MEBIBYTE;
             let when = format!("from {from} nodes to {size}");
-            let (name, target) = (format!("{when}: bytes copied"), Target::RatioAtMost(1.2));
-            report(&name, Figure::Mebibytes, copied, (least, "the least possible"), target);
+            let owners = cluster.owners()?;
+            let reassigned = owners.iter().zip(&owners_before).filter(|(new, old)| new != old);
+            let lacked = cluster.group.nodes.iter().map(|node| {
+                let led = owners_before.iter().filter(|&&owner| owner == node.address).count();
+                (SLOTS / size).saturating_sub(led)
+            });
+            let [reassigned, lacked] =
+                [reassigned.count(), lacked.sum()].map(|it| it as f64 * slot_bytes / MEBIBYTE);
+            for (what, ours, least) in [
+                ("bytes of the slots that changed their primary", reassigned, lacked),
+                ("all bytes copied between nodes", copied, least),
+            ] {
+                let (name, target) = (format!("{when}: {what}"), Target::RatioAtMost(1.2));
+                report(&name, Figure::Mebibytes, ours, (least, "the least possible"), target);
+            }
             report_leaders(&when, &after);
         }
     }
     Ok(())
+}
+
+fn save(group: &Group) -> Result<()> {
+    group.nodes.iter().try_for_each(|node| demand(&mut node.connect()?, &["SAVE"]).map(drop))
 }
 
 fn received_bytes(group: &Group, nodes: usize) -> Result<f64> {
@@ -147,9 +167,7 @@ fn costs(terms: &Terms, launch: &Launch) -> Result<()> {
     let whole = [Share { address: group.nodes[leader].address, items: None }];
     load::run_spread(&whole, set, PIPELINE, Extent::EveryItem)?;
     let plain = measure(&group, &whole)?;
-    for node in &group.nodes {
-        demand(&mut node.connect()?, &["SAVE"])?;
-    }
+    save(&group)?;
 
     let cluster = Cluster::convert(group, launch)?;
     cluster.wait_for("a move", |status| total(status, "under_way", "slots") > 0)?;
