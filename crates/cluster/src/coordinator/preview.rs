@@ -54,7 +54,8 @@ impl Coordinator {
             Step::AddReplica { group, .. } => self.report(*group).map_or(0, |it| it.bytes),
             Step::MoveSlots { from, to, slots } => {
                 let copies = map.groups.get(to).map_or(0, |group| group.hosts.len()) as u64;
-                self.report(*from).map_or(0, |it| bytes_in(it, slots).saturating_mul(copies))
+                self.report(*from)
+                    .map_or(0, |it| part_in(it, slots, it.bytes).saturating_mul(copies))
             }
             _ => 0,
         }
@@ -95,18 +96,22 @@ impl Coordinator {
             map.moves.iter().filter(|it| !silent.contains(&it.from) && !silent.contains(&it.to))
         {
             let Some((from, _)) = self.reports.get_mut(&it.from) else { continue };
-            let bytes = bytes_in(from, &it.slots);
+            let [bytes, commands] =
+                [from.bytes, from.commands_per_second].map(|all| part_in(from, &it.slots, all));
+            from.commands_per_second -= commands;
             from.bytes -= bytes;
             from.holdings.owned = from.holdings.owned.without(&it.slots);
             let Some((to, _)) = self.reports.get_mut(&it.to) else { continue };
             to.bytes = to.bytes.saturating_add(bytes);
+            to.commands_per_second = to.commands_per_second.saturating_add(commands);
             to.holdings.owned = to.holdings.owned.union(&it.slots);
         }
     }
 }
 
-/// If all of the group's slots are alike.
-fn bytes_in(report: &Report, slots: &SlotSet) -> u64 {
+/// The part of a group's `total` that falls to `slots`, if all of its slots are alike.
+fn part_in(report: &Report, slots: &SlotSet, total: u64) -> u64 {
     let owned = &report.holdings.owned;
-    report.bytes / owned.len().max(1) as u64 * owned.intersection(slots).len() as u64
+    let part = u128::from(total) * owned.intersection(slots).len() as u128;
+    (part / owned.len().max(1) as u128) as u64
 }
