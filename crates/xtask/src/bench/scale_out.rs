@@ -100,7 +100,7 @@ fn copies(launch: &Launch, data: Workload) -> Result<()> {
         // The planner has to know that the cluster is no longer empty.
         cluster
             .wait_for("the keys to be counted", |it| total(it, "groups", "keys") == data.items)?;
-        // Until its first checkpoint, a group sends a new replica its whole history.
+        // Until its log is trimmed, a group sends a new replica its whole history.
         save(&cluster.group)?;
         for &size in sizes {
             let (from, before) = (cluster.group.nodes.len(), cluster.wait_for_rest()?);
