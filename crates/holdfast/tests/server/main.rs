@@ -4,6 +4,7 @@ mod backups;
 mod blocking;
 mod cluster_backups;
 mod cluster_commands;
+mod cluster_once;
 mod compatibility;
 mod connections;
 mod diagnosis;
