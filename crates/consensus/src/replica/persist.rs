@@ -38,6 +38,7 @@ pub(super) struct Persist {
     unsealed_ticks: Option<u32>,
     /// The commit index that followers were last told in full.
     announced_commit: u64,
+    expects_more: bool,
 }
 
 impl Persist {
@@ -49,6 +50,7 @@ impl Persist {
             synced_term: stored.term,
             unsealed_ticks: None,
             announced_commit: 0,
+            expects_more: false,
         }
     }
 
@@ -138,10 +140,16 @@ impl Replica {
         }
     }
 
+    /// While more entries are about to be proposed, followers learn of commits with those.
+    pub fn expect_more(&mut self, expects_more: bool) {
+        self.persist.expects_more = expects_more;
+    }
+
     /// Under load each append carries the commit index. The last one of a burst needs a message.
     fn announce_commit(&mut self) {
         let committed = self.committed();
         if self.is_leader()
+            && !self.persist.expects_more
             && committed == self.last_index()
             && committed > self.persist.announced_commit
         {

@@ -185,7 +185,9 @@ impl Sequencers {
             });
             let dues = all.iter().map(|(.., due)| *due);
             let first = dues.clone().min().unwrap_or(now + IDLE_AFTER);
-            let shared = dues.filter(|&due| due <= first + SHARED_WAKE).max().unwrap_or(first);
+            // A short wait is for a batch that is being gathered, and must not be drawn out.
+            let slack = if first > now + SHARED_WAKE { SHARED_WAKE } else { Duration::ZERO };
+            let shared = dues.filter(|&due| due <= first + slack).max().unwrap_or(first);
             let is_rung = || all.iter().any(|(sequencer, ..)| sequencer.bell().is_rung());
             if !is_rung() {
                 let wait = shared.saturating_duration_since(Instant::now());

@@ -162,6 +162,11 @@ impl Audience for Channels {
 }
 
 impl Channels {
+    /// Whether anyone subscribes to anything, on any member.
+    pub fn has_any(&self) -> bool {
+        self.0.lock().names.iter().any(|names| !names.is_empty())
+    }
+
     pub fn set_subscribed(
         &self,
         node: &Node,

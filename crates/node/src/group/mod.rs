@@ -9,6 +9,7 @@ mod applier;
 mod checkpointer;
 mod flash_writer;
 mod gate;
+mod gathering;
 #[cfg(feature = "simulation")]
 mod inspection;
 mod journal;

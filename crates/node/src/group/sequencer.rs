@@ -14,6 +14,7 @@ use keyspace::Seq;
 use tracing::warn;
 
 use super::View;
+use super::gathering::Gathering;
 use super::journal::Merger;
 use super::repair::Repairer;
 use crate::peer::Content;
@@ -68,6 +69,7 @@ pub struct Sequencer {
     node: Arc<Node>,
     replica: Replica,
     merger: Merger,
+    gathering: Gathering,
     repairer: Repairer,
     vigil: Vigil,
     proposed: VecDeque<Proposed>,
@@ -82,6 +84,9 @@ pub struct Sequencer {
     taken_at: [Moment; 2],
     /// How far its own disk has come, and for how many ticks it has stayed there, behind a majority.
     disk_lag: (u64, u32),
+    /// Whether the applier has been rung in this tick, and whether it has had more to do since.
+    has_called_applier: bool,
+    is_applier_due: bool,
     next_tick: Moment,
     is_sealing: bool,
     is_finished: bool,
@@ -96,6 +101,7 @@ impl Sequencer {
             node,
             replica,
             merger: Merger::default(),
+            gathering: Gathering::Open,
             repairer: Repairer::default(),
             vigil: Vigil::default(),
             proposed: VecDeque::new(),
@@ -104,6 +110,8 @@ impl Sequencer {
             load_through: None,
             taken_at: [Moment::PAST; 2],
             disk_lag: (0, 0),
+            has_called_applier: false,
+            is_applier_due: false,
             next_tick: Moment::PAST,
             is_sealing: false,
             is_finished: false,
@@ -146,6 +154,7 @@ impl Sequencer {
         if is_tick {
             self.vigil.look(&self.node, self.proposed.front().map(|it| it.position.index), now);
         }
+        self.call_applier(is_tick);
         is_news |= self.repairer.advance(&self.node.group, &mut self.replica, self.own_term);
         is_news |= self.update_service(now);
         is_news |= self.propose(now, is_tick);
@@ -169,7 +178,7 @@ impl Sequencer {
         }
         let period = if self.replica.needs_ticks() { TICK } else { LONE_TICK };
         self.next_tick = if is_tick { now + period } else { self.next_tick.min(now + period) };
-        Ok(self.next_tick.since(now))
+        Ok(self.next_tick.min(self.gathering.deadline()).since(now))
     }
 
     fn handle(&mut self, input: Input, now: Moment) -> Result {
@@ -297,9 +306,8 @@ impl Sequencer {
                 self.proposed.clear();
                 self.merger.discard();
             }
-            if group.apply_through.swap(replica.applicable(), SeqCst) != replica.applicable() {
-                group.applier_bell.ring();
-            }
+            self.is_applier_due |=
+                group.apply_through.swap(replica.applicable(), SeqCst) != replica.applicable();
         }
         let unproven =
             probe::is_planted(Bug::ReadWithoutReadIndex).then(|| group.read_ticket.load(SeqCst));
@@ -309,6 +317,25 @@ impl Sequencer {
             is_news = true;
         }
         is_news
+    }
+
+    /// A cluster's node follows several groups. While nobody waits for one's entries, its applier is
+    /// woken once in a tick.
+    fn call_applier(&mut self, is_tick: bool) {
+        let (node, group) = (&self.node, &self.node.group);
+        self.has_called_applier &= !is_tick;
+        let can_wait = || {
+            !node.is_root()
+                && node.is_loaded()
+                && !self.replica.is_leader()
+                && group.read_ticket.load(SeqCst) == group.readable_ticket.load(SeqCst)
+                && group.keyspace.listeners.get().is_empty()
+                && !node.channels.has_any()
+        };
+        if self.is_applier_due && !(self.has_called_applier && can_wait()) {
+            (self.has_called_applier, self.is_applier_due) = (true, false);
+            group.applier_bell.ring();
+        }
     }
 
     /// Starts or stops serving. Says whether anything changed.
@@ -373,6 +400,15 @@ impl Sequencer {
         let may_take = is_open && !is_paced && batches < most_batches && !self.merger.has_records();
         // Set before looking: a record that this step misses is one whose worker rings.
         journal.is_awaited.store(may_take && self.node.durability == Durability::Sync, SeqCst);
+        let committed = self.node.group.gate.passage().committed;
+        self.gathering.advance(committed, journal.last(), now);
+        if !is_open || was_full || self.is_sealing || self.handover.is_some() {
+            self.gathering = Gathering::Open;
+        }
+        let may_take = may_take && self.gathering == Gathering::Open;
+        let gathers = !self.node.is_root() && self.replica.needs_ticks();
+        let after = self.proposed.back().map_or(committed, |entry| entry.through);
+        let bytes_before = pending_bytes;
         if may_take && self.merger.take_from(journal) {
             self.taken_at = [now, self.taken_at[0]];
         }
@@ -393,8 +429,14 @@ impl Sequencer {
             });
             pending_bytes += bytes;
             batches += usize::from(ends_batch);
+            if gathers && ends_batch {
+                self.gathering =
+                    Gathering::after_batch(after, through, pending_bytes - bytes_before, now);
+            }
         }
-        if batches >= most_batches {
+        self.replica.expect_more(self.gathering.expects_more());
+        // A commit is near, which brings the next look.
+        if batches >= most_batches || matches!(self.gathering, Gathering::Behind { .. }) {
             journal.is_awaited.store(false, SeqCst);
         }
         may_take && was_full
