@@ -19,14 +19,14 @@ struct CommandRule {
 }
 
 impl CommandRule {
-    fn covers(&self, spec: &Spec, request: Request<'_>) -> bool {
+    fn covers(&self, spec: &Spec, first_argument: Option<&[u8]>) -> bool {
         if !self.category.is_empty() {
             return spec.categories().contains(self.category);
         }
         let argument = || self.target.strip_prefix(spec.name)?.strip_prefix('|');
         is_within(spec.name, &self.target)
             || argument()
-                .zip(request.get(1))
+                .zip(first_argument)
                 .is_some_and(|(a, b)| a.as_bytes().eq_ignore_ascii_case(b))
     }
 }
@@ -159,8 +159,7 @@ impl Selector {
             let permitted = |number| databases.contains(&(number as u32));
             deny(Reason::Database, reach::find_database(spec, request, db, permitted))?;
         }
-        let last_rule = self.commands.iter().rev().find(|rule| rule.covers(spec, request));
-        let is_allowed = last_rule.map_or(self.allows_other_commands, |rule| rule.allows);
+        let is_allowed = self.allows(spec, request.get(1));
         deny(Reason::Command, (!is_allowed && !spec.flags.contains(Flags::NO_AUTH)).then_some(0))?;
         if let Some(patterns) = &self.keys {
             let permitted = |key: &[u8], asked| {
@@ -176,10 +175,24 @@ impl Selector {
     }
 
     pub(crate) fn may_read_key(&self, db: DbIndex, key: &[u8]) -> bool {
-        let has_db = |all: &BTreeSet<u32>| db.number().is_some_and(|it| all.contains(&(it as u32)));
         let covers = |(it, rights): &(Vec<u8>, Rights)| rights.read && glob::matches(it, key);
-        self.databases.as_ref().is_none_or(has_db)
+        self.has_database(db)
             && self.keys.as_ref().is_none_or(|patterns| patterns.iter().any(covers))
+    }
+
+    fn allows(&self, spec: &Spec, first_argument: Option<&[u8]>) -> bool {
+        let last_rule = self.commands.iter().rev().find(|rule| rule.covers(spec, first_argument));
+        last_rule.map_or(self.allows_other_commands, |rule| rule.allows)
+    }
+
+    pub(crate) fn may_show(&self, spec: &Spec, db: DbIndex, key: Option<&[u8]>) -> bool {
+        key.map_or_else(|| self.has_database(db), |key| self.may_read_key(db, key))
+            && self.allows(spec, None)
+    }
+
+    fn has_database(&self, db: DbIndex) -> bool {
+        let has = |all: &BTreeSet<u32>| db.number().is_some_and(|it| all.contains(&(it as u32)));
+        self.databases.as_ref().is_none_or(has)
     }
 
     /// A pattern is permitted only if it is spelt as one of the selector's.

@@ -267,6 +267,11 @@ impl User {
         self.selectors.iter().any(|selector| selector.may_read_key(db, key))
     }
 
+    /// Whether a command that names no key may show this one, or with none, speak of the database.
+    pub fn may_show(&self, spec: &Spec, db: DbIndex, key: Option<&[u8]>) -> bool {
+        self.selectors.iter().any(|selector| selector.may_show(spec, db, key))
+    }
+
     pub fn permits_channel(&self, name: &[u8], is_pattern: bool) -> bool {
         self.selectors.iter().any(|selector| selector.permits_channel(name, is_pattern))
     }

@@ -1,7 +1,7 @@
 //! The patterns of KEYS, SCAN and their like: `*`, `?`, `[a-z]`, `[^a]` and `\` to escape.
 
 /// As [`matches`], for KEYS and the scans, where a lone `*` takes even the empty name.
-pub(crate) fn selects(pattern: &[u8], name: &[u8]) -> bool {
+pub fn selects(pattern: &[u8], name: &[u8]) -> bool {
     pattern == b"*" || matches(pattern, name)
 }
 

@@ -32,6 +32,21 @@ pub(crate) struct Slot {
     pub data: Option<Bytes>,
 }
 
+impl Slot {
+    /// With its term. None if they are only on disk.
+    fn records(&self) -> Option<(u64, Bytes)> {
+        let data = self.data.as_ref()?;
+        Some((self.term, if self.kind == RECORDS { data.clone() } else { Bytes::new() }))
+    }
+}
+
+/// A wish that the log be kept from an index on, as far back as that takes `most_bytes`.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    pub from: u64,
+    pub most_bytes: u64,
+}
+
 /// Changed only by the replica.
 pub(crate) struct Window {
     /// The position just before the first slot.
@@ -91,15 +106,23 @@ impl Entries {
         self.window().membership_at(index)
     }
 
+    /// Of the oldest entry, or with none, of the next.
+    pub fn first_index(&self) -> u64 {
+        self.window().base.index + 1
+    }
+
+    /// As [`Entries::records`], if that needs no disk.
+    pub fn records_in_memory(&self, index: u64) -> Option<(u64, Bytes)> {
+        self.window().get(index)?.records()
+    }
+
     /// The term and records of an entry; other kinds of entry have no records. None if it is no
     /// longer in the log, and the checkpoint stands for it. It may wait for the disk.
     pub fn records(&self, index: u64) -> Result<Option<(u64, Bytes)>> {
         let window = self.window();
-        let Some(&Slot { term, kind, location, ref data, .. }) = window.get(index) else {
-            return Ok(None);
-        };
-        if let Some(data) = data {
-            return Ok(Some((term, if kind == RECORDS { data.clone() } else { Bytes::new() })));
+        let Some(slot @ &Slot { term, location, .. }) = window.get(index) else { return Ok(None) };
+        if let Some(records) = slot.records() {
+            return Ok(Some(records));
         }
         drop(window);
         match self.reader.read(location.expect("an entry is in memory until it is on disk")) {
@@ -172,10 +195,13 @@ impl Window {
         }
     }
 
-    /// Frees the memory of synced records up to `unwanted`, and of more if the cache is too big.
-    pub fn evict(&mut self, unwanted: u64, cache_bytes: u64) {
+    /// Frees the memory of synced records up to `unwanted`, while more than `tail_bytes` are left.
+    /// It frees more if the cache is too big.
+    pub fn evict(&mut self, unwanted: u64, tail_bytes: u64, cache_bytes: u64) {
         self.evicted = self.evicted.max(self.base.index);
-        while self.evicted < unwanted || self.cached_bytes as u64 > cache_bytes {
+        while (self.evicted < unwanted && self.cached_bytes as u64 >= tail_bytes)
+            || self.cached_bytes as u64 > cache_bytes
+        {
             let next = self.get_mut(self.evicted + 1).filter(|slot| slot.location.is_some());
             let Some(slot) = next else { break };
             if slot.kind == RECORDS {

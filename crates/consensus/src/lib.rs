@@ -29,7 +29,7 @@ mod writer;
 
 pub use checkpoint::Checkpoint;
 pub use courier::Courier;
-pub use entries::{Entries, Position};
+pub use entries::{Claim, Entries, Position};
 pub use founding::Founding;
 pub use health::{Ailment, Vitals};
 pub use identity::{ClusterId, Identity};

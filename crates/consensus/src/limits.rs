@@ -10,6 +10,8 @@ pub(crate) struct Limits {
     pub message_bytes: u64,
     /// The most that stays in memory for readers that lag, once it is on disk: 16 MiB.
     pub cache_bytes: u64,
+    /// What stays there for readers of the newest entries: 2 MiB.
+    pub tail_bytes: u64,
     /// A follower whose disk is this far behind takes no more entries for now: 64 MiB.
     pub unsynced_bytes: u64,
     /// The log kept past a checkpoint for a member that answers, at the least: 1 GiB.
@@ -26,6 +28,7 @@ impl Limits {
         Limits {
             message_bytes: (file_bytes / 32).min(1 << 20),
             cache_bytes: file_bytes / 2,
+            tail_bytes: file_bytes / 16,
             unsynced_bytes: file_bytes * 2,
             live_retention_bytes: file_bytes * 32,
             silent_retention_bytes: file_bytes * 4,

@@ -14,7 +14,7 @@ use crate::dialer::{DialFlags, Remote};
 use crate::inside::{top, why};
 use crate::overflow::MemoryFlag;
 use crate::placement::Cluster;
-use crate::{config, export, import, offline, operator, serve, sizing};
+use crate::{changes, config, export, import, offline, operator, serve, sizing};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,6 +40,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Print committed changes, one a line, as they happen.
+    Changes {
+        #[command(flatten)]
+        node: Address,
+        #[command(flatten)]
+        options: changes::Options,
+    },
     /// Verify every checksum of a stopped node's data, and change nothing.
     Check(Directory),
     /// Work with a file of settings.
@@ -269,6 +276,7 @@ pub fn run() -> Result<()> {
     let cli = Cli::from_arg_matches(&matches)?;
     match cli.command {
         None => serve::run(config::settings(cli.file.as_deref(), &matches)?),
+        Some(Command::Changes { node, options }) => changes::run(node.resolve()?, &options),
         Some(Command::Check(directory)) => offline::check(&directory.dir),
         Some(Command::Config(ConfigCommand::Check { file })) => config::check(&file),
         Some(Command::Completions { shell }) => {

@@ -8,10 +8,12 @@
 //!   and `offline` those that read a directory.
 //! - `inside` has `why` and `top`, which show what a node's flight recorder has found.
 //! - `import`, `export` and `backup` move whole data sets; `staging` fills a new directory with one.
+//! - `changes` prints the change feed.
 //! - `upstream` is the link to a Redis or Valkey server that the group follows.
 
 mod admin;
 mod backup;
+mod changes;
 mod cli;
 mod config;
 mod dialer;

@@ -91,7 +91,7 @@ impl Event {
         Event { class: EventClasses::GENERIC, name }
     }
 
-    pub(crate) fn of(change: &Change<'_>) -> Event {
+    pub fn of(change: &Change<'_>) -> Event {
         let expired = |name| Event { class: EventClasses::EXPIRED, name };
         match change {
             Change::PutString { .. } | Change::PutLabelled { .. } => {

@@ -78,7 +78,7 @@ pub use stored::{Unloadable, expand, has_field_deadlines};
 pub use table::Entry;
 pub use tier::{Damaged, Miss, patiently, take_wait};
 pub use time::UnixMillis;
-pub use transfer::{Consignment, SlotWalk, is_move_record};
+pub use transfer::{Consignment, OWNERSHIP, SlotWalk, is_move_record};
 pub use value::{
     Activity, Big, Collection, Consumer, Delivery, Edit, Element, End, Field, Group, Hash, Item,
     ItemBuffer, Items, Kind, List, Progress, Scored, Set, SetMerge, SortedSet, Stream, StreamEdit,

@@ -12,6 +12,7 @@
 //! - The [`recorder`] knows what slow requests waited for.
 //! - The [`FlashWriter`] writes and cleans the segments that hold cold values.
 //! - The [`Shipper`] sends exports and backups, and [`dataset`] converts whole data sets.
+//! - Two [`Feeder`]s answer the readers of the change feed.
 //! - An [`Intake`] applies the stream of a Redis or Valkey server that the group follows.
 //!
 //! Every part has a bell and a `step`. The server gives each a thread; the simulator steps them in
@@ -24,6 +25,7 @@ mod cluster;
 mod control;
 pub mod dataset;
 mod diagnosis;
+mod feed;
 mod group;
 mod host;
 mod memory;
@@ -46,6 +48,7 @@ pub use crate::cluster::{Attempt, Handover, Mover, Opened, Steward};
 pub use access::{ConfiguredUsers, Observer, group_key};
 pub use clients::Endpoints;
 pub use control::command_specs;
+pub use feed::{Cursor, Feeder};
 pub use group::{Applier, Checkpointer, FlashWriter, Sequencer, View};
 pub use host::{Host, ProcessStats};
 pub use memory::MemoryPolicy;

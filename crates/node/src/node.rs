@@ -165,6 +165,7 @@ impl Node {
     pub fn deliver(&self, from: NodeId, PeerMessage(content): PeerMessage) {
         match content {
             Content::Cluster(message) => self.handle_cluster_message(from, *message),
+            Content::Feed(message) => self.handle_feed_message(from, *message),
             Content::Probe(probe) => self.relay.handle_probe(&*self.host, from, *probe),
             Content::Routed(waybill, content) => {
                 let deliver = |origin, message| self.deliver(origin, message);

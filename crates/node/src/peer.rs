@@ -11,6 +11,7 @@ use wire::Protocol;
 use crate::access::Author;
 use crate::channels::{Census, Topic};
 use crate::cluster::{ClusterMessage, MoveMessage};
+use crate::feed::FeedMessage;
 use crate::worker::ScriptKind;
 
 /// Names an order, among those of its origin.
@@ -127,6 +128,7 @@ pub(crate) enum Content {
     /// Only ever the outermost.
     Routed(Waybill, Box<Content>),
     Move(Box<MoveMessage>),
+    Feed(Box<FeedMessage>),
 }
 
 /// A message between nodes, opaque to what carries it.
@@ -197,6 +199,7 @@ impl Content {
             Content::Consensus(message) => message.lane(),
             Content::Cluster(message) => message.lane(),
             Content::Move(message) => message.lane(),
+            Content::Feed(message) => message.lane(),
             _ => Lane::Requests,
         }
     }
@@ -214,6 +217,7 @@ impl Content {
                 Content::Answer(_) => 0,
                 Content::Cluster(message) => message.bytes(),
                 Content::Move(message) => message.payload_bytes(),
+                Content::Feed(message) => message.payload_bytes(),
                 Content::Subscribers(census) => {
                     census.counts.iter().map(|(_, name, _)| name.len()).sum()
                 }
@@ -245,6 +249,10 @@ impl Content {
             }
             Content::Cluster(message) => {
                 out.push(8);
+                message.encode(out);
+            }
+            Content::Feed(message) => {
+                out.push(10);
                 message.encode(out);
             }
             Content::Move(message) => {
@@ -280,6 +288,7 @@ impl Content {
                 })?,
             }),
             9 => Content::Move(Box::new(MoveMessage::decode(r, frame)?)),
+            10 => Content::Feed(Box::new(FeedMessage::decode(&frame.slice(1..))?)),
             8 => Content::Cluster(Box::new(ClusterMessage::decode(&frame.slice(1..))?)),
             20 => Content::Probe(Box::new(Probe::decode(r)?)),
             _ => return Err(Malformed),

@@ -14,6 +14,7 @@ use crate::clients::Clients;
 use crate::cluster::Cluster;
 use crate::control::{self, CommandTable};
 use crate::diagnosis::Diagnosis;
+use crate::feed::Feed;
 use crate::recorder::Recorder;
 use crate::relay::Relay;
 use crate::tracking::Tracking;
@@ -38,6 +39,7 @@ pub struct Server {
     pub(crate) channels: Arc<Channels>,
     pub(crate) tracking: Tracking,
     pub(crate) diagnosis: Diagnosis,
+    pub(crate) feed: Feed,
     pub(crate) recorder: Recorder,
     pub(crate) pause: Pause,
     /// None in a plain group.
@@ -71,6 +73,7 @@ impl Server {
             access: Access::new(&commands),
             commands,
             clients: Clients::default(),
+            feed: Feed::default(),
             pause: Pause::default(),
             posts: (0..=workers).map(|_| Post::default()).collect(),
             is_closing: AtomicBool::new(false),

@@ -108,6 +108,8 @@ impl Machine {
             ..Settings::default()
         };
         settings.checkpoint_log_size.0 = setup.checkpoint_log_bytes;
+        // Its logs are small, and are to be trimmed all the same.
+        settings.changes_window.0 = 0;
         if let Some(&size @ 1..) = rng.choice(&setup.flash_sizes) {
             (settings.flash_size.0, settings.flash_min_value_size.0) = (size, 1);
             (settings.maxmemory.0, settings.flash_spill_percent) = (1 << 30, 0);

@@ -32,6 +32,8 @@ enum Suite {
     /// Generated requests in memcached's three protocols, sent to both Holdfast and memcached
     Memcached,
     Pymemcache,
+    /// The example that keeps a SQLite table in step with the change feed
+    SqliteMirror,
     /// redis-cli's --pipe, --scan, --bigkeys and --memkeys, and redis_exporter
     Tools,
     /// The dashboard, in headless Chromium
@@ -124,6 +126,7 @@ fn run_suite(suite: Suite, holdfast: &Launch, nodes: usize, options: &Options) -
             memcached::run(holdfast, &Launch::memcached(&peers::from_debian("memcached")?), nodes)
         }
         Suite::Pymemcache => program("pymemcache", Language::Python, Route::Memcached),
+        Suite::SqliteMirror => program("sqlite-mirror", Language::Python, Route::Follower),
         Suite::Tools => tools::run(holdfast, nodes),
         Suite::Dashboard => dashboard::run(holdfast, nodes),
         Suite::RollingRestart => faults::rolling::run(holdfast, nodes),

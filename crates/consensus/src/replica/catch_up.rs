@@ -17,7 +17,7 @@ use crate::message::Body;
 use crate::probe::{self, Path};
 use crate::raft_store::to_snapshot;
 use crate::writer::Job;
-use crate::{Checkpoint, NodeId};
+use crate::{Checkpoint, Claim, NodeId};
 
 pub(super) const OFFER_TICKS: u64 = 20;
 /// A checkpoint stays open this long for a member that has fallen silent.
@@ -35,6 +35,8 @@ pub(super) struct CatchUp {
     trimmed: u64,
     /// How far the node has applied, and so needs no entry in memory.
     applied: u64,
+    /// Whether the newest entries stay in memory all the same.
+    is_tail_read: bool,
     pub wants_checkpoint: bool,
     /// Of the last checkpoint that the log was told to adopt.
     adopting: u64,
@@ -43,7 +45,7 @@ pub(super) struct CatchUp {
 impl Replica {
     /// Makes a checkpoint of this node's own state current, and trims the log behind it. A backup
     /// that has yet to read the entries from `unarchived` on is treated like a member that lags.
-    pub fn adopt(&mut self, checkpoint: Arc<Checkpoint>, unarchived: u64) {
+    pub fn adopt(&mut self, checkpoint: Arc<Checkpoint>, unarchived: u64, claims: &[Claim]) {
         let index = checkpoint.position().index;
         if self.newest_checkpoint_index() > index {
             return self.wiring.jobs.send(Job::Discard(checkpoint.file.id()));
@@ -59,7 +61,9 @@ impl Replica {
             None => window.affordable_from(self.matched(id), limits.silent_retention_bytes),
         };
         let for_backups = window.affordable_from(unarchived, live_bytes);
-        let keep_from = self.others().into_iter().map(needs).fold(for_backups, u64::min);
+        let claimed = claims.iter().map(|it| window.affordable_from(it.from, it.most_bytes));
+        let keep_from =
+            self.others().into_iter().map(needs).chain(claimed).fold(for_backups, u64::min);
         self.wiring.jobs.send(Job::Adopt { checkpoint, keep_from });
     }
 
@@ -82,6 +86,11 @@ impl Replica {
     /// Notes how far the node has applied the log.
     pub fn handle_applied(&mut self, index: u64) {
         self.catch_up.applied = index;
+    }
+
+    /// Notes whether readers follow the log, and would go to the disk for what has just committed.
+    pub fn set_tail_read(&mut self, is_read: bool) {
+        self.catch_up.is_tail_read = is_read;
     }
 
     pub(super) fn handle_adopted(&mut self, checkpoint: Arc<Checkpoint>, first_index: u64) {
@@ -111,7 +120,8 @@ impl Replica {
         let followers = self.peers.keys().filter(|&&id| self.is_reachable(id));
         let unwanted = followers.map(|&id| self.matched(id)).fold(self.catch_up.applied, u64::min);
         let mut window = self.entries.window();
-        window.evict(unwanted, self.limits.cache_bytes);
+        let tail_bytes = if self.catch_up.is_tail_read { self.limits.tail_bytes } else { 0 };
+        window.evict(unwanted, tail_bytes, self.limits.cache_bytes);
         // A leader's checkpoint can be ahead of what it has applied, and it tells its own entries
         // by their terms.
         window

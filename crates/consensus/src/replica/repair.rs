@@ -165,7 +165,7 @@ impl Replica {
         }
         self.repair.stage = Stage::Adopting(copy.file.id());
         // No log is given up that a backup might need.
-        self.adopt(copy, 0);
+        self.adopt(copy, 0, &[]);
     }
 
     fn would_repair(&self, index: u64) -> bool {

@@ -121,6 +121,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
         let steward = Steward::new(&node, disk, Options::new(random_id()))?;
         let sequencers = Sequencers::start()?;
         threads.start_crew(crew, &sequencers)?;
+        threads.start_feeders()?;
         steward.map(|steward| threads.start_steward(steward, sequencers)).transpose()?;
     }
     peers.map(|listener| peers::listen(listener, node.clone(), identity, links)).transpose()?;

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use consensus::{Bell, Mailbox};
-use node::{Crew, FlashWriter, Mover, Node, Opened, ScriptRunner, Sequencer, Shipper, Steward};
+use node::{
+    Crew, Feeder, FlashWriter, Mover, Node, Opened, ScriptRunner, Sequencer, Shipper, Steward,
+};
 use parking_lot::Mutex;
 
 use super::Event;
@@ -78,6 +80,11 @@ impl Threads {
         }
         sequencers.0.send((sequencer, self.clone()));
         Ok(())
+    }
+
+    pub fn start_feeders(&self) -> io::Result<()> {
+        let mut pair = ["feed", "feed-rear"].into_iter().zip(Feeder::pair(&self.node));
+        pair.try_for_each(|(name, it)| self.run(named(name), it, Feeder::bell, |it| Ok(it.step())))
     }
 
     /// It starts the threads of the members that it opens.

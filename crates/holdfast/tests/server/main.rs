@@ -2,6 +2,7 @@
 
 mod backups;
 mod blocking;
+mod changes;
 mod cluster_backups;
 mod cluster_commands;
 mod cluster_once;
@@ -20,6 +21,7 @@ mod logins;
 mod membership;
 mod memcached;
 mod memory;
+mod mirrors;
 mod moving;
 mod notifications;
 mod old_formats;

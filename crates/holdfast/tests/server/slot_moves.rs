@@ -216,7 +216,7 @@ fn no_write_is_lost_or_doubled_when_either_side_of_a_move_is_killed() {
     assert_keys_anywhere(&nodes, KEYS);
 }
 
-struct OnDrop<F: FnMut()>(F);
+pub struct OnDrop<F: FnMut()>(pub F);
 
 impl<F: FnMut()> Drop for OnDrop<F> {
     fn drop(&mut self) {

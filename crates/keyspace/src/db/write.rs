@@ -77,8 +77,20 @@ impl Db<'_> {
     /// Empties a database. Needs all stripes.
     pub fn flush(&mut self, db: DbIndex) {
         self.swept = true;
+        if self.is_by_slot() && db == DbIndex::FIRST {
+            self.within(DbIndex::SYSTEM, Db::restate_ownership);
+        }
         self.apply(Effect::Flush(db), &[]);
         self.sample_emptying(db);
+    }
+
+    /// Tells a reader of the log which slots the next effect concerns.
+    fn restate_ownership(&mut self) {
+        let key = self.key(crate::OWNERSHIP);
+        if let Some(value) = self.peek(key).and_then(|it| it.value.as_string().map(<[u8]>::to_vec))
+        {
+            self.change(key, Change::PutString { value: &value, deadline: None });
+        }
     }
 
     /// Exchanges the contents of two databases. Needs all stripes.

@@ -18,6 +18,9 @@ use crate::{Cause, Change, DbIndex, Effect, Place};
 pub(crate) const MARK: Effect<'static> =
     Effect::Key(Place { db: DbIndex::SYSTEM, key: b"move" }, Change::Delete(Cause::Command));
 
+/// The key in the server's own database whose value begins with the slots that a group owns.
+pub const OWNERSHIP: &[u8] = b"slots";
+
 /// Whether a record only carries out a move. Its effects are then no news to any client.
 pub fn is_move_record(effects: &[u8]) -> bool {
     Effect::decode(&mut Reader(effects)) == Ok(MARK)

@@ -24,6 +24,19 @@ pub(crate) enum Author {
 }
 
 impl Author {
+    /// None if its login has ended.
+    pub fn account<'a>(&self, users: &'a Users) -> Option<&'a Arc<Account>> {
+        match self {
+            Author::Node => None,
+            Author::Claimant(name, password) => {
+                users.accounts.get(name).filter(|account| account.accepts(*password))
+            }
+            Author::User(name, generation) => {
+                users.accounts.get(name).filter(|account| account.generation == *generation)
+            }
+        }
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Author::Node => out.push(0),
@@ -62,15 +75,7 @@ pub(crate) struct Permit {
 impl Permit {
     /// None if there are no limits.
     pub fn of(author: &Author, users: &Users, node: &Arc<Node>, caller: Caller) -> Option<Permit> {
-        let account = match author {
-            Author::Node => None,
-            Author::Claimant(name, password) => {
-                users.accounts.get(name).filter(|account| account.accepts(*password))
-            }
-            Author::User(name, generation) => {
-                users.accounts.get(name).filter(|account| account.generation == *generation)
-            }
-        };
+        let account = author.account(users);
         let is_limited = account.is_none_or(|account| !account.is_unrestricted);
         is_limited.then(|| Permit { node: node.clone(), account: account.cloned(), caller })
     }

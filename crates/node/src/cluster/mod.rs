@@ -31,7 +31,7 @@ use parking_lot::Mutex;
 pub use self::hosting::Opened;
 pub(crate) use self::message::ClusterMessage;
 pub use self::moving::{Attempt, Handover, Mover};
-pub(crate) use self::moving::{HANDOVER, MoveMessage, OWNERSHIP, Ownership};
+pub(crate) use self::moving::{HANDOVER, MoveMessage, Ownership};
 use self::moving::{MoveFigures, Moves};
 use self::publishing::Outbox;
 pub use self::steward::Steward;

@@ -2,6 +2,7 @@
 
 mod absent;
 mod acl;
+mod changes;
 mod client;
 mod client_list;
 mod cluster;
@@ -80,6 +81,7 @@ pub(crate) fn command_table() -> CommandTable {
         ("server", Categories::empty(), placement::COMMANDS),
         ("server", Categories::empty(), recorder::COMMANDS),
         ("server", Categories::empty(), snapshots::COMMANDS),
+        ("changes", Categories::empty(), changes::COMMANDS),
         ("cluster", Categories::empty(), cluster::COMMANDS),
         ("sentinel", Categories::empty(), sentinel::COMMANDS),
         ("pubsub", Categories::empty(), subscribe::COMMANDS),

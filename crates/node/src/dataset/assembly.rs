@@ -3,12 +3,12 @@
 use cluster::GroupId;
 use keyspace::codec::Malformed;
 use keyspace::{
-    Change, DbIndex, Effect, Effects, Place, SLOTS, Slot, SlotSet, UnixMillis, Unloadable,
-    goes_with_its_slot,
+    Change, DbIndex, Effect, Effects, OWNERSHIP, Place, SLOTS, Slot, SlotSet, UnixMillis,
+    Unloadable, goes_with_its_slot,
 };
 
 use super::Replay;
-use crate::cluster::{OWNERSHIP, Ownership};
+use crate::cluster::Ownership;
 
 /// The last time at which a group is known to have had a slot, and whether it still owned it.
 type Claim = (UnixMillis, bool);

@@ -6,18 +6,20 @@ use consensus::{Error, Stored};
 use flash::Flash;
 use keyspace::codec::Malformed;
 use keyspace::{
-    Access, Damaged, Db, DbIndex, HashSeed, Keyspace, Mode, STRIPES, Scratch, SlotSet,
+    Access, Damaged, Db, DbIndex, HashSeed, Keyspace, Mode, OWNERSHIP, STRIPES, Scratch, SlotSet,
     SnapshotSlice, StripeSet, UnixMillis, Unloadable,
 };
 
 use crate::Handover;
-use crate::cluster::{HANDOVER, MAP_KEYS, OWNERSHIP};
+use crate::cluster::{HANDOVER, MAP_KEYS};
+use crate::feed::{LINEAGE, SUBSCRIPTIONS};
 use crate::group::records::{self, Assembler};
 use crate::group::unloadable;
 use crate::upstream::{CopyState, Upstream};
 
 /// The keys of the system database that concern one group's nodes and links, and not its data.
-const TIES: &[&[u8]] = &[b"receipt:", crate::upstream::KEY, MAP_KEYS, OWNERSHIP, HANDOVER];
+const TIES: &[&[u8]] =
+    &[b"receipt:", crate::upstream::KEY, MAP_KEYS, OWNERSHIP, HANDOVER, LINEAGE, SUBSCRIPTIONS];
 
 const LEAST_SPILLED_BYTES: usize = 64;
 

@@ -67,6 +67,7 @@ impl Applier {
         } else if self.has_lost_records() || !self.apply(applied + 1, through)? {
             self.reload(through)?;
         }
+        node.feed.handle_progress();
         node.spill_now(&mut self.scratch)?;
         node.record_job("the applying of the log", began);
         // A follower's sequencer ticks often enough, unless someone waits for this.

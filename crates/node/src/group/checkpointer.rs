@@ -15,6 +15,7 @@ use tracing::{debug, warn};
 use super::Input;
 use super::allowance::Allowance;
 use crate::Node;
+use crate::feed::Cut;
 use crate::pacing::Pacer;
 
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
@@ -36,6 +37,8 @@ pub(crate) struct Report {
     pub failure: Option<String>,
     pub last_success: UnixMillis,
     pub successes: u64,
+    /// Of the last one that was written here.
+    pub cut: Option<(CheckpointId, Arc<Cut>)>,
 }
 
 /// The checkpointer, as other parts see it.
@@ -121,10 +124,13 @@ pub struct Checkpointer {
     /// Of the checkpoint under way, as they were when it began.
     ticket: u64,
     time: UnixMillis,
+    cut: Option<Arc<Cut>>,
     written_bytes_at_start: u64,
     offered_bytes_at_start: u64,
     /// How much log had been written when the current checkpoint began.
     written_bytes_at_checkpoint: u64,
+    /// Whether the current one has left the log that the change feed would keep.
+    has_heeded_feed: bool,
     /// Of the log and of flash.
     written_bytes_at_look: u64,
     next_look: Moment,
@@ -145,9 +151,11 @@ impl Checkpointer {
             pacer: Pacer::default(),
             ticket: 0,
             time: UnixMillis(0),
+            cut: None,
             written_bytes_at_start: 0,
             offered_bytes_at_start: 0,
             written_bytes_at_checkpoint: 0,
+            has_heeded_feed: false,
             written_bytes_at_look: u64::MAX,
             next_look: Moment::PAST,
             retry_at: Moment::PAST,
@@ -254,7 +262,11 @@ impl Checkpointer {
                     checkpoint.file.bytes(),
                     id.index
                 );
-                group.inputs.send(Input::Checkpoint(Arc::new(checkpoint)));
+                group.checkpoints.report.lock().cut = self.cut.take().map(|cut| (id, cut));
+                // Writes come before readers of old changes.
+                self.has_heeded_feed = !group.is_disk_full();
+                let claims = if self.has_heeded_feed { node.feed_claims() } else { Vec::new() };
+                group.inputs.send(Input::Checkpoint(Arc::new(checkpoint), claims));
                 Ok(Stage::Adopting { index: id.index, replaced })
             }
             Stage::Writing { position, mut file, mut pins, mut stripes_left } => {
@@ -306,7 +318,7 @@ impl Checkpointer {
         self.written_bytes_at_start = group.disk_use.written_bytes.load(SeqCst);
         self.offered_bytes_at_start = self.flash.stats().offered_bytes;
         let mut db = group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut self.scratch);
-        self.time = db.now();
+        (self.time, self.cut) = (db.now(), Some(Arc::new(Cut::of(&self.node, &mut db))));
         if group.is_serving() {
             db.begin_snapshot();
             let seq = group.journal.cut(self.time);
@@ -376,7 +388,9 @@ impl Checkpointer {
         let last_bytes = self.entries.checkpoint().map_or(0, |last| last.file.bytes());
         let usual = self.node.settings().checkpoint_log_size.0.max(2 * last_bytes);
         let grown = written - self.written_bytes_at_checkpoint;
-        let would_free = grown + last_bytes > data_bytes.min(last_bytes) + SPARE_BYTES / 8;
+        let kept_bytes = group.disk_use.log_bytes.load(SeqCst).saturating_sub(grown);
+        let would_free = grown + last_bytes > data_bytes.min(last_bytes) + SPARE_BYTES / 8
+            || (self.has_heeded_feed && kept_bytes > SPARE_BYTES);
         if now >= self.retry_at && (grown >= usual || (group.is_disk_full() && would_free)) {
             group.checkpoints.request_unless_under_way();
         }

@@ -52,6 +52,11 @@ pub(super) fn piece(time: UnixMillis, effects: &[u8], offset: usize) -> (Vec<u8>
     (entry, piece.len())
 }
 
+/// Whether an entry holds more of a record that an earlier one began.
+pub(crate) fn continues(entry: &[u8]) -> bool {
+    entry.first() == Some(&MORE)
+}
+
 struct Partial {
     term: u64,
     time: UnixMillis,

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use consensus::probe::{self, Bug, Path};
 use consensus::{
-    Bell, Checkpoint, DiskEvent, Message, Moment, NodeId, Position, Refusal, Replica, Result, TICK,
+    Bell, Checkpoint, Claim, DiskEvent, Message, Moment, NodeId, Position, Refusal, Replica,
+    Result, TICK,
 };
 use keyspace::Seq;
 use tracing::warn;
@@ -44,7 +45,7 @@ pub(crate) enum Operation {
 pub(crate) enum Input {
     Peer(NodeId, Message),
     Disk(DiskEvent),
-    Checkpoint(Arc<Checkpoint>),
+    Checkpoint(Arc<Checkpoint>, Vec<Claim>),
     /// The cell is told whether it was begun.
     Operation(Operation, Arc<OnceLock<std::result::Result<(), Refusal>>>),
     SpaceIsShort,
@@ -146,7 +147,9 @@ impl Sequencer {
             }
         }
         self.replica.want_reads(self.node.group.read_ticket.load(SeqCst));
-        self.replica.handle_applied(self.node.group.applied.load(SeqCst));
+        let applied = self.node.group.applied.load(SeqCst);
+        self.replica.handle_applied(applied);
+        self.replica.set_tail_read(self.node.feed.is_in_use());
         self.replica.advance(now)?;
 
         let mut is_news = self.publish_view(now);
@@ -167,6 +170,9 @@ impl Sequencer {
         if is_news {
             self.node.notify();
         }
+        if is_news || applied != self.node.group.applied.load(SeqCst) {
+            self.node.feed.handle_progress();
+        }
         if self.node.is_in_cluster() {
             self.node.pass_on_commits();
         }
@@ -185,8 +191,8 @@ impl Sequencer {
         match input {
             Input::Peer(from, message) => self.replica.handle_message(from, message, now)?,
             Input::Disk(event) => self.replica.handle_disk(event, now),
-            Input::Checkpoint(checkpoint) => {
-                self.replica.adopt(checkpoint, self.node.shipping.unarchived())
+            Input::Checkpoint(checkpoint, claims) => {
+                self.replica.adopt(checkpoint, self.node.shipping.unarchived(), &claims)
             }
             Input::Operation(operation, outcome) => {
                 outcome.get_or_init(|| self.operate(operation, now));

@@ -423,6 +423,10 @@ settings! {
     /// A checkpoint is taken once the log has grown by this much, or by twice the last checkpoint's
     /// size if that is more.
     checkpoint_log_size: Size = "checkpoint-log-size" "SIZE", "64mb", Live, within(Size(4096), Size(1 << 40));
+    /// How much of the newest log is kept for readers of [changes](changes.md), in each group.
+    changes_window: Size = "changes-window" "SIZE", "64mb", Live, within(Size(0), Size(1 << 40));
+    /// The most that is kept for subscriptions and snapshots that are further behind.
+    changes_budget: Size = "changes-budget" "SIZE", "1gb", Live, within(Size(0), Size(1 << 40));
     /// The classes of keyspace events to publish, in Valkey's letters. Subscribers on every member
     /// get the events that any member asks for.
     notify_keyspace_events: EventClasses = "notify-keyspace-events" "CLASSES", "", Live;

@@ -9,6 +9,7 @@ mod cache;
 mod contention;
 mod device;
 mod etcd;
+mod feed;
 mod flash;
 mod lab;
 mod load;

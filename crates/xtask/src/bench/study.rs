@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use client::Client;
 
 use super::plan::{Figure, Target};
-use super::{cache, flash, scale_out, table};
+use super::{cache, feed, flash, scale_out, table};
 
 pub struct Study {
     pub name: &'static str,
@@ -17,6 +17,7 @@ pub struct Study {
 
 pub const STUDIES: &[Study] = &[
     Study { name: "cache", summary: "misses, and their prediction", run: cache::run },
+    Study { name: "feed", summary: "the change feed's delay", run: feed::run },
     Study { name: "flash", summary: "ten times more data than memory", run: flash::run },
     Study { name: "cluster", summary: "moves, balance and their cost", run: scale_out::run },
 ];

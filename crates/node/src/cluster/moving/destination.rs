@@ -11,6 +11,7 @@ use super::message::Body;
 use super::ownership::{Attempt, Handover, Ownership};
 use super::tenure::Tenure;
 use crate::Node;
+use crate::feed::Lineage;
 
 /// A batch is in memory twice until its source has deleted it, so it may exceed the budget by a
 /// sixteenth, or by this much.
@@ -99,12 +100,19 @@ impl Destination {
     }
 
     /// The keys have committed here and the cession there, so the slots are served at once.
-    pub fn handle_adopt(&mut self, tenure: &mut Tenure, from: NodeId, handover: Handover) {
+    pub fn handle_adopt(
+        &mut self,
+        tenure: &mut Tenure,
+        from: NodeId,
+        handover: Handover,
+        lineage: &Lineage,
+    ) {
         let (old, attempt) = (tenure.ownership.clone(), handover.attempt);
         let seq = if old.admitted == attempt && !old.awaited.is_empty() {
             self.arrival = None;
             let owned = old.owned.union(&handover.slots);
             let next = Ownership { owned, awaited: SlotSet::default(), ..old };
+            tenure.lineage.inherit(&handover, lineage);
             tenure.change(next, Some(&handover), |_| true)
         } else if old.admitted >= attempt {
             tenure.record(|db| db.mark_as_move()).map(|((), seq)| seq)

@@ -7,6 +7,7 @@ use keyspace::codec::{Malformed, Put, Reader};
 use keyspace::{SlotSet, UnixMillis};
 
 use super::ownership::Attempt;
+use crate::feed::Lineage;
 
 #[derive(Clone, Debug)]
 pub(crate) struct MoveMessage {
@@ -37,6 +38,7 @@ pub(super) enum Body {
         slots: SlotSet,
         index: u64,
         time: UnixMillis,
+        lineage: Lineage,
     },
     Adopted {
         time: UnixMillis,
@@ -72,10 +74,11 @@ impl MoveMessage {
                 [*parcels, *index].into_iter().for_each(|it| out.put_number(it));
             }
             Body::Refused => out.push(3),
-            Body::Adopt { from, slots, index, time } => {
+            Body::Adopt { from, slots, index, time, lineage } => {
                 out.push(4);
                 [from.0.into(), *index, time.0].into_iter().for_each(|it| out.put_number(it));
                 slots.encode(out);
+                lineage.encode(out);
             }
             Body::Adopted { time } => {
                 out.push(5);
@@ -101,6 +104,7 @@ impl MoveMessage {
                 index: r.number()?,
                 time: UnixMillis(r.number()?),
                 slots: SlotSet::decode(r)?,
+                lineage: Lineage::decode(r)?,
             },
             5 => Body::Adopted { time: UnixMillis(r.number()?) },
             _ => return Err(Malformed),

@@ -36,7 +36,7 @@ use self::message::Body;
 pub(crate) use self::message::MoveMessage;
 use self::ownership::Enforced;
 pub use self::ownership::{Attempt, Handover};
-pub(crate) use self::ownership::{HANDOVER, OWNERSHIP, Ownership};
+pub(crate) use self::ownership::{HANDOVER, Ownership};
 use self::source::Source;
 use self::tenure::{Tenure, serving_term};
 use crate::Node;
@@ -142,11 +142,11 @@ impl Mover {
             Body::Parcel { number, is_urgent, effects } => {
                 destination.handle_parcel(tenure, (from, attempt), number, (effects, is_urgent))
             }
-            Body::Adopt { from: peer, slots, index: peer_index, time } => {
+            Body::Adopt { from: peer, slots, index: peer_index, time, lineage } => {
                 // What had expired there must not come back to life here.
                 node.group.keyspace.advance_clock(time);
                 let handover = Handover { is_arrival: true, peer, peer_index, attempt, slots };
-                destination.handle_adopt(tenure, from, handover);
+                destination.handle_adopt(tenure, from, handover, &lineage);
             }
             Body::Stored { parcels, index } => source.handle_stored(attempt, parcels, index, now),
             Body::Refused => source.handle_refused(node, attempt),

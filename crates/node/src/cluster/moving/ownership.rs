@@ -9,12 +9,11 @@ use cluster::{GroupId, Holdings};
 use consensus::Error;
 use keyspace::codec::{Malformed, Put, Reader};
 use keyspace::{
-    Change, Db, DbIndex, Effect, Effects, Place, SlotSet, SlotStanding, is_move_record,
+    Change, Db, DbIndex, Effect, Effects, OWNERSHIP, Place, SlotSet, SlotStanding, is_move_record,
 };
 
 use crate::Node;
 
-pub(crate) const OWNERSHIP: &[u8] = b"slots";
 pub(crate) const HANDOVER: &[u8] = b"handover";
 
 /// One try at a batch of slots. Those that reach any one destination only rise.
@@ -183,7 +182,7 @@ impl Node {
     }
 
     /// As the keyspace has it, which on a leader may not have committed. Needs all stripes.
-    pub(super) fn ownership(&self) -> Ownership {
+    pub(crate) fn ownership(&self) -> Ownership {
         let Enforced(enforced) = &*self.duties.moves.enforced.lock();
         enforced.as_ref().map(|(_, ownership)| ownership.clone()).unwrap_or_default()
     }

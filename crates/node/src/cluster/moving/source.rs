@@ -113,7 +113,8 @@ impl Source {
         if is_due {
             let (from, time) = (tenure.node.group_id, tenure.node.group.keyspace.now());
             let (slots, index) = (ceded.slots, tenure.committed_index());
-            tenure.send(leader, ceded.attempt, Body::Adopt { from, slots, index, time });
+            let lineage = tenure.lineage.clone();
+            tenure.send(leader, ceded.attempt, Body::Adopt { from, slots, index, time, lineage });
             self.called = Some((leader, now));
         }
     }

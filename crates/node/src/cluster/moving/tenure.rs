@@ -11,6 +11,7 @@ use keyspace::{Db, Scratch, Seq, SlotWalk, StripeSet};
 use super::message::{Body, MoveMessage};
 use super::ownership::{Attempt, Handover, Ownership};
 use crate::Node;
+use crate::feed::Lineage;
 use crate::peer::Content;
 
 /// It lasts while a node serves in one term, so all its records commit in order, or it ends.
@@ -21,6 +22,7 @@ pub(super) struct Tenure {
     pub ownership: Ownership,
     /// Those changes, for the reports.
     unreported: VecDeque<(Seq, Holdings)>,
+    pub lineage: Lineage,
     /// The slots that may have keys which nobody needs.
     pub leftovers: SlotWalk,
     pub scratch: Scratch,
@@ -28,20 +30,20 @@ pub(super) struct Tenure {
 
 impl Tenure {
     pub fn begin(node: &Arc<Node>, term: u64) -> Option<Tenure> {
-        let (ownership, unreported, leftovers) = Default::default();
+        let (ownership, unreported, lineage, leftovers) = Default::default();
         let (node, scratch) = (node.clone(), Scratch::new(0));
-        let mut tenure = Tenure { node, term, ownership, unreported, leftovers, scratch };
+        let mut tenure = Tenure { node, term, ownership, unreported, lineage, leftovers, scratch };
         let node = tenure.node.clone();
-        let (ownership, seq) = tenure.record(|db| {
+        let ((ownership, lineage), seq) = tenure.record(|db| {
             // It may have served in this term before, and left records on their way.
             if node.group.journal.last() > node.group.gate.passage().committed {
                 db.mark_as_move();
             }
-            node.ownership()
+            (node.ownership(), Lineage::read(db))
         })?;
         tenure.leftovers.add(&ownership.foreign().without(&ownership.awaited));
         tenure.unreported.push_back((seq, ownership.holdings()));
-        tenure.ownership = ownership;
+        (tenure.ownership, tenure.lineage) = (ownership, lineage);
         Some(tenure)
     }
 
@@ -68,10 +70,12 @@ impl Tenure {
         is_due: impl FnOnce(&mut Db<'_>) -> bool,
     ) -> Option<Seq> {
         let node = self.node.clone();
+        let lineage = handover.filter(|it| it.is_arrival).map(|_| self.lineage.clone());
         let (is_made, seq) = self.record(|db| {
             is_due(db).then(|| {
                 handover.into_iter().for_each(|handover| handover.write(db));
                 next.write(db);
+                lineage.iter().for_each(|lineage| lineage.write(db));
                 node.enforce_ownership(db).expect("it has just been written");
             })
         })?;
