@@ -82,7 +82,7 @@ structures! {
     Replica { id, stage }
     Move { id, from, to, slots }
     Holdings { owned, ceded, arrived }
-    Presence { client_address, peer_address, zone, lost }
+    Presence { client_address, peer_address, zone, lost, has_readers }
     Report {
         group, leader, term, committed, voters, learners, lagging, holdings, keys, bytes,
         commands_per_second

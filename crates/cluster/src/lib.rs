@@ -12,7 +12,7 @@ mod report;
 mod rules;
 mod step;
 
-pub use coordinator::{Coordinator, Facts, Plan, Refusal};
+pub use coordinator::{Coordinator, Facts, Plan, READERS_GRACE, Refusal};
 pub use map::{
     GroupId, GroupRecord, Map, Move, NodeRecord, NodeState, Replica, Stage, is_hosted_by,
 };

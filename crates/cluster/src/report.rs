@@ -42,4 +42,6 @@ pub struct Presence {
     pub zone: String,
     /// Its replicas whose files are missing or damaged.
     pub lost: Vec<NodeId>,
+    /// Whether it knows of anyone who reads the change feed.
+    pub has_readers: bool,
 }

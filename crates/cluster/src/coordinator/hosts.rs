@@ -99,8 +99,8 @@ pub(super) fn give_each_a_group(map: &mut Map, view: &View<'_>) {
     }
 }
 
-/// Deletes the groups that have no slots and will get none.
-pub(super) fn delete_unused(map: &mut Map, view: &View<'_>) {
+/// The groups that have no slots and will get none.
+pub(super) fn unused(map: &Map, view: &View<'_>) -> Vec<GroupId> {
     let unused = map.data_groups().filter(|&(id, group)| {
         if !group.slots.is_empty() || map.moves.iter().any(|it| it.from == id || it.to == id) {
             return false;
@@ -119,9 +119,7 @@ pub(super) fn delete_unused(map: &mut Map, view: &View<'_>) {
             }
         }
     });
-    for id in Vec::from_iter(unused.map(|(id, _)| id)) {
-        map.groups.remove(&id);
-    }
+    unused.map(|(id, _)| id).collect()
 }
 
 /// Shifts replicas from full nodes to empty ones, each group's at most once.

@@ -4,6 +4,7 @@
 //! where each group belongs, `shares` which slots it should have, and `replicas` and `leaders` take
 //! the next safe step there. Whatever must outlive the coordinator is in the map.
 
+mod graces;
 mod hosts;
 mod leaders;
 mod observe;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use consensus::NodeId;
 use keyspace::UnixMillis;
 
+pub use self::graces::READERS_GRACE;
 pub use self::preview::Plan;
 use self::view::View;
 use crate::{GroupId, Map, NodeState, Presence, REPLICAS, Report, Step};
@@ -63,6 +65,7 @@ pub struct Coordinator {
     wishes: BTreeMap<NodeId, NodeState>,
     /// Whether the last round looked at the balance, and changed nothing.
     has_reviewed: bool,
+    graces: graces::Graces,
     shares: shares::Shares,
     handovers: leaders::Handovers,
 }
@@ -99,7 +102,7 @@ impl Coordinator {
         // Nodes that come or go together are planned for together, so that nothing moves twice.
         let calm = !awaited && elapsed(self.staying.1, facts.now) >= view.patience();
 
-        hosts::delete_unused(&mut next, &view);
+        self.graces.delete_unused(&mut next, &view, &self.presences);
         hosts::repair(&mut next, &view);
         let reviews = calm && view.is_all_up() && next.moves.is_empty() && self.shares.is_idle();
         if reviews {

@@ -165,6 +165,20 @@ fn an_almost_empty_cluster_keeps_one_group_for_each_node() {
 }
 
 #[test]
+fn an_emptied_group_keeps_its_log_a_while_for_readers_of_changes() {
+    let mut model = settled(3, &[""; 4], 0);
+    model.nodes.values_mut().for_each(|node| node.presence.has_readers = true);
+    let node = some_node(&mut model);
+    model.coordinator.drain(&model.map, node).unwrap();
+    model.settle();
+    let empty = |model: &Model| model.map.data_groups().filter(|it| it.1.slots.is_empty()).count();
+    assert_eq!((model.nodes.len(), empty(&model), model.unmet().len()), (3, 1, 0));
+    model.now.0 += holdfast_cluster::READERS_GRACE.as_millis() as u64;
+    model.settle();
+    assert_eq!(empty(&model), 0);
+}
+
+#[test]
 fn the_dry_run_says_what_is_then_done() {
     let mut model = settled(4, &[""; 3], FULL);
     let joiners = [model.join(""), model.join("")];

@@ -35,7 +35,7 @@ pub struct Model {
     pub hot: SlotSet,
     pub hot_commands: u64,
     delayed: Vec<Report>,
-    now: UnixMillis,
+    pub now: UnixMillis,
 }
 
 fn founded(group: GroupId, leader: NodeId, owned: SlotSet) -> Report {
@@ -82,6 +82,7 @@ impl Model {
             peer_address: format!("{id}:16379"),
             zone: zone.into(),
             lost: Vec::new(),
+            has_readers: false,
         };
         self.nodes.insert(id, Node { presence, is_up: true, is_slow: false });
         (self.groups.entry(GroupId::DIRECTORY))

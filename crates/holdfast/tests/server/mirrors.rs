@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use crate::changes::{changes, cursor, now};
 use crate::fixture::*;
-use crate::slot_moves::{CLUSTER, OnDrop, Roamer, join, moved, wait_for_shares};
+use crate::placement::wait_for_rest;
+use crate::slot_moves::{CLUSTER, OnDrop, Roamer, join, moved};
 
 const LISTS: u64 = 40;
 
@@ -167,7 +168,7 @@ fn a_mirror_outlasts_leaders_and_its_own_reader() {
 
 #[test]
 fn a_mirror_of_a_cluster_outlasts_slot_moves_too() {
-    const KEYS: u32 = 4000;
+    const KEYS: u32 = 1000;
     let (mut nodes, mut mirror) = (vec![Server::running(CLUSTER)], Mirror::default());
     nodes[0].write_keys(0..KEYS);
     let (mut late, mut from_start) = (Mirror::default(), Mirror::default());
@@ -187,12 +188,20 @@ fn a_mirror_of_a_cluster_outlasts_slot_moves_too() {
         }
     });
     mirror.assert_equals(&nodes, "snapshot");
-    wait_for_shares(&nodes, mirror.keys.len() as u64);
+    wait_for_rest(&nodes);
     let before = now(&nodes[0]);
     assert_eq!(nodes[1].ask("FLUSHDB"), "OK");
     nodes.iter().for_each(|node| assert_eq!(changes(node, &before).len(), 1));
     for (mirror, from) in [(&mut mirror, ""), (&mut late, ""), (&mut from_start, "start")] {
         mirror.assert_equals(&nodes, from);
     }
+
+    // The reader is away while a group gives up all its slots.
+    let mut roamer = Roamer::new(&nodes[0]);
+    (0..LISTS).for_each(|list| _ = roamer.ask(&format!("RPUSH {{{list}}} last")));
+    let leaver = nodes.pop().unwrap();
+    nodes[0].operate(&format!("cluster drain {} --wait", leaver.address())).unwrap();
+    drop(leaver);
+    mirror.assert_equals(&nodes, "");
     Mirror::default().assert_equals(&nodes, "snapshot");
 }

@@ -113,6 +113,7 @@ impl Steward {
             peer_address: root.placement.peer_address.clone(),
             zone: root.settings().zone.clone().unwrap_or_default(),
             lost: self.hosting.lost(),
+            has_readers: root.knows_of_readers(now),
         };
         let is_known = self.presence.as_ref().is_some_and(|(told, to, when)| {
             *told == presence && *to == (leader, view.term) && now.since(*when) < PRESENCE_PERIOD

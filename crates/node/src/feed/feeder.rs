@@ -145,6 +145,7 @@ impl Feeder {
             // Set before looking: a commit that this step misses is one that rings.
             feed.is_awaited.store(true, SeqCst);
             feed.is_in_use.store(true, SeqCst);
+            feed.read_until.store((now + cluster::READERS_GRACE).0, SeqCst);
             self.last_busy = now;
         }
         for mut job in std::mem::take(&mut self.jobs) {

@@ -32,7 +32,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use cluster::GroupId;
-use consensus::{Claim, Mailbox, NodeId};
+use consensus::{Claim, Mailbox, Moment, NodeId};
 
 use self::call::Calls;
 pub use self::cursor::Cursor;
@@ -61,6 +61,8 @@ pub(crate) struct Feed {
     is_awaited: AtomicBool,
     /// Whether anyone has read lately.
     is_in_use: AtomicBool,
+    /// The [`Moment`] until which whoever last did counts as a reader.
+    read_until: AtomicU64,
     serials: AtomicU64,
     calls: Calls,
     servings: Servings,
@@ -108,6 +110,11 @@ impl Node {
             // After a restart, the first entry on disk only marks where the log begins.
             Claim { from: pinned.saturating_sub(1), most_bytes: settings.changes_budget.0 },
         ]
+    }
+
+    /// Whether anyone may yet want the log of a group that has lost its slots.
+    pub(crate) fn knows_of_readers(&self, now: Moment) -> bool {
+        now < Moment(self.feed.read_until.load(SeqCst)) || subscriptions::may_exist(self.root())
     }
 
     /// A number that this process has not given before, in any run.

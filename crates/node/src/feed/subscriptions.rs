@@ -17,6 +17,7 @@ use super::message::Answer;
 use crate::Node;
 
 pub(crate) const KEY: &[u8] = b"subscriptions";
+const READING: Access = Access { db: DbIndex::SYSTEM, ..Access::UPKEEP };
 const MAX_SUBSCRIPTIONS: usize = 1000;
 /// Stands for the cursor of one whose reader has yet to finish a snapshot.
 pub(super) const SNAPSHOT: &[u8] = b"snapshot";
@@ -155,11 +156,17 @@ fn stripe(root: &Node) -> StripeSet {
     StripeSet::of(root.group.keyspace.seed().hash(KEY))
 }
 
+/// It does not wait for a slow script.
+pub(super) fn may_exist(root: &Node) -> bool {
+    let (mut scratch, is_slow) = (Scratch::new(0), || root.scripts.is_slow(root));
+    let db = root.group.keyspace.lock_unless(stripe(root), READING, &mut scratch, is_slow);
+    db.is_none_or(|db| db.peek(db.key(KEY)).is_some())
+}
+
 /// The first index of this member's log that a subscription has yet to pass.
 pub(super) fn first_needed(node: &Node) -> u64 {
     let (root, mut scratch) = (node.root(), Scratch::new(0));
-    let access = Access { db: DbIndex::SYSTEM, ..Access::UPKEEP };
-    let db = root.group.keyspace.lock(stripe(root), access, &mut scratch);
+    let db = root.group.keyspace.lock(stripe(root), READING, &mut scratch);
     if !root.is_loaded() || root.group.is_reloading.load(SeqCst) {
         return 0;
     }
