@@ -337,6 +337,7 @@ impl Sequencer {
                 && group.read_ticket.load(SeqCst) == group.readable_ticket.load(SeqCst)
                 && group.keyspace.listeners.get().is_empty()
                 && !node.channels.has_any()
+                && !node.feed.is_in_use()
         };
         if self.is_applier_due && !(self.has_called_applier && can_wait()) {
             (self.has_called_applier, self.is_applier_due) = (true, false);
