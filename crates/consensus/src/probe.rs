@@ -12,6 +12,8 @@ pub enum Bug {
     NoReceiptCheck,
     NoReloadAfterLostRecords,
     ReadWithoutReadIndex,
+    MoveDropsLastChanges,
+    AdoptBeforeCessionCommits,
 }
 
 /// Code that only a fault or a race leads to.
@@ -36,6 +38,7 @@ pub enum Path {
     Reloaded,
     Repaired,
     RepeatAnsweredFromReceipt,
+    ReplicaDamaged,
     ReplySliced,
     SegmentCleaned,
     SegmentDamaged,

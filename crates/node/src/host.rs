@@ -88,4 +88,8 @@ pub trait Host: Send + Sync {
     /// Shows the simulator the effects of records that are about to be applied.
     #[cfg(feature = "simulation")]
     fn observe_replay(&self, _records: &[&[u8]]) {}
+
+    /// Shows it slots that have just been ceded or adopted.
+    #[cfg(feature = "simulation")]
+    fn observe_handover(&self, _handover: &crate::Handover) {}
 }

@@ -44,6 +44,8 @@ mod tracking;
 mod upstream;
 mod worker;
 
+#[cfg(feature = "simulation")]
+pub use crate::cluster::MoveStep;
 pub use crate::cluster::{Attempt, Handover, Mover, Opened, Steward};
 pub use access::{ConfiguredUsers, Observer, group_key};
 pub use clients::Endpoints;

@@ -9,6 +9,11 @@ use crate::form::transaction;
 
 /// More than one entry of the log holds.
 const LONG_VALUE_BYTES: usize = 270 << 10;
+/// The names of keys, up to any colon.
+const KEYS: [&str; 12] = [
+    "ballast", "brief", "hash", "list", "long", "none", "set", "short", "sketch", "sorted",
+    "stream", "union",
+];
 
 pub(crate) struct Chores {
     long_values_left: u32,
@@ -29,6 +34,23 @@ impl Chores {
             0 => format!("APPEND ballast:{number} {}", &noise[..10]),
             1 => format!("COPY ballast:{number} ballast:{} REPLACE", number + 1),
             _ => format!("SET ballast:{number} {noise}"),
+        }
+    }
+
+    /// Puts `tag` before each key. With one, it leaves out what needs another database.
+    pub fn within_slot(requests: Vec<String>, tag: &str) -> Vec<String> {
+        let rename = |word: &str| match KEYS.contains(&word.split(':').next().unwrap_or(word)) {
+            true => format!("{tag}{word}"),
+            false => word.to_owned(),
+        };
+        let selects = |line: &String| line.starts_with("SELECT") || line.starts_with("SWAPDB");
+        match tag.is_empty() {
+            true => requests,
+            false if requests.iter().any(selects) => Vec::new(),
+            false => {
+                let renamed = |line: &String| Vec::from_iter(line.split(' ').map(rename)).join(" ");
+                requests.iter().map(renamed).collect()
+            }
         }
     }
 

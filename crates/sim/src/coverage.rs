@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{EffectKind, Fault, Form, Path};
+use node::MoveStep;
+
+use crate::{EffectKind, Fault, Form, Party, Path};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Event {
@@ -29,6 +31,18 @@ pub enum Event {
     DamageReported,
     CleanStop,
     Healed,
+    /// A client was sent to another node.
+    Redirected,
+    /// A request under ONCE was sent again, since its answer had not come.
+    OnceRetried,
+    /// One that had been answered was sent again, and got the same answer.
+    OnceRecalled,
+    /// A group adopted some slots.
+    BatchMoved,
+    /// Their data was compared with what the source had ceded.
+    BatchCompared,
+    /// A machine crashed while it had that part in a move.
+    MoveHit(MoveStep, Party),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

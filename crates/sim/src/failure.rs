@@ -14,6 +14,12 @@ pub enum Failure {
     History(#[from] history::CheckError),
     #[error("the queues do not add up: {0}")]
     Unbalanced(String),
+    #[error("slot {slot} is served by both {} and {}", groups[0], groups[1])]
+    TwoOwners { slot: keyspace::Slot, groups: [cluster::GroupId; 2] },
+    #[error("a move went wrong: {0}")]
+    BadMove(String),
+    #[error("a replica was given up as damaged, and no fault explains it")]
+    ReplicaDamaged,
     #[error("machine {machine} stopped, and no fault explains it: {error}")]
     Stopped { machine: usize, error: String },
     #[error("gave up waiting for {0}")]

@@ -15,6 +15,8 @@ pub enum Form {
     Transaction,
     /// Likewise, in a script.
     Script,
+    /// In one that declares its first key, as a cluster needs.
+    KeyedScript,
     /// A compare-and-set as a plain SET in a transaction, after WATCH and a read.
     Watched,
     /// One of [`Lists`].
@@ -31,7 +33,8 @@ impl Form {
             }
             (Form::Transaction | Form::Watched, _) => transaction(parts(op)),
             (Form::Listed, _) => vec![Lists::request(op)],
-            (Form::Script, _) => vec![script(parts(op))],
+            (Form::Script, _) => vec![script("0", parts(op))],
+            (Form::KeyedScript, _) => vec![script(&format!("1 {}", op.keys()[0]), parts(op))],
         }
     }
 
@@ -56,9 +59,9 @@ pub(crate) fn transaction(commands: impl IntoIterator<Item = String>) -> Vec<Str
     ["MULTI".to_owned()].into_iter().chain(commands).chain(["EXEC".to_owned()]).collect()
 }
 
-fn script(commands: Vec<String>) -> String {
+fn script(keys: &str, commands: Vec<String>) -> String {
     let arguments = String::from_iter(commands.iter().map(|command| format!(" \"{command}\"")));
-    format!("EVAL \"{SCRIPT}\" 0{arguments}")
+    format!("EVAL \"{SCRIPT}\" {keys}{arguments}")
 }
 
 fn parts(op: &Op) -> Vec<String> {

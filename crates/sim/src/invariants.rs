@@ -1,4 +1,4 @@
-//! What must hold at every moment.
+//! What must hold of each group at every moment.
 
 use std::collections::BTreeMap;
 
@@ -17,12 +17,11 @@ pub(crate) struct Invariants {
     quorums: Vec<(Token, usize)>,
     /// The newest leader's term, and its numbers of members and of voters.
     shape: (u64, [usize; 2]),
-    pub newest_token: u32,
 }
 
 impl Invariants {
     /// One leader a term.
-    pub fn check_leader(&mut self, node: &Node, coverage: &mut Coverage) -> Result {
+    pub fn check_leader(&mut self, node: &Node, newest: Token, coverage: &mut Coverage) -> Result {
         let view = node.view();
         if view.role != Role::Leader {
             return Ok(());
@@ -34,9 +33,10 @@ impl Invariants {
         if first != node.id() {
             return Err(Failure::TwoLeaders(view.term));
         }
-        let quorum = view.membership.quorum();
+        // A group without slots commits no value.
+        let quorum = if node.has_slots() { view.membership.quorum() } else { usize::MAX };
         if self.quorums.last().is_none_or(|&(_, last)| last != quorum) {
-            self.quorums.push((Token(self.newest_token), quorum));
+            self.quorums.push((newest, quorum));
         }
         let counts = [view.membership.members.len(), view.membership.voters().count()];
         if view.term >= self.shape.0
@@ -81,8 +81,8 @@ impl Invariants {
     }
 
     /// The fewest copies with which a value can have committed since it was made.
-    pub fn least_copies(&self, token: Token) -> usize {
+    pub fn least_copies(&self, token: Token) -> Option<usize> {
         let from = self.quorums.partition_point(|&(newest, _)| newest < token).saturating_sub(1);
-        self.quorums[from..].iter().map(|&(_, quorum)| quorum).min().unwrap_or(1)
+        self.quorums[from..].iter().map(|&(_, quorum)| quorum).min()
     }
 }

@@ -34,6 +34,8 @@ enum Push {
 
 #[derive(Default)]
 pub(crate) struct Ledger {
+    /// What the names of its keys begin with.
+    pub tag: String,
     /// By the element's number.
     pushes: Vec<(Queue, Push)>,
     taken: BTreeSet<usize>,
@@ -42,13 +44,18 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
+    pub fn tagged(tag: String) -> Ledger {
+        Ledger { tag, ..Ledger::default() }
+    }
+
     pub fn push(&mut self, rng: &mut Rng) -> (String, Errand) {
         let (queue, element) = (QUEUES[rng.usize(..QUEUES.len())], self.pushes.len());
         self.pushes.push((queue, Push::Unanswered));
+        let tag = &self.tag;
         let request = match queue {
-            Queue::List => format!("RPUSH queue:list e{element}"),
-            Queue::Sorted => format!("ZADD queue:sorted 0 e{element}"),
-            Queue::Inbox => format!("RPUSH inbox e{element}"),
+            Queue::List => format!("RPUSH {tag}queue:list e{element}"),
+            Queue::Sorted => format!("ZADD {tag}queue:sorted 0 e{element}"),
+            Queue::Inbox => format!("RPUSH {tag}inbox e{element}"),
         };
         (request, Errand::Push(element))
     }
@@ -56,11 +63,12 @@ impl Ledger {
     pub fn take(&mut self, rng: &mut Rng) -> (String, Errand) {
         let (queue, seconds) = (QUEUES[rng.usize(..QUEUES.len())], rng.u8(..4));
         self.unanswered_takes[queue as usize] += 1;
+        let tag = &self.tag;
         let request = match queue {
-            Queue::List if rng.bool() => format!("BLMPOP 0.{seconds} 1 queue:list RIGHT"),
-            Queue::List => format!("BLPOP absent queue:list 0.{seconds}"),
-            Queue::Sorted => format!("BZPOPMIN queue:sorted 0.{seconds}"),
-            Queue::Inbox => format!("BLMOVE inbox done LEFT RIGHT 0.{seconds}"),
+            Queue::List if rng.bool() => format!("BLMPOP 0.{seconds} 1 {tag}queue:list RIGHT"),
+            Queue::List => format!("BLPOP {tag}absent {tag}queue:list 0.{seconds}"),
+            Queue::Sorted => format!("BZPOPMIN {tag}queue:sorted 0.{seconds}"),
+            Queue::Inbox => format!("BLMOVE {tag}inbox {tag}done LEFT RIGHT 0.{seconds}"),
         };
         (request, Errand::Take(queue))
     }
@@ -85,9 +93,9 @@ impl Ledger {
     }
 
     /// The last reply to these is for [`Ledger::balance`].
-    pub fn final_reads() -> Vec<String> {
+    pub fn final_reads(&self) -> Vec<String> {
         let reads = ["LRANGE queue:list", "ZRANGE queue:sorted", "LRANGE inbox", "LRANGE done"];
-        transaction(reads.map(|read| format!("{read} 0 -1")))
+        transaction(reads.map(|read| read.replace(' ', &format!(" {}", self.tag)) + " 0 -1"))
     }
 
     pub fn balance(mut self, contents: &Frame) -> Result {
@@ -151,7 +159,7 @@ mod tests {
         [contents[queue as usize], contents[3]] = copies;
         let contents = contents.map(|copies| Frame::Array(vec![Frame::Bulk("e0".into()); copies]));
         let (pushes, unanswered_takes) = (vec![(queue, push)], [unanswered_takes; 3]);
-        let ledger = Ledger { pushes, unanswered_takes, taken: BTreeSet::new() };
+        let ledger = Ledger { pushes, unanswered_takes, ..Ledger::default() };
         ledger.balance(&Frame::Array(contents.into())).is_ok()
     }
 

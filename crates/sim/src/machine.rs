@@ -7,11 +7,12 @@ use std::time::Duration;
 use consensus::{Identity, Stored};
 use fastrand::Rng;
 use flash::Flash;
-use node::{Durability, Node, Placement, Settings};
+use node::{Durability, Node, Placement, Settings, Steward};
 use storage::simulated::SimDisk;
-use storage::{Disk, Options};
+use storage::{Disk, Options, SharedSyncs};
 
-use crate::process::{Process, SimHost};
+use crate::network::Traffic;
+use crate::process::{Process, SimHost, Thread};
 use crate::timing::{Clock, Handicap, Pace};
 use crate::witness::Witness;
 use crate::{Part, Setup};
@@ -45,6 +46,9 @@ pub(crate) struct Machine {
     pub has_capacity: bool,
     /// Whether its last process asked to be healed.
     pub knows_damage: bool,
+    /// Whether it has been switched off for good.
+    pub is_dead: bool,
+    pub traffic: Traffic,
 }
 
 impl Machine {
@@ -72,6 +76,8 @@ impl Machine {
             has_flipped_bit: false,
             has_capacity: false,
             knows_damage: false,
+            is_dead: false,
+            traffic: Traffic::default(),
         }
     }
 
@@ -87,6 +93,11 @@ impl Machine {
         self.process.as_ref().map(|process| &*process.node)
     }
 
+    /// Its member of each group, beginning with the root.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.process.iter().flat_map(|process| &process.members).map(|member| &*member.node)
+    }
+
     /// Starts from the directory, or if it is fresh, as `newcomer`. False if there is neither.
     pub fn boot(
         &mut self,
@@ -95,7 +106,7 @@ impl Machine {
         now: Duration,
         rng: &mut Rng,
     ) -> consensus::Result<bool> {
-        let disk: Arc<dyn Disk> = self.witness.watch(&self.disk);
+        let disk = share_syncs(self.witness.watch(&self.disk), setup, rng)?;
         let options =
             Options { seed: rng.u64(..), segment_bytes: setup.segment_bytes, spare_files: 2 };
         let mut settings = Settings {
@@ -107,6 +118,13 @@ impl Machine {
             slice_micros: if rng.bool() { 0 } else { Settings::default().slice_micros },
             ..Settings::default()
         };
+        if let Some(cluster) = setup.cluster {
+            settings.cluster_enabled = true;
+            settings.cluster_rebuild_seconds = cluster.rebuild_seconds;
+            settings.zone = self.number.checked_rem(cluster.zones).map(|zone| zone.to_string());
+        }
+        // Longer than all the jumps of a wall clock together.
+        settings.once_seconds = 3600;
         settings.checkpoint_log_size.0 = setup.checkpoint_log_bytes;
         // Its logs are small, and are to be trimmed all the same.
         settings.changes_window.0 = 0;
@@ -144,10 +162,11 @@ impl Machine {
         let node = Node::new(settings, placement, flash, host.clone());
         let start = |stored: Stored| {
             let entries = stored.entries.clone();
-            node.start(disk, stored, options).map(|crew| (crew, entries))
+            node.start(disk.clone(), stored, options).map(|crew| (crew, entries))
         };
         let started = stored.map(start).transpose()?;
-        self.process = Some(Process::new(node, host, started, now));
+        let steward = Steward::new(&node, disk, options)?;
+        self.process = Some(Process::new(node, host, started, steward, now));
         Ok(true)
     }
 
@@ -161,14 +180,14 @@ impl Machine {
         }
     }
 
-    /// Steps the thread that is due, and gives its part.
-    pub fn step(&mut self, now: Duration, rng: &mut Rng) -> (Part, consensus::Result) {
+    /// Steps the thread that is due, and gives its member and its part.
+    pub fn step(&mut self, now: Duration, rng: &mut Rng) -> (usize, Part, consensus::Result) {
         self.show_time(now);
         let process = self.process.as_mut().expect("only a running machine is stepped");
         let at = (0..process.threads.len()).min_by_key(|&at| process.threads[at].due);
         let at = at.expect("it has threads");
-        let part = process.threads[at].part;
-        let outcome = process.step(part).map(|wait| {
+        let Thread { member, part, .. } = process.threads[at];
+        let outcome = process.step(member, part).map(|wait| {
             let thread = &mut process.threads[at];
             thread.is_woken = wait.is_zero();
             thread.due = match wait {
@@ -178,7 +197,7 @@ impl Machine {
                 _ => now + self.clock.true_span(wait) + self.pace.delay(part, rng),
             };
         });
-        (part, outcome)
+        (member, part, outcome)
     }
 
     /// Schedules the threads that were rung, and `fed`, which has input.
@@ -186,8 +205,8 @@ impl Machine {
         let Some(process) = &mut self.process else { return };
         self.due = Duration::MAX;
         for at in 0..process.threads.len() {
-            let (part, is_woken) = (process.threads[at].part, process.threads[at].is_woken);
-            let is_rung = !is_woken && (fed == Some(part) || process.is_rung(part));
+            let Thread { member, part, is_woken, .. } = process.threads[at];
+            let is_rung = !is_woken && (fed == Some(part) || process.is_rung(member, part));
             let thread = &mut process.threads[at];
             if is_rung {
                 let delay = self.pace.delay(part, rng) + self.handicap.delay(part, now);
@@ -217,4 +236,16 @@ impl Machine {
         let offset_nanos = self.clock.wall_offset_millis * 1_000_000;
         host.wall_nanos.store(wall_nanos.saturating_add_signed(offset_nanos), Relaxed);
     }
+}
+
+/// The disk as a process sees it. The journal is as small as a log's file, so that it often fills.
+pub(crate) fn share_syncs(
+    disk: Arc<dyn Disk>,
+    setup: &Setup,
+    rng: &mut Rng,
+) -> storage::Result<Arc<dyn Disk>> {
+    Ok(match setup.cluster {
+        Some(_) => Arc::new(SharedSyncs::open(disk, 2 * setup.segment_bytes, rng.u64(..))?),
+        None => disk,
+    })
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cluster::REPLICAS;
 use consensus::Lane;
 use wire::Frame;
 
@@ -39,6 +40,8 @@ pub enum Fault {
     Remove,
     Replace,
     Transfer,
+    Drain,
+    Death,
 }
 
 impl Fault {
@@ -75,6 +78,8 @@ impl Fault {
             Transfer,
         ]
     };
+    /// What has a cluster move slots or replicas. The last two happen only to one.
+    pub const RESHAPING: [Fault; 4] = [Fault::Join, Fault::Wipe, Fault::Drain, Fault::Death];
 }
 
 pub struct Nemesis {
@@ -84,6 +89,8 @@ pub struct Nemesis {
     removal: Option<(usize, Connection)>,
     /// Full disks, and when they get space again.
     full_disks: Vec<(usize, Duration)>,
+    /// The machines that an operator has asked a cluster to drain.
+    drained: Vec<usize>,
 }
 
 impl Nemesis {
@@ -100,19 +107,43 @@ impl Nemesis {
         if world.has_flash() && world.rng.bool() {
             kinds.extend(vec![Fault::SegmentRot; count]);
         }
-        Nemesis { kinds, removal: None, full_disks: Vec::new() }
+        Nemesis { kinds, removal: None, full_disks: Vec::new(), drained: Vec::new() }
     }
 
     pub fn strike(&mut self, world: &mut World) {
+        self.strike_with(&self.kinds.clone(), None, world);
+    }
+
+    /// With a crash, as often as with any other fault.
+    pub(crate) fn strike_at(&mut self, machine: usize, world: &mut World) {
+        let crashes = vec![Fault::Kill, Fault::PowerLoss];
+        let kinds = match world.rng.u8(..8) {
+            0..4 => crashes,
+            4 => vec![Fault::Death, Fault::Wipe],
+            _ => self.kinds.clone(),
+        };
+        self.strike_with(&kinds, Some(machine), world);
+    }
+
+    /// Changes which nodes a cluster has.
+    pub(crate) fn reshape(&mut self, world: &mut World) {
+        let kinds = [&Fault::RESHAPING[..], &[Fault::Drain; 2]].concat();
+        self.strike_with(&kinds, None, world);
+    }
+
+    fn strike_with(&mut self, kinds: &[Fault], target: Option<usize>, world: &mut World) {
         let now = world.now();
         for (machine, _) in self.full_disks.extract_if(.., |(_, until)| *until <= now) {
             world.limit_disk(machine, None);
         }
         for attempt in 0.. {
-            let kinds = if attempt < 8 { &self.kinds[..] } else { &Fault::ALL };
+            let kinds = if attempt < 8 { kinds } else { &Fault::ALL };
             let fault = kinds[world.rng.usize(..kinds.len())];
             let anyone = world.rng.usize(world.machines());
-            let target = world.leader().filter(|_| world.rng.u8(..3) > 0).unwrap_or(anyone);
+            // In a cluster, every node leads something.
+            let least = if world.is_cluster() { 2 } else { 1 };
+            let leader = world.leader().filter(|_| world.rng.u8(..3) >= least);
+            let target = target.or(leader).unwrap_or(anyone);
             let most_millis = if world.rng.u8(..4) == 0 { 150 } else { 1200 };
             let span = Duration::from_millis(world.rng.u64(1..most_millis));
             if self.inject(fault, target, span, world) {
@@ -147,7 +178,9 @@ impl Nemesis {
             (Pause, _) if is_up => world.stall(target, None, span),
             (SlowThread, _) if is_up => {
                 use Part::*;
-                let parts = [Sequencer, Applier, Checkpointer, Courier, Flash, Device, Worker(0)];
+                let mut parts =
+                    vec![Sequencer, Applier, Checkpointer, Courier, Flash, Device, Worker(0)];
+                parts.extend([Steward, Mover].into_iter().filter(|_| world.is_cluster()));
                 world.stall(target, rng.choice(parts), span);
             }
             (SlowDisk, _) if is_up => {
@@ -207,6 +240,14 @@ impl Nemesis {
                 return world.rot_segments(target, rng.f32().max(0.3));
             }
             (Wipe, _) if self.can_lose(target, world) => world.wipe(target, span),
+            (JoinAsLearner | Remove | Replace, _) if world.is_cluster() => return false,
+            (Drain, _) => return self.drain(target, world),
+            (Death, _) if others.len() + 1 < MAX_MACHINES && self.can_lose(target, world) => {
+                world.switch_off(target);
+                if rng.bool() || self.lasting(world).len() < REPLICAS {
+                    world.add_machine(false);
+                }
+            }
             (Join | JoinAsLearner, _)
                 if others.len() + 1 < MAX_MACHINES && !self.is_removing(world) =>
             {
@@ -232,6 +273,19 @@ impl Nemesis {
         true
     }
 
+    /// A dead machine can be drained too, which is how a cluster forgets it.
+    fn drain(&mut self, machine: usize, world: &mut World) -> bool {
+        let others = self.lasting(world).into_iter().filter(|&other| other != machine).count();
+        let request = format!("HOLDFAST DRAIN {}", world.address(machine));
+        let is_asked = others >= REPLICAS && operate(&request, world).is_some();
+        self.drained.extend(is_asked.then_some(machine));
+        is_asked
+    }
+
+    fn lasting(&self, world: &World) -> Vec<usize> {
+        world.staying().into_iter().filter(|machine| !self.drained.contains(machine)).collect()
+    }
+
     fn is_removing(&mut self, world: &mut World) -> bool {
         let is_over = |&mut (machine, connection): &mut (usize, Connection)| {
             world.is_removed(machine) || matches!(world.receive(connection), Some(Frame::Error(_)))
@@ -247,6 +301,11 @@ impl Nemesis {
 
     /// Whether the group could do without the machine's data for good.
     fn can_lose(&mut self, machine: usize, world: &mut World) -> bool {
+        if world.is_cluster() {
+            return world.node(machine).is_some()
+                && !self.drained.contains(&machine)
+                && world.can_spare_a_machine();
+        }
         let voters = world.node(machine).map_or(0, |node| node.view().membership.voters().count());
         voters >= 3 && !world.is_removed(machine) && world.is_settled() && self.is_whole(world)
     }

@@ -21,6 +21,20 @@ pub(crate) struct Packet {
     pub frame: Bytes,
 }
 
+/// What a machine has sent and received.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+impl Traffic {
+    pub(crate) fn add(&mut self, bytes: usize) {
+        self.messages += 1;
+        self.bytes += bytes as u64;
+    }
+}
+
 #[derive(Default)]
 struct Link {
     last_arrival: Duration,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use fastrand::Rng;
+
 use crate::nemesis::Nemesis;
 use crate::{Bug, Clients, Coverage, Event, Failure, Path, Result, Setup, World};
 
@@ -18,21 +20,8 @@ pub struct Report {
 }
 
 pub fn run(seed: u64, bug: Option<Bug>, is_traced: bool) -> Result<Report> {
-    let mut rng = fastrand::Rng::with_seed(seed.rotate_left(32));
-    let mut world = World::new(Setup {
-        segment_bytes: 16 << rng.u32(10..13),
-        checkpoint_log_bytes: 64 << rng.u32(10..14),
-        leader_wait_millis: rng.u32(100..2000),
-        // The smallest is often full, and a member without flash loads what others send it.
-        flash_sizes: match seed % 6 {
-            0 => vec![0, 48 << 10, 256 << 10, 256 << 10, 1 << 20],
-            _ => Vec::new(),
-        },
-        is_uneven: true,
-        bug,
-        is_traced,
-        ..Setup::new(seed)
-    });
+    let mut rng = Rng::with_seed(seed.rotate_left(32));
+    let mut world = World::new(setup(seed, bug, is_traced, &mut rng));
     let (mut clients, mut nemesis) = (Clients::new(seed), Nemesis::new(&mut world));
 
     // The group grows under load, and in some seeds under faults.
@@ -61,6 +50,28 @@ pub fn run(seed: u64, bug: Option<Bug>, is_traced: bool) -> Result<Report> {
     world.note(format_args!("the faults are over"));
     world.end_faults();
     clients.run_until(&mut world, "the group to settle", |_, world| world.is_settled())?;
+    conclude(world, clients)
+}
+
+pub(crate) fn setup(seed: u64, bug: Option<Bug>, is_traced: bool, rng: &mut Rng) -> Setup {
+    Setup {
+        segment_bytes: 16 << rng.u32(10..13),
+        checkpoint_log_bytes: 64 << rng.u32(10..14),
+        leader_wait_millis: rng.u32(100..2000),
+        // The smallest is often full, and a member without flash loads what others send it.
+        flash_sizes: match seed % 6 {
+            0 => vec![0, 48 << 10, 256 << 10, 256 << 10, 1 << 20],
+            _ => Vec::new(),
+        },
+        is_uneven: true,
+        bug,
+        is_traced,
+        ..Setup::new(seed)
+    }
+}
+
+/// Once the faults are over and the nodes have settled.
+pub(crate) fn conclude(mut world: World, mut clients: Clients) -> Result<Report> {
     clients.think_time /= 8;
     let goal = LEAST_ACKNOWLEDGED.max(clients.acknowledged() + LEAST_AFTERWARDS);
     clients.run_until(&mut world, "service", |clients, _| clients.acknowledged() >= goal)?;

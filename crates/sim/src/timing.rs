@@ -80,7 +80,7 @@ impl Pace {
     pub fn delay(&self, part: Part, rng: &mut Rng) -> Duration {
         let usual_micros = match part {
             Part::Writer | Part::Courier | Part::Flash | Part::Device => self.disk_micros,
-            Part::Checkpointer | Part::Applier => self.upkeep_micros,
+            Part::Checkpointer | Part::Applier | Part::Steward | Part::Mover => self.upkeep_micros,
             Part::Sequencer | Part::Main | Part::Scripts | Part::Worker(_) => 200,
         };
         let hiccup_micros =

@@ -26,11 +26,16 @@ impl Witness {
     }
 
     fn wrap(&self, inner: Box<dyn File>, name: &str) -> Box<dyn File> {
-        match name.starts_with("log-") {
+        match within_section(name).starts_with("log-") {
             true => Box::new(Watched { inner, witness: self.clone() }),
             false => inner,
         }
     }
+}
+
+/// A file's name without the part that says which of a cluster's groups it is of.
+pub(crate) fn within_section(name: &str) -> &str {
+    name.rsplit('+').next().unwrap_or(name)
 }
 
 /// The workload's values that occur in `bytes`.

@@ -58,7 +58,8 @@ impl Coordinator {
                     let since = missing_before.remove(&id).unwrap_or(facts.now);
                     self.missing_since.insert(id, since);
                     if let Some(node) = node.filter(|_| elapsed(since, facts.now) >= DOWN_AFTER) {
-                        node.down_since.get_or_insert(since);
+                        // An earlier leader's clock may have been ahead.
+                        node.down_since = Some(node.down_since.map_or(since, |it| it.min(since)));
                     }
                 }
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cluster::{Coordinator, Facts, Map};
 use consensus::{Moment, NodeId};
-use keyspace::{Scratch, Seq, StripeSet};
+use keyspace::{Scratch, Seq, StripeSet, UnixMillis};
 use tracing::warn;
 
 use super::{Cluster, ClusterMessage, store};
@@ -19,6 +19,8 @@ pub(super) struct Coordination {
     /// That in which the coordinator was made.
     term: Option<u64>,
     next_plan: Moment,
+    /// When that was, by both clocks. A jump of the wall clock must not hold the planner up.
+    began: (UnixMillis, Moment),
     /// Nobody acts on it until its record has committed.
     pending: Option<(Map, Seq)>,
     scratch: Scratch,
@@ -29,6 +31,7 @@ impl Default for Coordination {
         Coordination {
             term: None,
             next_plan: Moment::PAST,
+            began: (UnixMillis(0), Moment::PAST),
             pending: None,
             scratch: Scratch::new(0),
         }
@@ -58,6 +61,7 @@ impl Coordination {
         if std::mem::replace(&mut self.term, term) != term {
             (*coordinator, self.next_plan) =
                 (term.map(|_| Coordinator::default()), now + FIRST_PLAN_AFTER);
+            self.began = (root.wall_clock(), now);
         }
         let Some(planner) = coordinator.as_mut() else { return };
         for (from, message) in news {
@@ -72,7 +76,8 @@ impl Coordination {
         }
         self.next_plan = now + PLANNING_PERIOD;
         let map = cluster.map();
-        let next = planner.advance(&map, &root.facts());
+        let time = UnixMillis(self.began.0.0 + now.since(self.began.1).as_millis() as u64);
+        let next = planner.advance(&map, &Facts { now: time, ..root.facts() });
         drop(coordinator);
         let Some(next) = next else { return };
         if let Some(obstacle) = root.obstacle_to_cluster(&map) {

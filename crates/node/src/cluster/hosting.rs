@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cluster::{GroupId, GroupRecord, Map, Stage, is_hosted_by};
+use consensus::probe::{self, Path};
 use consensus::{Entries, Error, Identity, NodeId, Result, Stored};
 use storage::{Disk, Options, Section};
 use tracing::{info, warn};
@@ -129,7 +130,7 @@ impl Hosting {
         let is_own = is_hosted_by(replica.1, self.root.id());
         let node = match is_own.then(|| self.start(replica.0, section.clone(), newcomer)) {
             Some(Err(error)) if is_damage(&error) => {
-                warn!("{error}; its replica will be rebuilt from the others");
+                report_damage(&error);
                 None
             }
             other => other.transpose()?.flatten(),
@@ -181,6 +182,11 @@ impl Hosting {
     }
 }
 
+fn report_damage(error: &Error) {
+    probe::reach(Path::ReplicaDamaged);
+    warn!("{error}; its replica will be rebuilt from the others");
+}
+
 fn is_damage(error: &Error) -> bool {
     match error {
         Error::Storage(error) => error.is_damage(),
@@ -199,7 +205,7 @@ impl Node {
         if self.is_root() || !is_damage(&error) {
             return Err(error);
         }
-        warn!("{error}; its replica will be rebuilt from the others");
+        report_damage(&error);
         self.retire();
         self.call_steward();
         Ok(())

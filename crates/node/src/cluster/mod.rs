@@ -30,6 +30,8 @@ use parking_lot::Mutex;
 
 pub use self::hosting::Opened;
 pub(crate) use self::message::ClusterMessage;
+#[cfg(feature = "simulation")]
+pub use self::moving::MoveStep;
 pub use self::moving::{Attempt, Handover, Mover};
 pub(crate) use self::moving::{HANDOVER, MoveMessage, Ownership};
 use self::moving::{MoveFigures, Moves};

@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash as _, Hashe
 use std::sync::atomic::Ordering::SeqCst;
 
 use keyspace::{
-    Access, Collection, DbIndex, Hash, List, Scratch, Set, SortedSet, Stream, StreamId, StripeSet,
-    Value,
+    Access, Collection, DbIndex, Entry, Hash, List, Scratch, Set, Slot, SlotSet, SlotStanding,
+    SortedSet, Stream, StreamId, StripeSet, Value, goes_with_its_slot,
 };
 
 use crate::Node;
@@ -34,20 +34,54 @@ impl Node {
     /// A hash of every database, with keys that this node's clock would call expired. None if
     /// some of it cannot be read from flash.
     pub fn fingerprint(&self) -> Option<u64> {
-        keyspace::patiently(|| self.hash_databases()).ok()
+        self.hash_keys(|_, _| true)
     }
 
-    fn hash_databases(&self) -> u64 {
-        let mut scratch = Scratch::new(0);
-        let db = self.group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut scratch);
+    /// Likewise, of what would move with `slots`.
+    pub fn fingerprint_of(&self, slots: &SlotSet) -> Option<u64> {
+        self.hash_keys(|db, key| goes_with_its_slot(db, key) && slots.contains(Slot::of(key)))
+    }
+
+    /// The slots of which it has any key, hidden or not. None if flash cannot be read.
+    pub fn occupied_slots(&self) -> Option<SlotSet> {
+        let mut slots = SlotSet::default();
+        self.visit_all(|db, it| {
+            goes_with_its_slot(db, it.key).then(|| slots.insert(Slot::of(it.key)));
+        })?;
+        Some(slots)
+    }
+
+    /// Whether it would now run a command on `slot`.
+    pub fn serves(&self, slot: Slot) -> bool {
+        self.group.is_serving() && self.group.keyspace.standing(slot) == SlotStanding::Owned
+    }
+
+    pub fn has_slots(&self) -> bool {
+        self.group.keyspace.has_slots()
+    }
+
+    fn hash_keys(&self, is_wanted: impl Fn(DbIndex, &[u8]) -> bool) -> Option<u64> {
         let mut sum = 0u64;
-        for index in DbIndex::selectable().chain([DbIndex::SYSTEM]) {
-            db.visit_stored(index, |it| {
+        self.visit_all(|db, it| {
+            if is_wanted(db, it.key) {
                 let content = content(it.value);
-                sum = sum.wrapping_add(hash((index.number(), it.key, it.deadline, content)));
-            });
-        }
-        sum
+                sum = sum.wrapping_add(hash((db.number(), it.key, it.deadline, content)));
+            }
+        })?;
+        Some(sum)
+    }
+
+    fn visit_all(&self, mut visit: impl FnMut(DbIndex, Entry<'_>)) -> Option<()> {
+        // A cluster has only the first.
+        let count = if self.is_in_cluster() { 1 } else { usize::MAX };
+        let visit_each = || {
+            let mut scratch = Scratch::new(0);
+            let db = self.group.keyspace.lock(StripeSet::ALL, Access::UPKEEP, &mut scratch);
+            for index in DbIndex::selectable().take(count).chain([DbIndex::SYSTEM]) {
+                db.visit_stored(index, |entry| visit(index, entry));
+            }
+        };
+        keyspace::patiently(visit_each).ok()
     }
 }
 

@@ -1,23 +1,33 @@
 //! What can be done to machines and links. A span of `Duration::MAX` lasts until it is undone.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use consensus::{ClusterId, Lane, Stored};
 use flash::Flash;
-use storage::Options;
 use storage::simulated::SimDisk;
+use storage::{Disk, Options, Section, SharedSyncs};
 
 use super::World;
 use crate::network::Route;
+use crate::witness::within_section;
 use crate::{Crash, Part};
 
 impl World {
     pub fn crash(&mut self, machine: usize, crash: Crash, downtime: Duration) {
         self.note(format_args!("machine {machine} is down: {crash:?}"));
+        self.count_moves_hit(machine);
         self.machines[machine].crash(crash);
+        let downtime = if self.machines[machine].is_dead { Duration::MAX } else { downtime };
         self.machines[machine].due = self.now.saturating_add(downtime);
         self.drop_sockets(machine);
+    }
+
+    /// It never starts again.
+    pub fn switch_off(&mut self, machine: usize) {
+        self.machines[machine].is_dead = true;
+        self.crash(machine, Crash::PowerLoss, Duration::MAX);
     }
 
     /// Crashes the machine within the I/O call that follows `steps` more.
@@ -139,7 +149,7 @@ impl World {
         let machine = &mut self.machines[machine];
         let mut files = machine.disk.files();
         files.retain(|(name, bytes)| {
-            name.starts_with("flash-") && *bytes > 0 && self.rng.f32() < share
+            within_section(name).starts_with("flash-") && *bytes > 0 && self.rng.f32() < share
         });
         for (name, bytes) in &files {
             (0..*bytes).step_by(23).for_each(|offset| machine.disk.flip_bit(name, offset, 0));
@@ -194,9 +204,12 @@ impl World {
 }
 
 fn is_damaged(disk: &SimDisk) -> bool {
-    let check = || {
-        let segments = storage::check(disk.shared())?.attachments;
-        Flash::check(disk.shared(), &segments)
+    let check = |part: Arc<dyn Disk>| {
+        let segments = storage::check(part.clone())?.attachments;
+        Flash::check(part, &segments)
     };
-    check().is_err_and(|error| error.is_damage())
+    let Ok(whole) = SharedSyncs::over(disk.shared(), false, 0) else { return false };
+    let names = Section::names(disk).unwrap_or_default();
+    let sections = names.iter().map(|name| Arc::new(Section::new(whole.clone(), name)) as _);
+    sections.chain([whole.clone()]).any(|part| check(part).is_err_and(|error| error.is_damage()))
 }

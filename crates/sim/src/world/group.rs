@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use consensus::{NodeId, Role};
+use cluster::is_hosted_by;
+use consensus::{Identity, NodeId, Role};
 use history::Token;
 
 use super::{Setup, World};
@@ -68,6 +69,9 @@ impl World {
 
     /// Runs until the group is settled and all its members have the same data. Nobody may write.
     pub fn converge(&mut self) -> Result {
+        if self.is_cluster() {
+            return self.converge_cluster();
+        }
         let end = self.now + World::PATIENCE;
         while self.now < end {
             self.run_for(Duration::from_millis(20))?;
@@ -79,8 +83,9 @@ impl World {
                 let mut is_readable = true;
                 for machine in staying {
                     let node = self.machines[machine].node().expect("a settled group runs");
+                    let invariants = self.invariants.entry(node.group_id()).or_default();
                     is_readable &=
-                        self.invariants.check_state(machine, index, node, &mut self.coverage)?;
+                        invariants.check_state(machine, index, node, &mut self.coverage)?;
                     self.machines[machine].wake(None, self.now, &mut self.rng);
                 }
                 // Otherwise that member now knows of its damage, and has to repair it.
@@ -93,13 +98,14 @@ impl World {
     }
 
     pub(crate) fn staying(&self) -> Vec<usize> {
-        self.machines().filter(|&machine| !self.is_removed(machine)).collect()
+        self.machines().filter(|&it| !self.is_removed(it) && !self.machines[it].is_dead).collect()
     }
 
     /// Commit before reply: a value that a client learns of is in the logs of a majority.
     pub(crate) fn check_committed(&self, token: Token) -> Result {
         let copies = self.machines.iter().filter(|machine| machine.witness.has_seen(token)).count();
-        let needed = self.invariants.least_copies(token);
+        let needs = self.invariants.values().filter_map(|group| group.least_copies(token));
+        let needed = needs.min().unwrap_or(1);
         match copies >= needed {
             true => Ok(()),
             false => {
@@ -109,6 +115,7 @@ impl World {
     }
 
     pub(super) fn machine_of(&self, id: NodeId) -> Option<usize> {
-        self.machines.iter().position(|it| it.identity.as_ref().is_some_and(|it| it.node == id))
+        let is_host = |identity: &Identity| is_hosted_by(id, identity.node);
+        self.machines.iter().position(|it| it.identity.as_ref().is_some_and(is_host))
     }
 }

@@ -6,7 +6,7 @@ use consensus::{ClusterId, Error, Identity, NodeId};
 use keyspace::HashSeed;
 
 use super::World;
-use crate::machine::Machine;
+use crate::machine::{Machine, share_syncs};
 use crate::{Crash, Event, Failure, Result};
 
 const RETRY_PERIOD: Duration = Duration::from_millis(50);
@@ -21,7 +21,7 @@ impl World {
 
     /// Starts a machine that is down.
     pub fn restart(&mut self, machine: usize) {
-        if self.node(machine).is_none() {
+        if self.node(machine).is_none() && !self.machines[machine].is_dead {
             self.machines[machine].due = self.now;
         }
     }
@@ -44,7 +44,7 @@ impl World {
             if newcomer.as_ref().is_none_or(|identity| identity.contacts.is_empty()) {
                 return Ok(false);
             }
-            storage::set_aside(machine.disk.shared())?;
+            storage::set_aside(share_syncs(machine.disk.shared(), &self.setup, &mut self.rng)?)?;
             (machine.knows_damage, machine.has_flipped_bit) = (false, false);
             self.coverage.add(Event::Healed, 1);
         }
@@ -75,7 +75,11 @@ impl World {
         let fit = Vec::from_iter(self.machines.iter().filter(is_fit));
         let contact = self.rng.choice(fit)?;
         let known = contact.identity.clone()?;
-        let contacts = vec![(known.node, contact.peer_address())];
+        let mut contacts = vec![(known.node, contact.peer_address())];
+        // In a cluster, a contact may die for good.
+        let members = contact.node().filter(|_| self.is_cluster()).map(|it| it.view().membership);
+        let others = members.iter().flat_map(|it| &it.members).filter(|it| it.votes);
+        contacts.extend(others.map(|member| (member.id, member.peer_address.clone())));
         Some(Identity { node, starts: 0, contacts, ..known })
     }
 

@@ -1,25 +1,33 @@
 //! Machines, their network and their clients' connections, moved on one event at a time.
 
+mod cluster;
 mod connections;
 mod faults;
 mod group;
 mod lifecycle;
+mod moves;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
+use ::cluster::GroupId;
 use consensus::probe;
 use fastrand::Rng;
+use history::Token;
 use node::{Durability, Node, PeerMessage};
 use rustc_hash::FxHasher;
 use storage::simulated::SimDisk;
 
 pub use self::connections::Connection;
 use self::connections::Socket;
+use self::moves::Moves;
+pub use self::moves::Party;
 use crate::invariants::Invariants;
 use crate::machine::Machine;
-use crate::network::{Network, Packet, Route};
+use crate::member::Member;
+use crate::network::{Network, Packet, Route, Traffic};
 use crate::process::Stage;
 use crate::{Bug, Coverage, Event, Failure, Part, Result};
 
@@ -35,9 +43,18 @@ pub struct Setup {
     pub flash_sizes: Vec<u64>,
     /// Whether some machines are far slower than others.
     pub is_uneven: bool,
+    /// None for a plain group.
+    pub cluster: Option<ClusterSetup>,
     pub bug: Option<Bug>,
     /// Whether to print what happens.
     pub is_traced: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ClusterSetup {
+    pub rebuild_seconds: u32,
+    /// Machines take so many zones in turn. With 0 they have none.
+    pub zones: usize,
 }
 
 impl Setup {
@@ -50,6 +67,7 @@ impl Setup {
             leader_wait_millis: 1000,
             flash_sizes: Vec::new(),
             is_uneven: false,
+            cluster: None,
             bug: None,
             is_traced: false,
         }
@@ -67,7 +85,10 @@ pub struct World {
     sockets: Vec<Socket>,
     /// Whether a connection has received something, or closed, since this was last cleared.
     pub(crate) has_output: bool,
-    pub(crate) invariants: Invariants,
+    invariants: BTreeMap<GroupId, Invariants>,
+    /// The last value that a client has sent.
+    pub(crate) newest_token: Token,
+    moves: Moves,
     pub(crate) coverage: Coverage,
     trace: FxHasher,
 }
@@ -87,7 +108,9 @@ impl World {
             network: Network::default(),
             sockets: Vec::new(),
             has_output: false,
-            invariants: Invariants::default(),
+            invariants: BTreeMap::new(),
+            newest_token: Token(0),
+            moves: Moves::default(),
             coverage: Coverage::default(),
             trace: FxHasher::default(),
         }
@@ -109,6 +132,14 @@ impl World {
 
     pub fn disk(&self, machine: usize) -> &SimDisk {
         &self.machines[machine].disk
+    }
+
+    pub fn traffic(&self, machine: usize) -> Traffic {
+        self.machines[machine].traffic
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.setup.cluster.is_some()
     }
 
     pub(crate) fn has_flash(&self) -> bool {
@@ -184,24 +215,31 @@ impl World {
     }
 
     pub(crate) fn stuck(&self, what: &str) -> Failure {
-        let describe = |machine: &Machine| match machine.node() {
-            Some(node) => {
+        let mut text = what.to_owned();
+        for machine in &self.machines {
+            let number = machine.number;
+            if machine.process.is_none() {
+                text += &format!("\n  {number} is down");
+            }
+            for node in machine.nodes() {
                 let node::View { role, term, committed, membership, .. } = node.view();
                 let machines = |votes| {
                     let members = membership.members.iter().filter(|member| member.votes == votes);
                     Vec::from_iter(members.map(|member| self.machine_of(member.id)))
                 };
-                format!(
-                    "\n  {}: {role:?} in term {term}, committed {committed}, at {:?}, voters {:?}, learners {:?}",
-                    machine.number,
+                text += &format!(
+                    "\n  {number} in {}: {role:?} in term {term}, committed {committed}, at {:?}, voters {:?}, learners {:?}",
+                    node.group_id(),
                     node.exact_index(),
                     machines(true),
                     machines(false),
-                )
+                );
             }
-            None => format!("\n  {} is down", machine.number),
-        };
-        Failure::Stuck(what.to_owned() + &String::from_iter(self.machines.iter().map(describe)))
+        }
+        if let Some(unrest) = self.is_cluster().then(|| self.unrest()).flatten() {
+            text += &format!("\n  {unrest}\n  {:x?}", self.map());
+        }
+        Failure::Stuck(text)
     }
 
     fn deliver(&mut self) {
@@ -215,6 +253,7 @@ impl World {
             let message = PeerMessage::decode(&packet.frame).expect("it was encoded by a node");
             machine.show_time(self.now);
             node.deliver(packet.sender, message);
+            machine.traffic.add(packet.frame.len());
             machine.wake(None, self.now, &mut self.rng);
             // It may be a relay.
             if !machine.is_frozen(self.now) {
@@ -226,51 +265,66 @@ impl World {
     fn step_machine(&mut self, number: usize) -> Result {
         let machine = &mut self.machines[number];
         let label = label(self.now, number);
-        let (part, outcome) = machine.step(self.now, &mut self.rng);
+        let (member, part, outcome) = machine.step(self.now, &mut self.rng);
         drop(label);
         (self.now, number, part).hash(&mut self.trace);
         if outcome.is_err() || machine.disk.has_blown() {
             return self.handle_stop(number, outcome.err(), Event::CrashWithinStep);
         }
         self.transmit(number);
-        if let Part::Worker(worker) = part {
-            self.serve_sockets(number, worker);
+        match part {
+            Part::Worker(worker) => self.serve_sockets(number, worker),
+            Part::Sequencer | Part::Applier => self.check_group(number, member, part)?,
+            Part::Mover => self.check_move(number, member)?,
+            _ => {}
         }
         let machine = &mut self.machines[number];
-        machine.wake(None, self.now, &mut self.rng);
+        let process = machine.process.as_mut().expect("it has just been stepped");
+        process.follow_steward(self.now);
+        if process.stage == Stage::Stopped {
+            self.coverage.add(Event::CleanStop, 1);
+            let (crash, downtime) = machine.fuse;
+            self.crash(number, crash, downtime);
+        }
+        self.machines[number].wake(None, self.now, &mut self.rng);
+        Ok(())
+    }
+
+    fn check_group(&mut self, number: usize, member: usize, part: Part) -> Result {
+        let machine = &mut self.machines[number];
         let process = machine.process.as_mut().expect("it has just been stepped");
         if part == Part::Applier {
             let mut replayed = process.host.replayed.lock();
             replayed.drain(..).for_each(|kind| self.coverage.add(Event::Replayed(kind), 1));
         }
-        let elections = self.invariants.elections();
+        let Member { node, checked_index, .. } = &mut process.members[member];
+        if node.is_retired() {
+            return Ok(());
+        }
+        let group = node.group_id();
+        let invariants = self.invariants.entry(group).or_default();
+        let elections = invariants.elections();
         if part == Part::Sequencer {
-            self.invariants.check_leader(&process.node, &mut self.coverage)?;
-            self.invariants.check_lease(number, &process.node)?;
+            invariants.check_leader(node, self.newest_token, &mut self.coverage)?;
+            invariants.check_lease(number, node)?;
         }
         // A difference lasts, so it is enough to look for one at some of the indexes.
-        if matches!(part, Part::Sequencer | Part::Applier)
-            && let Some(index) = process.node.exact_index().filter(|index| index % 4 == 0)
+        let period = if node.is_in_cluster() { 16 } else { 4 };
+        if let Some(index) = node.exact_index().filter(|index| index % period == 0)
             // Reading everything would find the damage before any client could.
             && !machine.has_flipped_bit
-            && std::mem::replace(&mut process.checked_index, index) != index
-            && !self.invariants.check_state(number, index, &process.node, &mut self.coverage)?
+            && std::mem::replace(checked_index, index) != index
+            && !invariants.check_state(number, index, node, &mut self.coverage)?
             && !machine.disk.has_blown()
         {
             let error = "its flash cannot be read".to_owned();
             return Err(Failure::Stopped { machine: number, error });
         }
-        if process.stage == Stage::Stopped {
-            self.coverage.add(Event::CleanStop, 1);
-            let (crash, downtime) = self.machines[number].fuse;
-            self.crash(number, crash, downtime);
-        }
-        if self.invariants.elections() > elections {
+        if invariants.elections() > elections {
             for machine in &self.machines {
                 machine.show_time(self.now);
-                machine
-                    .node()
-                    .map_or(Ok(()), |it| self.invariants.check_lease(machine.number, it))?;
+                let mut members = machine.nodes().filter(|it| it.group_id() == group);
+                members.try_for_each(|it| invariants.check_lease(machine.number, it))?;
             }
         }
         Ok(())
@@ -279,11 +333,13 @@ impl World {
     fn transmit(&mut self, from: usize) {
         let machine = &self.machines[from];
         let (Some(process), Some(identity)) = (&machine.process, &machine.identity) else { return };
+        let mut traffic = machine.traffic;
         for (receiver, message) in process.host.outbox.lock().drain(..) {
             let Some(to) = self.machine_of(receiver) else { continue };
             let mut frame = Vec::with_capacity(message.bytes());
             message.encode(&mut frame);
             frame.hash(&mut self.trace);
+            traffic.add(frame.len());
             let packet = Packet {
                 route: Route { from, to, lane: message.lane() },
                 cluster: identity.cluster,
@@ -294,6 +350,7 @@ impl World {
             let micros = self.rng.u64(20..500) * if self.rng.u8(..128) == 0 { 40 } else { 1 };
             self.network.send(packet, self.now, Duration::from_micros(micros));
         }
+        self.machines[from].traffic = traffic;
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cluster::{GroupId, Move};
+use consensus::probe::{self, Bug};
 use consensus::{Moment, NodeId};
 use keyspace::{
     Access, Consignment, Damaged, Db, DbIndex, Scratch, SlotSet, SlotStanding, StripeSet,
@@ -14,7 +15,8 @@ use super::stream::Stream;
 use super::tenure::Tenure;
 use crate::Node;
 
-/// A batch ends with the slot in which it passes this size, were all keys of the mean size.
+/// A batch ends with the slot in which it passes this size, were all keys of the mean size. It is
+/// no more than `checkpoint-log-size`, since it passes through the destination's log.
 const BATCH_BYTES: usize = 4 << 20;
 /// Slots are paused once a round trip leaves no more changes than this, or after so many.
 const PAUSED_BYTES: usize = 128 << 10;
@@ -24,7 +26,7 @@ const MOST_ROUNDS: u32 = 8;
 const PAUSE_PATIENCE: [Duration; 2] = [Duration::from_millis(40), Duration::from_secs(5)];
 
 #[derive(Clone, Copy)]
-enum Stage {
+pub(super) enum Stage {
     Copying,
     CatchingUp { rounds: u32 },
     Paused { since: Moment },
@@ -45,7 +47,7 @@ pub(super) struct Batch {
     pub to: GroupId,
     pub stream: Stream,
     pub slots: SlotSet,
-    stage: Stage,
+    pub stage: Stage,
     unsent: Consignment,
     pause_patience: Duration,
 }
@@ -54,8 +56,9 @@ impl Batch {
     /// `order` has only the slots that are still to go.
     pub fn begin(tenure: &mut Tenure, order: Move, leader: NodeId, serial: u64) -> Option<Batch> {
         let stored_bytes = tenure.node.stored_bytes() as usize;
+        let most_bytes = BATCH_BYTES.min(tenure.node.settings().checkpoint_log_size.0 as usize);
         let (slots, _) = tenure.record(|db| {
-            let slots = first_slots(db, &order.slots, stored_bytes);
+            let slots = first_slots(db, &order.slots, stored_bytes, most_bytes);
             db.open_tap(&slots);
             slots
         })?;
@@ -120,6 +123,9 @@ impl Batch {
         })?;
         let is_paused;
         (self.unsent, is_paused) = drained?;
+        if probe::is_planted(Bug::MoveDropsLastChanges) {
+            self.unsent = Consignment::default();
+        }
         if !is_paused {
             self.stage = Stage::CatchingUp { rounds: rounds + 1 };
             return Some(Headway::Made);
@@ -167,14 +173,14 @@ impl Batch {
 }
 
 /// Those of `slots` that make the next batch. All of the group's keys take `stored_bytes`.
-fn first_slots(db: &mut Db<'_>, slots: &SlotSet, stored_bytes: usize) -> SlotSet {
+fn first_slots(db: &mut Db<'_>, slots: &SlotSet, stored_bytes: usize, most_bytes: usize) -> SlotSet {
     db.select(DbIndex::FIRST);
     let key_bytes = stored_bytes / db.census(DbIndex::FIRST).keys.max(1);
     let mut bytes = 0;
     let fits = |&slot: &_| {
         let before = bytes;
         bytes += db.count_in_slot(slot) * key_bytes;
-        before < BATCH_BYTES
+        before < most_bytes
     };
     slots.iter().take_while(fits).collect()
 }

@@ -16,6 +16,8 @@
 mod batch;
 mod destination;
 mod figures;
+#[cfg(feature = "simulation")]
+mod inspection;
 mod message;
 mod ownership;
 mod source;
@@ -32,6 +34,8 @@ use parking_lot::Mutex;
 
 use self::destination::Destination;
 pub(crate) use self::figures::MoveFigures;
+#[cfg(feature = "simulation")]
+pub use self::inspection::MoveStep;
 use self::message::Body;
 pub(crate) use self::message::MoveMessage;
 use self::ownership::Enforced;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cluster::{Map, Move};
+use consensus::probe::{self, Bug};
 use consensus::{Moment, NodeId};
 
 use super::batch::{Batch, Headway};
@@ -18,10 +19,10 @@ const REMIND_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Source {
-    batch: Option<Batch>,
+    pub batch: Option<Batch>,
     not_before: Moment,
     /// Whom it last called on to adopt, and when.
-    called: Option<(NodeId, Moment)>,
+    pub called: Option<(NodeId, Moment)>,
     /// Since when the ceded slots have been paused, if this leader paused them.
     paused: Option<Moment>,
     /// It outlasts a tenure, since a term can have several.
@@ -108,7 +109,7 @@ impl Source {
         let Some(leader) = tenure.node.leader_of(map, ceded.peer) else { return };
         let is_due = match self.called {
             Some((called, when)) => called != leader || now.since(when) >= REMIND_AFTER,
-            None => tenure.settle(),
+            None => tenure.settle() || probe::is_planted(Bug::AdoptBeforeCessionCommits),
         };
         if is_due {
             let (from, time) = (tenure.node.group_id, tenure.node.group.keyspace.now());

@@ -80,6 +80,8 @@ impl Tenure {
             })
         })?;
         is_made?;
+        #[cfg(feature = "simulation")]
+        handover.into_iter().for_each(|handover| node.host.observe_handover(handover));
         self.unreported.push_back((seq, next.holdings()));
         self.ownership = next;
         Some(seq)

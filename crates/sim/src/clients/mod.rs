@@ -1,5 +1,7 @@
 //! Clients that pipeline commands to any node, and record what they see.
 
+mod routes;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
@@ -8,13 +10,14 @@ use fastrand::Rng;
 use history::{History, Key, Lists, Op, OpId, Token, Workload};
 use wire::Frame;
 
+use self::routes::{Once, Retry};
 use crate::chores::Chores;
 use crate::ledger::{Errand, Ledger};
 use crate::witness::tokens;
 use crate::{Connection, Event, Failure, Fault, Form, Result, World};
 
 /// The errors which promise that the command was not run.
-const REFUSALS: [&str; 4] = ["CLUSTERDOWN", "LOADING", "MISCONF", "EXECABORT"];
+const REFUSALS: [&str; 5] = ["CLUSTERDOWN", "LOADING", "MISCONF", "EXECABORT", "MOVED"];
 
 /// The first clients only read what was last written, and wander from node to node. A write would
 /// hold up the reads behind it, and so hide a stale one.
@@ -27,6 +30,7 @@ enum Sent {
     /// A judged read of a watched key, to be followed by a write that depends on it.
     Watching(OpId, Key),
     Errand(Errand),
+    Once(Once),
     /// It must not fail.
     Unjudged,
 }
@@ -39,6 +43,10 @@ struct Client {
     was_refused: bool,
     /// When it sends next, or while it waits for replies, gives up.
     due: Duration,
+    /// The machine that it was last sent to.
+    redirection: Option<usize>,
+    /// Each with the machine that it is for, if that is known.
+    retries: Vec<(Option<usize>, Retry)>,
 }
 
 pub struct Clients {
@@ -53,6 +61,8 @@ pub struct Clients {
     last_written: Option<Op>,
     chores: Chores,
     ledger: Ledger,
+    is_cluster: bool,
+    answered_once: Vec<Once>,
     /// The longest pause between a client's pipelines.
     pub think_time: Duration,
 }
@@ -70,9 +80,17 @@ impl Clients {
             last_written: None,
             chores: Chores::new(&mut rng),
             ledger: Ledger::default(),
+            is_cluster: false,
+            answered_once: Vec::new(),
             think_time: Duration::from_millis(100),
             rng,
         }
+    }
+
+    /// They keep each command within a slot, and follow redirections.
+    pub fn of_cluster(seed: u64) -> Clients {
+        let ledger = Ledger::tagged(format!("{{q{seed}}}"));
+        Clients { is_cluster: true, ledger, ..Clients::new(seed) }
     }
 
     /// How many judged commands have been answered, refusals aside.
@@ -83,7 +101,7 @@ impl Clients {
     /// Runs the world under load.
     pub fn run_for(&mut self, world: &mut World, span: Duration) -> Result {
         let end = world.now() + span;
-        while world.now() < end {
+        while world.now() < end && world.quarry().is_none() {
             let due = self.clients.iter().map(|client| client.due).fold(end, Duration::min);
             while !std::mem::take(&mut world.has_output) && world.step_before(due)? {}
             (0..self.clients.len()).try_for_each(|client| self.attend(client, world))?;
@@ -113,9 +131,14 @@ impl Clients {
         (0..self.clients.len()).for_each(|client| self.hang_up(client, world));
         let mut reads = self.workload.final_reads();
         // A fault that was armed and has not struck yet may still close a connection.
-        for _ in 0..=world.machines().len() {
-            world.converge()?;
-            let machine = self.rng.choice(world.staying()).expect("the group has a member");
+        let (mut queues, mut is_converged) = (None, false);
+        for _ in 0..=3 * world.machines().len() {
+            if !is_converged {
+                world.converge()?;
+            }
+            let key = reads.first().map_or(self.ledger.tag.clone(), |op| op.keys()[0].to_string());
+            let server = world.server_of(&key).filter(|_| self.is_cluster);
+            let machine = server.or(self.rng.choice(world.staying())).expect("one machine stays");
             let connection = world.connect(machine);
             self.clients[0].connection = Some(connection);
             reads.drain(..).for_each(|op| self.send_judged(0, op, Form::Plain, world));
@@ -128,12 +151,14 @@ impl Clients {
                     _ => {}
                 }
             }
-            let mut queues = None;
-            for request in Ledger::final_reads() {
+            let mut last = None;
+            for request in self.ledger.final_reads() {
                 world.send(connection, &request);
-                queues = world.await_reply(connection)?.filter(|reply| !is_refusal(reply));
+                last = world.await_reply(connection)?.filter(|reply| !is_refusal(reply));
             }
-            if let Some(queues) = queues.filter(|_| reads.is_empty()) {
+            (queues, is_converged) =
+                (last.or(queues), server.is_some() && world.is_open(connection));
+            if let Some(queues) = queues.take_if(|_| reads.is_empty()) {
                 let summary = self.history.check()?;
                 world.coverage.add(Event::Acknowledged, summary.answered as u64);
                 world.coverage.add(Event::Refused, summary.refused as u64);
@@ -151,10 +176,11 @@ impl Clients {
                     return Err(Failure::BadReply(format!("{reply}, to no request")));
                 };
                 self.clients[number].was_refused |= is_refusal(&reply);
+                self.heed(number, &reply, world)?;
                 self.record(number, sent, reply, world)?;
                 if self.clients[number].unanswered.is_empty() {
                     self.clients[number].due =
-                        world.now() + self.think_time.mul_f32(self.rng.f32().powi(2));
+                        world.now() + self.longest_pause(world).mul_f32(self.rng.f32().powi(2));
                 }
             }
             let client = &self.clients[number];
@@ -177,25 +203,32 @@ impl Clients {
     }
 
     fn hang_up(&mut self, number: usize, world: &mut World) {
+        self.keep_unanswered(number, world);
+        let longest = self.longest_pause(world);
         let client = &mut self.clients[number];
         client.connection.take().into_iter().for_each(|connection| world.close(connection));
-        client.unanswered.clear();
+        // A redirection would otherwise keep a client of a cluster from ever resting.
+        let is_done = client.was_refused && self.is_cluster && client.retries.is_empty();
+        let soon = world.now() + Duration::from_millis(self.rng.u64(1..20));
+        client.due = if is_done { client.due.clamp(soon, soon + longest) } else { soon };
         client.was_refused = false;
-        client.due = world.now() + Duration::from_millis(self.rng.u64(1..20));
     }
 
     fn send_pipeline(&mut self, number: usize, world: &mut World) {
         if self.clients[number].connection.is_none() {
-            let machine = self.rng.usize(world.machines());
+            let machine = self.destination(number).unwrap_or(self.rng.usize(world.machines()));
             self.clients[number].connection = Some(world.connect(machine));
             if self.rng.bool() {
                 self.send(number, "READONLY", Sent::Unjudged, world);
             }
         }
         if !self.clients[number].connection.is_some_and(|it| world.is_open(it)) {
+            self.clients[number].forget_first_route();
             return self.hang_up(number, world);
         }
-        let is_patient = if number < READERS {
+        let is_patient = if self.send_retries(number, world) {
+            self.rng.bool()
+        } else if number < READERS {
             let op = self.last_written.clone().unwrap_or_else(|| self.workload.next_op());
             self.send_judged(number, Op::MGet(op.keys().to_vec()), Form::Plain, world);
             self.rng.u8(..16) == 0
@@ -215,6 +248,7 @@ impl Clients {
         for _ in 0..self.rng.usize(1..=8) {
             let form = match self.rng.u8(..32) {
                 0..2 => Form::Transaction,
+                2 if self.is_cluster => Form::KeyedScript,
                 2 => Form::Script,
                 _ => Form::Plain,
             };
@@ -225,10 +259,14 @@ impl Clients {
                 let id = self.invoke(number, Op::Get(key), world);
                 return self.send(number, &format!("GET {key}"), Sent::Watching(id, key), world);
             }
-            self.send_judged(number, op, form, world);
+            match self.is_cluster && self.rng.u8(..12) == 0 {
+                true => self.begin_once(number, op, form, world),
+                false => self.send_judged(number, op, form, world),
+            }
             match self.rng.u8(..32) {
                 0..2 => {
-                    for request in self.chores.next_requests(&mut self.rng) {
+                    let requests = self.chores.next_requests(&mut self.rng);
+                    for request in Chores::within_slot(requests, &self.any_tag()) {
                         self.send(number, &request, Sent::Unjudged, world);
                     }
                 }
@@ -241,8 +279,10 @@ impl Clients {
                     self.send(number, &request, Sent::Errand(errand), world);
                 }
                 27.. if world.has_flash() => {
-                    let request = Chores::next_ballast(&mut self.rng);
-                    self.send(number, &request, Sent::Unjudged, world);
+                    let requests = vec![Chores::next_ballast(&mut self.rng)];
+                    for request in Chores::within_slot(requests, &self.any_tag()) {
+                        self.send(number, &request, Sent::Unjudged, world);
+                    }
                 }
                 _ => {}
             }
@@ -258,8 +298,7 @@ impl Clients {
     }
 
     fn invoke(&mut self, number: usize, op: Op, world: &mut World) -> OpId {
-        let newest = &mut world.invariants.newest_token;
-        *newest = op.tokens().iter().map(|token| token.0).fold(*newest, u32::max);
+        world.newest_token = op.tokens().into_iter().fold(world.newest_token, Token::max);
         self.events += 1;
         self.history.invoke(number as u64, op, self.events)
     }
@@ -278,7 +317,13 @@ impl Clients {
                 self.clients[number].was_refused = true;
                 Ok(())
             }
-            Sent::Judged(id, op, form) => self.judge(id, op, form, reply, world),
+            Sent::Judged(id, op, form) => {
+                if is_refusal(&reply) {
+                    self.follow(number, &op, form);
+                }
+                self.judge(id, op, form, reply, world)
+            }
+            Sent::Once(once) => self.record_once(number, once, reply, world),
             Sent::Watching(id, key) => {
                 // After a refusal, the key may not be watched.
                 let read = reply.bytes().filter(|_| !self.clients[number].was_refused);
