@@ -264,7 +264,13 @@ impl Node {
 
     /// From the root to another process's.
     pub(crate) fn send_on_link(&self, to: NodeId, content: Content) {
-        self.relay.send(&*self.host, to, content);
+        // The directory's leader deals with every node, and could not afford to probe them all.
+        let is_quiet = match &content {
+            Content::Consensus(_) => self.is_in_cluster(),
+            Content::Cluster(message) => message.is_routine(),
+            _ => false,
+        };
+        self.relay.send(&*self.host, to, content, is_quiet);
     }
 
     /// Does the server's own `work` as one record, if this node leads. Gives what its result

@@ -20,8 +20,9 @@ impl Relay {
         Relay { mesh, arrivals: Default::default() }
     }
 
-    pub fn send(&self, host: &dyn Host, to: NodeId, content: Content) {
-        let (hop, waybill) = self.mesh.lock().route(to);
+    pub fn send(&self, host: &dyn Host, to: NodeId, content: Content, is_quiet: bool) {
+        let route = if is_quiet { Mesh::route_quietly } else { Mesh::route };
+        let (hop, waybill) = route(&mut self.mesh.lock(), to);
         host.send(hop, PeerMessage(Content::Routed(waybill, Box::new(content))));
     }
 
@@ -66,6 +67,11 @@ impl Relay {
     pub fn round_trips(&self, peers: impl Iterator<Item = NodeId>) -> Vec<Duration> {
         let mut mesh = self.mesh.lock();
         peers.filter_map(|peer| mesh.measure(peer)).collect()
+    }
+
+    /// Has their links probed for as long as this is asked.
+    pub fn watch(&self, peers: Vec<NodeId>) {
+        peers.into_iter().for_each(|peer| _ = self.mesh.lock().measure(peer));
     }
 
     pub fn links(&self) -> Vec<Link> {

@@ -107,8 +107,14 @@ impl Mesh {
 
     /// The first hop of a message, and its waybill.
     pub fn route(&mut self, to: NodeId) -> (NodeId, Waybill) {
+        self.peer(to).was_sent_to = true;
+        self.route_quietly(to)
+    }
+
+    /// Likewise, for a message that is no reason to begin probing. It keeps a detour in use.
+    pub fn route_quietly(&mut self, to: NodeId) -> (NodeId, Waybill) {
         let peer = self.peer(to);
-        peer.was_sent_to = true;
+        peer.was_sent_to |= !peer.relays.is_empty();
         let mut hops = peer.relays.iter().copied().chain([to]);
         let first = hops.next().unwrap_or(to);
         (first, Waybill { origin: None, epoch: peer.epoch, onward: hops.collect() })

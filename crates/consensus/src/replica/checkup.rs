@@ -128,7 +128,11 @@ impl Replica {
         let all = Vec::from_iter(self.checkup.reports.iter().map(|(&id, &(of, _))| (id, of)));
         self.checkup.scores.judge(&voters, &all, leader);
         if leader == me {
-            self.others().into_iter().for_each(|id| self.send(id, Body::Reports(all.clone())));
+            for id in self.others() {
+                if !self.is_bystander(id) {
+                    self.send(id, Body::Reports(all.clone()));
+                }
+            }
         } else if voters.contains(&me) {
             let objects = self.checkup.scores.wants_other_than(leader);
             self.send(leader, Body::Report { vitals: own, objects });

@@ -79,7 +79,7 @@ impl Replica {
             .ok_or(Refusal::NoSuccessor)
     }
 
-    pub(super) fn announce(&mut self) {
+    pub(super) fn announce(&mut self, round: u64) {
         let is_recorded = self
             .membership
             .get(self.me.id)
@@ -94,6 +94,7 @@ impl Replica {
         audience.extend(self.identity.contacts.iter().map(|(id, _)| *id));
         audience.sort();
         audience.dedup();
+        self.thin_audience(&mut audience, round);
         audience.into_iter().for_each(|id| self.send(id, Body::Announce(self.me.clone())));
     }
 

@@ -5,6 +5,7 @@
 
 mod catch_up;
 mod checkup;
+mod crowd;
 mod download;
 mod leases;
 mod members;
@@ -78,6 +79,7 @@ pub struct Replica {
     /// An index at which `membership` was in force.
     membership_index: u64,
     is_removed: bool,
+    is_crowd: bool,
     /// The term that `peers` and `timers` were last set up for, and whether as its leader.
     seen: (u64, bool),
     peers: BTreeMap<NodeId, Peer>,
@@ -129,6 +131,7 @@ impl Replica {
             raw: RawNode::new(&config, store, &logger)
                 .expect("the configuration is fixed and valid"),
             is_removed: membership.removed.contains(&me.id),
+            is_crowd: false,
             identity,
             me,
             entries,
@@ -150,11 +153,6 @@ impl Replica {
         };
         replica.advance(Moment::PAST)?;
         Ok(replica)
-    }
-
-    /// Has followers told of each commit at once, and not with the next entry or heartbeat.
-    pub fn announce_commits(&mut self) {
-        self.raw.skip_bcast_commit(false);
     }
 
     pub fn identity(&self) -> &Identity {
@@ -190,8 +188,8 @@ impl Replica {
     /// The leader, while it is heard from.
     pub fn leader(&self) -> Option<NodeId> {
         let id = self.raw.raft.leader_id;
-        (id != raft::INVALID_ID && (self.is_leader() || self.timers.hears_leader()))
-            .then_some(NodeId(id))
+        let is_heard = self.is_leader() || self.timers.hears_leader(self.rest_ticks(self.me.id));
+        (id != raft::INVALID_ID && is_heard).then_some(NodeId(id))
     }
 
     /// On a leader this may be ahead of its own disk.

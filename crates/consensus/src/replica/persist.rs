@@ -238,6 +238,9 @@ impl Replica {
         if message.msg_type == MessageType::MsgSnapshot {
             return self.begin_offer(to, message.get_snapshot().get_metadata().index);
         }
+        if message.msg_type == MessageType::MsgHeartbeat && self.is_resting(to, now) {
+            return;
+        }
         Replica::stamp(&mut message, now);
         self.send(to, Body::Raft(Box::new(message)));
     }

@@ -36,6 +36,7 @@ const ANNOUNCE_TICKS: u64 = 20;
 pub(super) struct Timers {
     random: fastrand::Rng,
     pub ticks: u64,
+    elected_at_tick: u64,
     next_heartbeat: Moment,
     since_leader: u32,
     campaign_in: u32,
@@ -52,6 +53,7 @@ impl Timers {
         Timers {
             random,
             ticks: 0,
+            elected_at_tick: 0,
             next_heartbeat: Moment::PAST,
             since_leader: 0,
             campaign_in,
@@ -70,8 +72,12 @@ impl Timers {
         self.campaign_in = self.random.u32(ELECTION_TICKS) * (1 + self.elections.min(8));
     }
 
-    pub fn hears_leader(&self) -> bool {
-        self.since_leader < ELECTION_TICKS.end
+    pub fn hears_leader(&self, rest_ticks: u32) -> bool {
+        self.since_leader < ELECTION_TICKS.end + rest_ticks
+    }
+
+    pub fn has_led_for(&self, span: Duration) -> bool {
+        TICK * (self.ticks - self.elected_at_tick).min(u32::MAX.into()) as u32 >= span
     }
 
     pub fn is_transferring(&self) -> bool {
@@ -93,7 +99,7 @@ impl Replica {
             self.tick_follower()
         }
         if self.timers.ticks % ANNOUNCE_TICKS == 1 {
-            self.announce();
+            self.announce(self.timers.ticks / ANNOUNCE_TICKS);
         }
         self.tick_catch_up();
         self.tick_repair();
@@ -118,8 +124,9 @@ impl Replica {
     }
 
     pub(super) fn is_reachable(&self, id: NodeId) -> bool {
-        let is_heard =
-            |peer: &super::Peer| peer.confirmed.is_some() && peer.silent_ticks < UNREACHABLE_TICKS;
+        let is_heard = |peer: &super::Peer| {
+            peer.confirmed.is_some() && peer.silent_ticks < UNREACHABLE_TICKS + self.rest_ticks(id)
+        };
         id == self.me.id || self.peers.get(&id).is_some_and(is_heard)
     }
 
@@ -137,7 +144,7 @@ impl Replica {
         self.reads.forget_requests();
         if self.is_leader() {
             info!("leading in term {}", self.term());
-            self.timers.elections = 0;
+            (self.timers.elections, self.timers.elected_at_tick) = (0, self.timers.ticks);
             self.raw.ping();
         } else if was_leader {
             info!("no longer leading, in term {}", self.term());
@@ -194,9 +201,11 @@ impl Replica {
             self.timers.next_heartbeat = now + HEARTBEAT;
             self.raw.ping();
             let progress = self.progress();
-            self.others()
-                .into_iter()
-                .for_each(|id| self.send(id, Body::Progress(progress.clone())));
+            for id in self.others() {
+                if !self.is_resting(id, now) {
+                    self.send(id, Body::Progress(self.progress_for(id, &progress)));
+                }
+            }
             self.promote_learner();
         }
     }

@@ -38,6 +38,12 @@ impl ClusterMessage {
         }
     }
 
+    /// Whether it goes between nodes that may have nothing else to do with each other.
+    pub fn is_routine(&self) -> bool {
+        use ClusterMessage::{Leads, Presence, Report};
+        matches!(self, Report(_) | Presence(_) | Leads { .. })
+    }
+
     /// About the memory that it holds.
     pub fn bytes(&self) -> usize {
         size_of::<Self>()

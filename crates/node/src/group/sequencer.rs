@@ -96,7 +96,7 @@ pub struct Sequencer {
 impl Sequencer {
     pub(crate) fn new(node: Arc<Node>, mut replica: Replica) -> Sequencer {
         if node.is_in_cluster() && node.is_root() {
-            replica.announce_commits();
+            replica.expect_crowd();
         }
         Sequencer {
             node,
@@ -223,6 +223,7 @@ impl Sequencer {
     fn watch_health(&mut self, now: Moment) {
         let (node, membership) = (&self.node, self.replica.membership());
         if node.is_root() {
+            node.relay.watch(self.replica.missed(now));
             node.relay.handle_tick(&*node.host);
         }
         if membership.voters().any(|id| id == node.id()) {
