@@ -38,6 +38,7 @@ impl Traffic {
 #[derive(Default)]
 struct Link {
     last_arrival: Duration,
+    messages: u64,
     cut_until: Duration,
     held_until: Duration,
     /// What is added to its latency, and until when.
@@ -55,6 +56,7 @@ pub(crate) struct Network {
 impl Network {
     pub fn send(&mut self, packet: Packet, now: Duration, latency: Duration) {
         let link = self.links.entry(packet.route).or_default();
+        link.messages += 1;
         let latency =
             latency + if now < link.slowness.1 { link.slowness.0 } else { Duration::ZERO };
         if now >= link.cut_until {
@@ -62,6 +64,10 @@ impl Network {
             self.sent += 1;
             self.in_flight.insert((link.last_arrival, self.sent), packet);
         }
+    }
+
+    pub fn messages_on(&self, route: Route) -> u64 {
+        self.links.get(&route).map_or(0, |link| link.messages)
     }
 
     pub fn next_arrival(&self) -> Duration {

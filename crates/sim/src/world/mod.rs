@@ -13,7 +13,7 @@ use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use ::cluster::GroupId;
-use consensus::probe;
+use consensus::{Lane, probe};
 use fastrand::Rng;
 use history::Token;
 use node::{Durability, Node, PeerMessage};
@@ -136,6 +136,13 @@ impl World {
 
     pub fn traffic(&self, machine: usize) -> Traffic {
         self.machines[machine].traffic
+    }
+
+    /// How many have been sent, either way.
+    pub fn messages_between(&self, one: usize, other: usize) -> u64 {
+        let routes = |(from, to)| Lane::ALL.map(|lane| Route { from, to, lane });
+        let routes = [(one, other), (other, one)].into_iter().flat_map(routes);
+        routes.map(|route| self.network.messages_on(route)).sum()
     }
 
     pub(crate) fn is_cluster(&self) -> bool {

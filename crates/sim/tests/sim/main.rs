@@ -1,5 +1,6 @@
 //! Whole nodes and groups, in simulated time.
 
+mod cluster;
 mod crashes;
 mod durability;
 mod eviction;

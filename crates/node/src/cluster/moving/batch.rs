@@ -173,7 +173,12 @@ impl Batch {
 }
 
 /// Those of `slots` that make the next batch. All of the group's keys take `stored_bytes`.
-fn first_slots(db: &mut Db<'_>, slots: &SlotSet, stored_bytes: usize, most_bytes: usize) -> SlotSet {
+fn first_slots(
+    db: &mut Db<'_>,
+    slots: &SlotSet,
+    stored_bytes: usize,
+    most_bytes: usize,
+) -> SlotSet {
     db.select(DbIndex::FIRST);
     let key_bytes = stored_bytes / db.census(DbIndex::FIRST).keys.max(1);
     let mut bytes = 0;
