@@ -54,7 +54,8 @@ impl World {
     /// Who the machine would be if its directory were fresh. None while it has nobody to ask.
     fn newcomer(&mut self, number: usize) -> Option<Identity> {
         let node = NodeId(self.rng.u64(1..));
-        if self.machines.len() == 1 {
+        let is_first = number == 0 && self.machines[1..].iter().all(|it| it.identity.is_none());
+        if is_first {
             let (cluster, seed) = (ClusterId(self.rng.u64(..)), self.rng.u128(..).to_le_bytes());
             let contacts = Vec::new();
             return Some(Identity {
