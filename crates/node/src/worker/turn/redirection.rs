@@ -165,8 +165,9 @@ fn route_slot(slot: Slot, may_follow: bool, runner: &Runner) -> Route {
         match (node.group.keyspace.standing(slot), node.group.is_serving()) {
             (SlotStanding::Owned, true) => return Route::Seat(node.seat),
             (SlotStanding::Paused, true) => return Route::Unsettled,
+            // After a move two may claim it, and each must not send the request to the other.
             (SlotStanding::Owned, false) if may_follow && node.is_loaded() => {
-                follower = Some(node.seat)
+                follower = follower.max(Some(node.seat))
             }
             _ => {}
         }
