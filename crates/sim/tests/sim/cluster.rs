@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use holdfast_sim::{
-    Bug, ClusterSetup, Coverage, Event, Failure, Fault, Form, MoveStep, Party, Result, Setup, World,
-    run_cluster,
+    Bug, ClusterSetup, Coverage, Event, Failure, Fault, Form, MoveStep, Party, Result, Setup,
+    World, run_cluster,
 };
 
 use crate::script::{FOREVER, millis};
