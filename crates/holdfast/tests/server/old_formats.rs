@@ -8,6 +8,7 @@ use std::path::Path;
 use crate::backups::Archive;
 use crate::fixture::*;
 use crate::memcached::Memcached;
+use crate::placement::status;
 
 const FORMATS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats");
 
@@ -97,39 +98,67 @@ const MEMCACHED_READS: &str = "mg #:item f c v|mg #:lasting f c";
 /// With these, a checkpoint has every value on flash.
 const ON_FLASH: &str = "--maxmemory 32mb --flash-size 64mb --flash-min-value-size 1";
 
-fn new_server(flags: &str) -> Server {
-    Server::new(&format!("{flags} --memcached-port {}", free_port()))
+/// What wrote a folder, which its name says.
+#[derive(Clone, Copy, PartialEq)]
+enum Writer {
+    Plain,
+    /// Of one node, which is killed, so that its journal of syncs is needed.
+    Cluster,
 }
 
-fn requests(lines: &str, place: &str) -> impl Iterator<Item = String> {
-    lines.lines().map(move |line| line.trim().replace('#', place))
+impl Writer {
+    fn of(folder: &Path) -> Writer {
+        let is_cluster = folder.to_str().unwrap().ends_with("-cluster");
+        if is_cluster { Writer::Cluster } else { Writer::Plain }
+    }
+
+    fn server(self, flags: &str) -> Server {
+        Server::new(&match self {
+            Writer::Plain => format!("{flags} --memcached-port {}", free_port()),
+            Writer::Cluster => format!("{flags} --cluster-enabled yes"),
+        })
+    }
+
+    /// A cluster has one database, and needs hash tags.
+    fn requests(self, lines: &str, place: &str) -> Vec<String> {
+        let is_fit = |line: &&str| self == Writer::Plain || !line.ends_with(" 15");
+        let prefix = if self == Writer::Plain { "#:" } else { "{#}:" };
+        let fill = |line: &str| line.trim().replace("#:", prefix).replace('#', place);
+        lines.lines().filter(is_fit).map(fill).collect()
+    }
 }
 
 fn write_format(folder: &Path) {
-    let (mut server, archive, mut replies) = (new_server(ON_FLASH), Archive::new(), String::new());
+    let (writer, archive, mut replies) = (Writer::of(folder), Archive::new(), String::new());
+    let mut server = writer.server(ON_FLASH);
     server.start();
+    if writer == Writer::Cluster {
+        wait_until("the slots have moved", || status(&server)["at_rest"] == true);
+    }
     let mut write = |server: &Server, place| {
-        let mut client = server.connect();
+        let (mut client, writes) = (server.connect(), writer.requests(WRITES, place));
         // As a pipeline, since each batch of the log takes 4 KiB.
-        client.send(String::from_iter(requests(WRITES, place).map(|request| request + "\r\n")));
-        for request in requests(WRITES, place) {
+        client.send(writes.join("\r\n") + "\r\n");
+        for request in writes {
             let reply = client.next();
             assert!(!reply.starts_with('-'), "{request}: {reply}");
             if request.starts_with("SCRIPT LOAD") {
                 replies += &format!("> EVALSHA {reply} 0\n{place}\n");
             }
         }
-        let (mut client, reads) = (Memcached::of(server), MEMCACHED_READS.replace('#', place));
-        client.ask(&MEMCACHED_WRITES.replace('#', place));
-        replies += &format!("m {reads}\n{}\n", client.ask(&reads));
+        if writer == Writer::Plain {
+            let (mut client, reads) = (Memcached::of(server), MEMCACHED_READS.replace('#', place));
+            client.ask(&MEMCACHED_WRITES.replace('#', place));
+            replies += &format!("m {reads}\n{}\n", client.ask(&reads));
+        }
     };
     write(&server, "checkpoint");
     archive.follow(&mut server, |server| write(server, "log"));
     let mut client = server.connect();
-    for request in requests(READS, "checkpoint").chain(requests(READS, "log")) {
+    for request in ["checkpoint", "log"].iter().flat_map(|place| writer.requests(READS, place)) {
         replies += &format!("> {request}\n{}\n", client.ask(&request));
     }
-    server.stop();
+    if writer == Writer::Cluster { server.kill() } else { server.stop() }
     fs::create_dir(folder).expect("a version is written only once");
     fs::write(folder.join("replies.txt"), replies).unwrap();
     copy_files(archive.0.path(), &folder.join("backup"), |name, bytes| (name, bytes));
@@ -167,10 +196,10 @@ fn the_directory_and_the_backup_of_every_format_version_open_whole() {
         write_format(&Path::new(FORMATS).join(version));
     }
     let folders = Vec::from_iter(fs::read_dir(FORMATS).unwrap().map(|entry| entry.unwrap().path()));
-    assert!(["1", "2"].iter().all(|version| folders.iter().any(|it| it.ends_with(version))));
+    assert!(["1", "2", "2-cluster"].iter().all(|version| folders.iter().any(|it| it.ends_with(version))));
     for folder in folders {
         for flags in ["", ON_FLASH] {
-            let mut server = new_server(flags);
+            let mut server = Writer::of(&folder).server(flags);
             copy_files(&folder.join("data"), &server.dir(), |name, mut bytes| {
                 let (name, length) = name.rsplit_once('.').unwrap();
                 bytes.resize(length.parse().unwrap(), 0);
@@ -179,7 +208,7 @@ fn the_directory_and_the_backup_of_every_format_version_open_whole() {
             assert_replies(&mut server, &folder);
         }
 
-        let mut server = new_server("");
+        let mut server = Writer::of(&folder).server("");
         let (backup, dir) = (folder.join("backup"), server.dir());
         run(&["restore", backup.to_str().unwrap(), "--dir", dir.to_str().unwrap()]).unwrap();
         assert_replies(&mut server, &folder);

@@ -57,6 +57,7 @@ impl Steps<'_> {
             (Reach::Anywhere, _) => return None,
             (_, Some(_)) => Route::Refused(self.admit_to_transaction(command, runner, session)?),
             (Reach::Gathered(_), None) if command.spec.name == "once" => Route::Refused(CROSS_SLOT),
+            (Reach::Gathered(_), None) if may_soon_lead(runner) => Route::Unsettled,
             (Reach::Gathered(merge), None) => match gather(merge, runner) {
                 Gather { seats, .. } if seats.len() == 1 => Route::Seat(seats[0]),
                 all => return Some(begin_gather(all, runner, session)),
@@ -132,7 +133,10 @@ fn route(reach: Reach, may_follow: bool, runner: &Runner) -> Route {
     match reach {
         Reach::Slot(slot) => route_slot(slot, may_follow, runner),
         Reach::SeveralSlots => Route::Refused(CROSS_SLOT),
-        Reach::Primary => Route::Seat(primaries(runner).next().unwrap_or(Seat::ROOT)),
+        Reach::Primary => match primaries(runner).next() {
+            None if may_soon_lead(runner) => Route::Unsettled,
+            first => Route::Seat(first.unwrap_or(Seat::ROOT)),
+        },
         _ => Route::Seat(Seat::ROOT),
     }
 }
@@ -188,6 +192,17 @@ fn primaries(runner: &Runner) -> impl Iterator<Item = Seat> {
     let mut seats = Vec::from_iter(runner.all().filter(is_primary).map(|it| it.node.seat));
     seats.sort();
     seats.into_iter()
+}
+
+/// While one of its groups is electing a leader, what a node leads is not known. A FLUSHALL at each
+/// node would miss that group. One that has no leader for long counts as another node's.
+fn may_soon_lead(runner: &Runner) -> bool {
+    runner.all().any(|it @ Runner { node, view, .. }| {
+        !node.group.is_serving()
+            && node.group.keyspace.has_slots()
+            && view.leader.is_none_or(|leader| leader == node.id())
+            && !it.is_leader_overdue()
+    })
 }
 
 fn gather(merge: Merge, runner: &Runner) -> Gather {
