@@ -1,8 +1,11 @@
 //! `CHANGES` and `holdfast changes`, on one node and in a plain group.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use client::{Client, Frame};
+use keyspace::codec::Put;
 use serde_json::{Value, json};
 
+use crate::backups::Archive;
 use crate::fixture::*;
 
 /// What `holdfast changes` prints, up to the newest change.
@@ -252,4 +255,43 @@ fn what_cannot_be_read_is_refused_with_its_reason() {
 
     let cache = Server::running("--durability off");
     assert_has(cache.operate("changes").unwrap_err(), "no change feed, because durability is off");
+}
+
+#[test]
+fn a_cursor_that_is_made_up_gets_an_answer_and_harms_nothing() {
+    let server = Server::running("");
+    run_all(&mut server.connect(), &["SET a 1"]);
+    let dataset = &BASE64_URL_SAFE_NO_PAD.decode(&now(&server)[3..]).unwrap()[..8];
+    const MOST: u64 = u64::MAX;
+    // The positions, and then a snapshot's holders and its place. See docs/formats.md.
+    for (numbers, answer) in [
+        (&[1, 0][..], "-BADCURSOR That cursor is past the end"),
+        (&[1, MOST - 1, MOST, MOST], "-BADCURSOR That cursor is past the end"),
+        (&[1, 2, MOST, MOST], "[v1."),
+        (&[0, 1, 7, MOST, MOST, 0, MOST, MOST, MOST], "-TRIMMED"),
+        (&[0, 1, 0, 0, 0, MOST, 0, 0, 0], "snapshot-end"),
+    ] {
+        let mut bytes = dataset.to_vec();
+        numbers.iter().for_each(|&number| bytes.put_number(number));
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        let request = format!("CHANGES READ v1.{}", BASE64_URL_SAFE_NO_PAD.encode(bytes));
+        for option in ["", " BLOCK 1"] {
+            assert_has(server.ask(&format!("{request}{option}")), answer);
+        }
+    }
+}
+
+#[test]
+fn a_restore_begins_a_new_feed_without_subscriptions() {
+    let (archive, server) = (Archive::new(), Server::running(""));
+    let cursor = server.ask("CHANGES CREATE s");
+    assert_eq!(server.ask("SET a 1"), "OK");
+    server.operate(&format!("backup {}", archive.location())).unwrap();
+    let restored = archive.restore("").unwrap();
+    let client = &mut restored.connect();
+    assert_eq!(client.ask("CHANGES LIST"), "[]");
+    assert_has(client.ask(&format!("CHANGES READ {cursor}")), "another data set");
+    assert_eq!(client.ask("SET b 2"), "OK");
+    assert_eq!(read(client, "start").1, "set b");
+    assert_eq!(read(client, "snapshot MATCH a").1, "snapshot, set a, snapshot-end");
 }

@@ -158,7 +158,11 @@ fn write_format(folder: &Path) {
     for request in ["checkpoint", "log"].iter().flat_map(|place| writer.requests(READS, place)) {
         replies += &format!("> {request}\n{}\n", client.ask(&request));
     }
-    if writer == Writer::Cluster { server.kill() } else { server.stop() }
+    if writer == Writer::Cluster {
+        server.kill()
+    } else {
+        server.stop()
+    }
     fs::create_dir(folder).expect("a version is written only once");
     fs::write(folder.join("replies.txt"), replies).unwrap();
     copy_files(archive.0.path(), &folder.join("backup"), |name, bytes| (name, bytes));
@@ -196,7 +200,11 @@ fn the_directory_and_the_backup_of_every_format_version_open_whole() {
         write_format(&Path::new(FORMATS).join(version));
     }
     let folders = Vec::from_iter(fs::read_dir(FORMATS).unwrap().map(|entry| entry.unwrap().path()));
-    assert!(["1", "2", "2-cluster"].iter().all(|version| folders.iter().any(|it| it.ends_with(version))));
+    assert!(
+        ["1", "2", "2-cluster"]
+            .iter()
+            .all(|version| folders.iter().any(|it| it.ends_with(version)))
+    );
     for folder in folders {
         for flags in ["", ON_FLASH] {
             let mut server = Writer::of(&folder).server(flags);

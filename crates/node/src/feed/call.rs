@@ -156,7 +156,7 @@ impl Call {
         let own = root.replica_of(self.group).map(|node| node.id());
         let (leader, all) = replicas(root, self.group);
         let known = match (self.only, &self.question) {
-            (Some(only), _) => return vec![only],
+            (Some(only), _) => return Vec::from_iter(is_replica(root, only).then_some(only)),
             (_, Question::Subscriptions(_)) => return Vec::from_iter(leader),
             // They are asked for only if this node's own replica lacks them.
             (_, Question::Entries(_)) => [leader, own],
@@ -164,6 +164,12 @@ impl Call {
         };
         known.into_iter().flatten().chain(all).collect()
     }
+}
+
+/// A cursor names replicas, and a client can make one up.
+pub(super) fn is_replica(root: &Node, id: NodeId) -> bool {
+    root.view().membership.get(id).is_some()
+        || root.map().is_some_and(|it| it.host_of(id).is_some())
 }
 
 /// A group's leader, and the replicas that keep its log.

@@ -70,7 +70,7 @@ impl Following {
     }
 
     fn find_sources(&mut self, page: &Page, turn: &Turn<'_>) -> Poll<()> {
-        let groups = turn.root.groups_with_logs();
+        let groups = unfinished_groups(page, turn);
         self.sources.retain(|source| groups.contains(&source.track.group));
         for group in groups {
             if self.source(group).is_none() {
@@ -102,7 +102,7 @@ impl Following {
         // The directory's end may have brought a map with further groups.
         match is_waiting {
             true => Err(Halt::Waiting),
-            false if turn.root.groups_with_logs().iter().any(|&it| self.source(it).is_none()) => {
+            false if unfinished_groups(page, turn).iter().any(|&it| self.source(it).is_none()) => {
                 Err(Halt::Heavy)
             }
             false => Ok(()),
@@ -169,6 +169,13 @@ impl Following {
         page.cursor.advance(track.group, to);
         Ok(())
     }
+}
+
+/// The cursor may be of a node that knows of a group's end sooner than this one.
+fn unfinished_groups(page: &Page, turn: &Turn<'_>) -> Vec<GroupId> {
+    let mut groups = turn.root.groups_with_logs();
+    groups.retain(|&it| it == GroupId::DIRECTORY || page.cursor.position(it) != Position::END);
+    groups
 }
 
 /// Slots arrive only for a reader that has had all of their changes in the group that they leave.

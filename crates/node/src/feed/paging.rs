@@ -12,7 +12,7 @@ use crate::Node;
 
 /// Tells the holders of a snapshot whether it is still being read.
 pub(super) fn keep(root: &Node, holders: &[Holder], is_wanted: bool) {
-    let is_known = |holder: &&Holder| root.groups_with_logs().contains(&holder.group);
+    let is_known = |holder: &&Holder| call::is_replica(root, holder.replica);
     for &Holder { replica, hold, .. } in holders.iter().filter(is_known) {
         call::send(root, replica, FeedMessage::Question(0, Question::Keep { hold, is_wanted }));
     }

@@ -113,7 +113,9 @@ impl Shelf {
             }
             let (_, Answer::Entries(entries)) = outcome? else { return Err(UNEXPECTED.into()) };
             let mut kept = self.kept.lock();
-            (first..).zip(&entries).for_each(|(index, entry)| kept.insert((group, index), entry));
+            for (entry, index) in entries.iter().zip(first..=u64::MAX) {
+                kept.insert((group, index), entry);
+            }
             if let Some(entry) = entries.into_iter().next() {
                 turn.spend(ENTRY_BYTES + entry.1.len());
                 return Ok(entry);
