@@ -29,6 +29,8 @@ pub enum Job {
 
 pub struct Ledger {
     pub options: Options,
+    /// The most that all segments may take now.
+    pub room_bytes: u64,
     pub table: Table,
     pub segments: Segments,
     pub jobs: VecDeque<Job>,
@@ -51,11 +53,12 @@ impl Ledger {
     pub fn new(options: Options) -> Ledger {
         Ledger {
             options,
+            room_bytes: options.size_bytes,
             table: Table::default(),
             segments: Segments::default(),
             jobs: VecDeque::new(),
             pressure: Pressure::default(),
-            stats: Stats { size_bytes: options.size_bytes, ..Stats::default() },
+            stats: Stats::default(),
             backlog_bytes: 0,
             damage: None,
             should_wake: false,

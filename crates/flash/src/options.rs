@@ -44,14 +44,4 @@ impl Options {
         let least = (self.size_bytes / 64).clamp(8 << 10, 8 << 20);
         (used_bytes / 128).clamp(least, 2 << 30)
     }
-
-    /// With more live data, the cleaner would copy many bytes to free one.
-    pub(crate) fn live_limit(&self) -> u64 {
-        self.size_bytes / 5 * 4
-    }
-
-    /// What lies beyond is the cleaner's, which must write before it can free.
-    pub(crate) fn used_limit(&self) -> u64 {
-        self.size_bytes.saturating_sub((self.size_bytes / 16).max(3 * self.segment_bytes(0)))
-    }
 }

@@ -58,13 +58,13 @@ impl Ledger {
         self.pressure.is_disk_short
             || self.pressure.is_blocked
             || self.table.is_full()
-            || self.stats.live_bytes + bytes > self.options.live_limit()
-            || (self.pressure.is_stuck && self.stats.used_bytes + bytes > self.options.used_limit())
+            || self.stats.live_bytes + bytes > self.live_limit()
+            || (self.pressure.is_stuck && self.stats.used_bytes + bytes > self.used_limit())
     }
 
     pub fn is_short(&self) -> bool {
         self.pressure.wanted_bytes > 0
-            && self.stats.used_bytes + self.pressure.wanted_bytes > self.options.used_limit()
+            && self.stats.used_bytes + self.pressure.wanted_bytes > self.used_limit()
     }
 
     /// The refusal that a record of any size would meet.
@@ -85,7 +85,7 @@ impl Ledger {
             return Err(NoRoom::Full);
         }
         self.check_room()?;
-        if self.stats.used_bytes + bytes > self.options.used_limit() {
+        if self.stats.used_bytes + bytes > self.used_limit() {
             self.should_wake |= !self.is_short();
             self.pressure.wanted_bytes = bytes;
             return Err(NoRoom::Busy);
@@ -119,7 +119,7 @@ impl Ledger {
         let is_candidate =
             |it: &Segment| it.is_finished && it.live_bytes > 0 && it.health != Health::Abandoned;
         let candidates = || self.segments.iter().filter(|(_, it)| is_candidate(it));
-        let room = self.options.size_bytes.saturating_sub(self.stats.used_bytes);
+        let room = self.room_bytes.saturating_sub(self.stats.used_bytes);
         let fits = |it: &Segment| it.live_bytes + 2 * self.options.buffer_bytes() as u64 <= room;
         let movable = || candidates().filter(|(_, it)| fits(it));
         let segment_bytes = self.options.segment_bytes(self.stats.used_bytes);
@@ -145,6 +145,24 @@ impl Ledger {
         shortest.filter(|_| short().count() > MAX_SHORT_SEGMENTS)
     }
 
+    /// The least room within whose limits it would be.
+    pub fn needed_bytes(&self) -> u64 {
+        let (live, used) = (self.stats.live_bytes, self.stats.used_bytes);
+        let reserve = (used / 15).max(used.min(3 * self.options.segment_bytes(0)));
+        (live / 4 * 5).max(used + reserve)
+    }
+
+    /// With more live data, the cleaner would copy many bytes to free one.
+    fn live_limit(&self) -> u64 {
+        self.room_bytes / 5 * 4
+    }
+
+    /// What lies beyond is the cleaner's, which must write before it can free.
+    fn used_limit(&self) -> u64 {
+        let reserve = (self.room_bytes / 16).max(3 * self.options.segment_bytes(0));
+        self.room_bytes.saturating_sub(reserve)
+    }
+
     fn is_pressed(&self) -> bool {
         self.is_short() || self.pressure.is_disk_short || self.pressure.is_blocked
     }
@@ -155,7 +173,7 @@ impl Ledger {
 
     /// What garbage may take before puts are refused.
     fn spare_bytes(&self) -> u64 {
-        self.options.used_limit().saturating_sub(self.stats.live_bytes)
+        self.used_limit().saturating_sub(self.stats.live_bytes)
     }
 
     fn debt_limit(&self) -> u64 {

@@ -17,7 +17,6 @@ use crate::{Extent, ExtentId, MAX_EXTENT_BYTES, Needs, NoRoom, Options};
 /// Sizes are of records as stored, and counts are since the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
-    pub size_bytes: u64,
     /// Of all segments.
     pub used_bytes: u64,
     pub live_bytes: u64,
@@ -138,6 +137,16 @@ impl Flash {
     /// While the disk's free space is needed for something else, puts are [`NoRoom::Full`].
     pub fn set_disk_short(&self, is_short: bool) {
         self.change(|ledger| ledger.pressure.is_disk_short = is_short);
+    }
+
+    /// Gives each of `stores` what it needs of `size_bytes`, and an even part of the rest. Called
+    /// again and again, it lets any of them grow into all that the others leave.
+    pub fn divide(size_bytes: u64, stores: &[Arc<Flash>]) {
+        let needs = Vec::from_iter(stores.iter().map(|it| it.ledger.lock().needed_bytes()));
+        let part = size_bytes.saturating_sub(needs.iter().sum()) / stores.len().max(1) as u64;
+        for (store, needed_bytes) in stores.iter().zip(needs) {
+            store.change(|ledger| ledger.room_bytes = needed_bytes + part);
+        }
     }
 
     pub fn needs(&self) -> Needs {

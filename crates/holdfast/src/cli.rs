@@ -117,9 +117,10 @@ enum Command {
     /// Write the data as an RDB file, from a running node or a stopped one.
     Export {
         file: PathBuf,
-        /// Read this stopped node's directory, instead of asking a running node.
+        /// Read this stopped node's directory, instead of asking a running node. For a cluster, give
+        /// it once for each node that is left.
         #[arg(long)]
-        dir: Option<PathBuf>,
+        dir: Vec<PathBuf>,
         /// Who will load the file. It matters only if fields of hashes have deadlines.
         #[arg(long = "for", value_name = "SERVER", default_value = "valkey")]
         reader: Reader,
@@ -294,9 +295,9 @@ pub fn run() -> Result<()> {
                 Reader::Valkey => Dialect::Valkey,
                 Reader::Redis => Dialect::Redis,
             };
-            match dir {
-                Some(dir) => export::from_directory(&dir, &file, dialect, &memory),
-                None => export::from_node(&node.resolve()?, &file, dialect, &memory),
+            match dir.is_empty() {
+                false => export::from_directories(&dir, &file, dialect, &memory),
+                true => export::from_node(&node.resolve()?, &file, dialect, &memory),
             }
         }
         Some(Command::Backup { archive, follow, every, node }) => {

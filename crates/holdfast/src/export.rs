@@ -1,7 +1,7 @@
 //! RDB files out: `holdfast export`.
 
 use std::io::{self, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use client::{Client, Frame};
@@ -16,13 +16,24 @@ use crate::machine::{founder, replace_file, unix_now};
 use crate::overflow::MemoryFlag;
 use crate::payload::Payload;
 
-/// From a stopped node's directory, which is not changed.
-pub fn from_directory(
-    dir: &Path,
+/// From the directories of stopped nodes, which are not changed.
+pub fn from_directories(
+    dirs: &[PathBuf],
     path: &Path,
     dialect: Dialect,
     memory: &MemoryFlag,
 ) -> Result<()> {
+    if let [dir] = dirs
+        && !crate::offline::is_of_cluster(dir)?
+    {
+        return from_directory(dir, path, dialect, memory);
+    }
+    let (parent, seed) = (path.parent().unwrap_or(path), founder().seed);
+    let (_folder, replay) = crate::salvage::assemble(dirs, (parent, memory), seed)?;
+    write(replay, seed, path, dialect)
+}
+
+fn from_directory(dir: &Path, path: &Path, dialect: Dialect, memory: &MemoryFlag) -> Result<()> {
     let stored = Stored::read(crate::offline::read_only(dir)?)?;
     let stored = stored.with_context(|| format!("{dir:?} holds no Holdfast data"))?;
     let (seed, committed) = (stored.identity.seed, stored.committed()?);
@@ -39,7 +50,7 @@ pub fn from_directory(
         );
     }
     if replay.is_part_of_cluster() {
-        bail!("{dir:?} holds only part of a cluster's data; export from any running node");
+        bail!("{dir:?} holds only part of a cluster's data; give --dir for further nodes");
     }
     write(replay, seed, path, dialect)
 }

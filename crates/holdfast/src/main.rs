@@ -31,6 +31,7 @@ mod placement;
 mod purger;
 mod reachability;
 mod resident;
+mod salvage;
 mod serve;
 mod sizing;
 mod small_file;

@@ -17,6 +17,11 @@ pub fn read_only(dir: &Path) -> Result<Arc<dyn Disk>> {
     Ok(SharedSyncs::over(Arc::new(OsDisk::open_read_only(dir)?), false, random_id())?)
 }
 
+/// Whether it has replicas of data groups.
+pub fn is_of_cluster(dir: &Path) -> Result<bool> {
+    Ok(Section::names(&*read_only(dir)?)?.iter().any(|name| name.starts_with("group-")))
+}
+
 pub fn check(dir: &Path) -> Result<()> {
     let disk = read_only(dir)?;
     if !check_member(disk.clone())? {
@@ -64,8 +69,8 @@ fn check_member(disk: Arc<dyn Disk>) -> Result<bool> {
 
 pub fn rebuild(dir: &Path, accept_data_loss: bool) -> Result<()> {
     // Read-only first, so that a mistyped path is not created.
-    if Section::names(&*read_only(dir)?)?.iter().any(|name| name.starts_with("group-")) {
-        bail!("{dir:?} holds only part of a cluster's data; restore a backup instead");
+    if is_of_cluster(dir)? {
+        bail!("{dir:?} holds only part of a cluster's data; use holdfast export --dir instead");
     }
     let found = storage::check(read_only(dir)?)?;
     found.identity.with_context(|| format!("{dir:?} holds no Holdfast data"))?;

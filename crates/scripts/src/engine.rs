@@ -6,12 +6,12 @@ use commands::{Error, Result, Spec};
 use keyspace::{Db, DbIndex};
 use wire::Request;
 
-use crate::Watchdog;
 use crate::calls::Calls;
 use crate::catalog::Catalog;
 use crate::dispatch::Dispatcher;
 use crate::eval::Compiled;
 use crate::vm::MAX_MEMORY_BYTES;
+use crate::{RecentScripts, Watchdog};
 
 /// Decides which commands a script's caller may run.
 pub trait Guard: Send {
@@ -25,6 +25,8 @@ pub trait Guard: Send {
 pub trait Directory: Send {
     /// Does `read` with every stripe of it locked, unless it is being loaded.
     fn consult(&self, read: &mut dyn FnMut(&mut Db<'_>));
+
+    fn recent_scripts(&self) -> &RecentScripts;
 }
 
 /// Runs scripts and functions. It holds only caches: the truth is in the [`Db`].
@@ -56,6 +58,10 @@ impl Engine {
     /// For a data group of a cluster.
     pub fn set_directory(&mut self, directory: Box<dyn Directory>) {
         self.directory = Some(directory);
+    }
+
+    pub(crate) fn recent_scripts(&self) -> Option<&RecentScripts> {
+        self.directory.as_ref().map(|directory| directory.recent_scripts())
     }
 
     /// Reads from wherever functions are kept. None while that cannot be done.

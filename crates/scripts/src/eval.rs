@@ -76,6 +76,7 @@ pub(crate) fn eval<const READ_ONLY: bool>(
     engine.compile(db, sha, body)?;
     if engine.refusal.is_none() && store::tenure(db, sha).is_none() {
         store::put_script(db, sha, body, Tenure::Passing);
+        engine.recent_scripts().inspect(|recent| recent.add(body));
     }
     engine.run_compiled(db, sha, inputs, READ_ONLY, out)
 }
@@ -90,8 +91,9 @@ pub(crate) fn evalsha<const READ_ONLY: bool>(
     let sha = Sha::parse(args.bytes()?).ok_or(NO_SCRIPT)?;
     let inputs = Inputs::new(args.integer()?, args)?;
     if store::tenure(db, sha).is_none() {
-        let body =
-            engine.read_shared(db, |db| store::script(db, sha)).flatten().ok_or(NO_SCRIPT)?;
+        let recent = engine.recent_scripts().and_then(|recent| recent.get(sha));
+        let shared = || engine.read_shared(db, |db| store::script(db, sha).map(Into::into))?;
+        let body = recent.or_else(shared).ok_or(NO_SCRIPT)?;
         engine.compile(db, sha, &body)?;
     }
     if !engine.is_compiled(sha) {

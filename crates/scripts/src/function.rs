@@ -40,19 +40,23 @@ pub(crate) fn load(engine: &mut Engine, db: &mut Db, args: &mut Args, out: &mut 
         may_replace = true;
     }
     let body = args.bytes()?;
-    // A cluster's clients send it to every primary, and here those share their libraries.
-    let is_stored = |db: &mut Db, name: &str| store::library(db, name).as_deref() == Some(body);
-    let is_repeat = db.seed().is_by_slot()
-        && shebang::of_library(body).is_ok_and(|(name, _)| is_stored(db, &name));
+    let may_replace = may_replace || is_repeat(db, body);
     engine.refusal.clone().map_or(Ok(()), Err)?;
     engine.with_catalog(db, |engine, catalog, db| {
         let mut host = Host::new(db, &mut engine.dispatcher, &engine.watchdog, Purpose::Load);
-        let name = catalog.add(body, may_replace || is_repeat, &mut host)?;
+        let name = catalog.add(body, may_replace, &mut host)?;
         store::set_library(db, &name, Some(body));
         catalog.stamp = store::stamp(db);
         out.bulk(name);
         Ok(())
     })
+}
+
+/// A cluster's clients send a library to every primary, and here those share their libraries.
+pub(crate) fn is_repeat(db: &mut Db, body: &[u8]) -> bool {
+    db.seed().is_by_slot()
+        && shebang::of_library(body)
+            .is_ok_and(|(name, _)| store::library(db, &name).as_deref() == Some(body))
 }
 
 /// FUNCTION DELETE library

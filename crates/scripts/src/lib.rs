@@ -21,6 +21,7 @@ mod libraries;
 mod locality;
 mod number;
 mod portable;
+mod recent;
 mod sandbox;
 mod shebang;
 mod stats;
@@ -32,6 +33,7 @@ pub use calls::Calls;
 pub use declarations::{Handler, commands};
 pub use engine::{Directory, Engine, Guard};
 pub use portable::RestorePolicy;
+pub use recent::RecentScripts;
 pub use store::is_library_key;
 pub use watchdog::{KillRefusal, Watchdog};
 

@@ -5,6 +5,7 @@ use commands::{Args, Error, Result};
 use keyspace::Db;
 use wire::Reply;
 
+use crate::function::is_repeat;
 use crate::host::{Host, Purpose};
 use crate::{Engine, store};
 
@@ -37,7 +38,9 @@ impl Engine {
         for code in libraries {
             let name = crate::shebang::of_library(code)?.0;
             match policy {
-                RestorePolicy::Append if catalog.libraries.contains_key(&name) => {
+                RestorePolicy::Append
+                    if catalog.libraries.contains_key(&name) && !is_repeat(db, code) =>
+                {
                     return Err(format!("ERR Library {name} already exists").into());
                 }
                 _ => catalog.remove(&name),

@@ -12,6 +12,7 @@ mod preview;
 mod replicas;
 mod review;
 mod shares;
+mod stalls;
 mod view;
 
 use std::collections::BTreeMap;
@@ -67,6 +68,7 @@ pub struct Coordinator {
     has_reviewed: bool,
     graces: graces::Graces,
     shares: shares::Shares,
+    stalls: stalls::Stalls,
     handovers: leaders::Handovers,
 }
 
@@ -89,6 +91,7 @@ impl Coordinator {
         self.facts = Some(facts.clone());
         let mut next = map.clone();
         self.observe(&mut next, facts);
+        self.stalls.observe(&next, facts.now);
         let view = View::new(&next, facts, &self.reports, &self.presences);
         if view.staying != self.staying.0 {
             self.staying = (view.staying.clone(), facts.now);
@@ -113,6 +116,12 @@ impl Coordinator {
                     hosts::balance(&mut next, &view);
                 }
             }
+        }
+        // A node that is added to make room must get replicas, or the moves would wait for ever.
+        let is_stuck = !next.moves.is_empty()
+            && next.moves.iter().all(|it| self.stalls.is_stalled(it, facts.now));
+        if is_stuck && calm && view.is_all_up() && view.is_settled(&next) {
+            hosts::balance(&mut next, &view);
         }
         self.shares.begin_moves(&mut next, &view);
         replicas::converge(&mut next, &view);

@@ -27,6 +27,10 @@ impl Coordinator {
                 note(Rule::Drain, format!("{} has yet to leave", node.client_address));
             }
         }
+        for it in map.moves.iter().filter(|it| self.stalls.is_stalled(it, view.now)) {
+            let cause = "has stalled; their leaders' logs say why";
+            note(Rule::Leaders, format!("the move from {} to {} {cause}", it.from, it.to));
+        }
         review_groups(map, &view, &mut note);
         review_balance(map, &view, &mut note);
         unmet.sort_by_key(|unmet| unmet.rule);

@@ -64,6 +64,24 @@ fn a_cluster_grows_from_one_node_and_names_what_it_lacks() {
     assert_sound(&model);
 }
 
+#[test]
+fn a_move_that_finds_no_room_is_named_and_goes_on_once_a_node_is_added() {
+    let mut model = settled(3, &[""; 5], FULL);
+    model.room_slots = SLOTS * 9 / 10;
+    for _ in 0..2 {
+        let node = *model.nodes.keys().next().unwrap();
+        model.coordinator.drain(&model.map, node).unwrap();
+        model.settle();
+    }
+    model.run(Duration::from_secs(120));
+    assert!(model.unmet().iter().any(|it| it.contains("has stalled")), "{:?}", model.unmet());
+    model.join("");
+    model.run(Duration::from_secs(120));
+    model.settle();
+    assert_eq!(model.map.moves, []);
+    assert_sound(&model);
+}
+
 /// Two measures of what `change` costs, each over the least possible.
 #[derive(Debug)]
 struct Cost {

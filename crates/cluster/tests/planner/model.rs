@@ -34,6 +34,8 @@ pub struct Model {
     /// Slots that get `hot_commands` in a second. The others get one.
     pub hot: SlotSet,
     pub hot_commands: u64,
+    /// No slots move to a group whose leader's node holds more than these.
+    pub room_slots: usize,
     delayed: Vec<Report>,
     pub now: UnixMillis,
 }
@@ -68,6 +70,7 @@ impl Model {
             copied: 0,
             hot: SlotSet::default(),
             hot_commands: 0,
+            room_slots: usize::MAX,
             delayed: Vec::new(),
             now: UnixMillis(1 << 40),
         };
@@ -256,6 +259,10 @@ impl Model {
         for it in &self.map.moves {
             let (mut from, mut to) = (self.groups[&it.from].clone(), self.groups[&it.to].clone());
             if !self.has_quorum(&from) || !self.has_quorum(&to) || self.chance.u8(..4) == 0 {
+                continue;
+            }
+            let mut nodes = self.nodes.keys().zip(self.held());
+            if nodes.any(|(&node, held)| is_hosted_by(to.leader, node) && held > self.room_slots) {
                 continue;
             }
             let (source, target) = (&mut from.holdings, &mut to.holdings);

@@ -112,3 +112,21 @@ fn a_value_that_is_read_takes_no_more_memory_than_its_length() {
     flash.sync().unwrap();
     assert_eq!(extent.read().unwrap().capacity(), 2048);
 }
+
+#[test]
+fn stores_that_divide_their_room_fill_it_however_unevenly_they_grow() {
+    const SIZE_BYTES: u64 = 12 << 20;
+    let disks = [0, 1, 2].map(SimDisk::new);
+    let stores = disks.each_ref().map(|disk| open(disk, SIZE_BYTES / 3, 0));
+    let (mut random, mut kept) = (fastrand::Rng::with_seed(0), Vec::new());
+    for round in 0.. {
+        holdfast_flash::Flash::divide(SIZE_BYTES, &stores);
+        let store = &stores[if round < 300 { round % 3 } else { 0 }];
+        let Some(extent) = put(store, &noise(&mut random, 4000)).unwrap() else { break };
+        kept.push(extent);
+    }
+    let [live, used] =
+        [|it: holdfast_flash::Stats| it.live_bytes, |it: holdfast_flash::Stats| it.used_bytes]
+            .map(|figure| stores.iter().map(|it| figure(it.stats())).sum::<u64>());
+    assert!(live > SIZE_BYTES / 10 * 7 && used <= SIZE_BYTES, "{live} {used}");
+}

@@ -32,9 +32,8 @@ fn backups_and_exports_have_every_key_once_while_slots_move_and_become_clusters_
 
     let [_, mut first] = nodes;
     first.stop();
-    for words in [&format!("export {file}"), "rebuild --accept-data-loss"] {
-        assert_has(first.offline(words).unwrap_err(), "only part of a cluster's data");
-    }
+    let refusal = first.offline("rebuild --accept-data-loss").unwrap_err();
+    assert_has(refusal, "only part of a cluster's data");
     let mut copies =
         [format!("restore {}", archive.location()), format!("import {file}")].map(|it| {
             let mut copy = Server::new(CLUSTER);

@@ -34,13 +34,15 @@ fn words(list: &str) -> BTreeSet<String> {
 /// One cluster serves them all, since it takes longer to form than they do to run.
 #[test]
 fn requests_find_their_groups() {
-    let nodes = cluster_with(vec![String::new(); 4]);
+    let mut nodes = cluster_with(vec![String::new(); 4]);
     foreign_keys_are_redirected(&nodes);
     a_transaction_keeps_to_one_slot(&nodes);
     whole_keyspace_commands_cover_what_a_node_leads(&nodes);
     replicas_serve_reads_after_readonly(&nodes);
     messages_reach_every_node_once(&nodes);
     scripts_functions_and_users_are_shared(&nodes);
+    a_node_that_leads_two_groups_looks_like_one_primary(&mut nodes);
+    stopped_nodes_give_up_their_data(&mut nodes);
 }
 
 fn foreign_keys_are_redirected(nodes: &[Server]) {
@@ -135,6 +137,12 @@ fn messages_reach_every_node_once(nodes: &[Server]) {
         }
     }
 
+    for subscriber in &mut subscribers {
+        assert_has(subscriber.ask("SUBSCRIBE __keyspace@0__:own"), "subscribe");
+    }
+    assert!(nodes[2].ask("PUBLISH __keyspace@0__:own set").parse::<u32>().is_ok());
+    subscribers.iter_mut().for_each(|it| assert_eq!(it.next(), "[message __keyspace@0__:own set]"));
+
     let mut subscriber = nodes[1].connect();
     assert_eq!(subscriber.ask(&format!("SSUBSCRIBE {shard}")), format!("[ssubscribe {shard} 1]"));
     assert_eq!(nodes[0].ask(&format!("SPUBLISH {shard} lost")), moved_to(&nodes[1], &shard));
@@ -150,13 +158,49 @@ fn scripts_functions_and_users_are_shared(nodes: &[Server]) {
     let sha = nodes[1].ask("SCRIPT LOAD \"return KEYS[1]\"");
     for node in nodes {
         let key = key_at(node);
-        wait_until("the function is known", || node.ask(&format!("FCALL name 1 {key}")) == key);
+        assert_eq!(node.ask(&format!("FCALL name 1 {key}")), key);
         wait_until("the script is known", || node.ask(&format!("EVALSHA {sha} 1 {key}")) == key);
         assert_has(node.log_in("reader secret").ask(&format!("DEL {key}")), "-NOPERM");
     }
     let (own, foreign) = (key_at(&nodes[0]), key_at(&nodes[1]));
     let stray = format!("EVAL \"return redis.call('SET', '{foreign}', 1)\" 1 {own}");
     assert_has(nodes[0].ask(&stray), "Script attempted to access a non local key");
+
+    // As clients do, who take each node to have libraries of its own.
+    let mut client = nodes[0].connect();
+    let client::Frame::Bulk(dump) = client.call(&["FUNCTION", "DUMP"]).unwrap() else { panic!() };
+    let restored = client.call(&[&b"FUNCTION"[..], b"RESTORE", &dump]).unwrap();
+    assert_eq!(restored.text(), Some("OK"));
+}
+
+fn a_node_that_leads_two_groups_looks_like_one_primary(nodes: &mut [Server]) {
+    let owned = Vec::from_iter(nodes.iter().map(key_at));
+    nodes[3].stop();
+    let heir = || (0..3).find(|&at| serves(&nodes[at], &owned[3]));
+    wait_until("its group has a leader", || heir().is_some());
+    let (heir, own) = heir().map(|at| (&nodes[at], &owned[at])).unwrap();
+    let mut client = heir.connect();
+    assert_eq!(client.ask(&format!("EVAL \"return 7\" 1 {own}")), "7");
+    let by_digest = format!("EVALSHA 59b6ab2fbe0ee4b25733de0f62e6cda4899ef8e9 1 {}", owned[3]);
+    assert_eq!(client.ask(&by_digest), "7");
+    assert_eq!(client.ask("SCRIPT FLUSH"), "OK");
+    assert_has(client.ask(&by_digest), "-NOSCRIPT");
+    assert_eq!(client.ask("MULTI"), "OK");
+    assert_has(client.ask("FLUSHALL"), "in several groups");
+}
+
+fn stopped_nodes_give_up_their_data(nodes: &mut [Server]) {
+    let sizes = nodes[..3].iter().map(|node| node.ask("DBSIZE").parse::<u32>().unwrap());
+    let keys: u32 = sizes.sum();
+    nodes[..3].iter_mut().for_each(Server::kill);
+    let export = |nodes: &[Server]| {
+        let others = nodes[1..].iter().map(|node| format!(" --dir {}", node.dir().display()));
+        let file = nodes[0].home.path().join("all.rdb");
+        nodes[0].offline(&format!("export {}{}", file.display(), String::from_iter(others)))
+    };
+    assert_has(export(&nodes[..3]).unwrap(), &format!("exported {keys} keys"));
+    let refusal = nodes.chunks(1).find_map(|node| export(node).err());
+    assert_has(refusal.unwrap(), "slots was found; give --dir for further nodes");
 }
 
 #[test]

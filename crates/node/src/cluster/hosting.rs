@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use cluster::{GroupId, GroupRecord, Map, Stage, is_hosted_by};
 use consensus::probe::{self, Path};
 use consensus::{Entries, Error, Identity, NodeId, Result, Stored};
+use flash::Flash;
 use storage::{Disk, Options, Section};
 use tracing::{info, warn};
 
 use crate::{Crew, Node, Seat};
 
-/// A node has about this many replicas, which share its `flash-size`.
+/// A node has about this many replicas. Each begins with such a part of its `flash-size`.
 const FLASH_SHARES: u64 = 3;
 
 /// A member whose parts the host is to run, until [`Node::is_retired`]. Its sequencer is rung then.
@@ -74,6 +76,14 @@ impl Hosting {
                 .filter(|node| !node.is_retired())
                 .inspect(|node| node.retire());
         }
+    }
+
+    /// Lets the replicas have `flash-size` as they need it. The directory counts while it has keys.
+    pub fn divide_flash(&self) {
+        let size_bytes @ 1.. = self.root.settings().flash_size.0 else { return };
+        let root = Some(&self.root).filter(|root| root.group.keyspace.has_slots());
+        let nodes = self.hosted.values().filter_map(|it| it.node.as_ref()).chain(root);
+        Flash::divide(size_bytes, &Vec::from_iter(nodes.filter_map(|it| it.group.flash.clone())));
     }
 
     /// `map` must be as new as any that this directory has been changed by.
@@ -164,6 +174,7 @@ impl Hosting {
         self.last_seat = seat;
         let node =
             Node::beside(&self.root, (seat, group), stored.identity.clone(), stored.flash.clone());
+        node.duties.has_stored_data.store(stored.last_position().index > 0, SeqCst);
         let entries = stored.entries.clone();
         let crew = node.start(disk, stored, options).inspect_err(|_| node.retire())?;
         self.opened.push(Opened { node: node.clone(), crew, entries });
@@ -196,6 +207,11 @@ fn is_damage(error: &Error) -> bool {
 }
 
 impl Node {
+    /// Whether it has yet to load what its files had when they were opened.
+    pub(crate) fn is_restoring(&self) -> bool {
+        self.duties.has_stored_data.load(SeqCst) && !self.is_loaded()
+    }
+
     /// Takes the error that has ended one of this member's parts, and gives it back if the whole
     /// process must stop. A data group's replica that is damaged is replaced instead.
     pub fn handle_failure(&self, error: Error) -> Result {

@@ -22,11 +22,12 @@ mod topology;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use cluster::{Coordinator, GroupId, Map};
 use consensus::{Mailbox, NodeId};
 use parking_lot::Mutex;
+use scripts::RecentScripts;
 
 pub use self::hosting::Opened;
 pub(crate) use self::message::ClusterMessage;
@@ -49,6 +50,7 @@ pub(crate) struct Cluster {
     announced: Mutex<BTreeMap<GroupId, (u64, NodeId)>>,
     /// While this node leads the directory.
     pub coordinator: Mutex<Option<Coordinator>>,
+    pub recent_scripts: RecentScripts,
     questions: Mutex<Vec<consulting::Question>>,
     /// The steward's, with each message's sender.
     inbox: Mailbox<(NodeId, ClusterMessage)>,
@@ -59,6 +61,7 @@ pub(crate) struct Cluster {
 pub(crate) struct Duties {
     /// Counts the lookups and changes that it has made.
     pub operations: AtomicU64,
+    has_stored_data: AtomicBool,
     outbox: Outbox,
     moves: Moves,
     /// Only the root's count.

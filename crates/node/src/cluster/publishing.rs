@@ -21,8 +21,11 @@ impl Node {
     /// applied as a follower.
     pub(crate) fn publish(&self, message: Published, record: Option<Seq>) {
         // Clients subscribe to events at every primary, and expect each from one.
-        let is_event =
-            [&b"__keyspace@"[..], b"__keyevent@"].iter().any(|it| message.channel.starts_with(it));
+        // What comes through a directory that has no keys is a client's own, whatever its channel.
+        let is_event = self.group.keyspace.has_slots()
+            && [&b"__keyspace@"[..], b"__keyevent@"]
+                .iter()
+                .any(|it| message.channel.starts_with(it));
         match record {
             None if is_event && self.is_in_cluster() => return,
             Some(seq) if !self.is_root() && !is_event => {

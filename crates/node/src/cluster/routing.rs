@@ -28,8 +28,11 @@ impl Node {
             true => map.moves.iter().find(|it| it.from == owner && it.slots.contains(slot))?.to,
             false => owner,
         };
-        let (node, record) = map.host_of(self.leader_of(&map, group)?)?;
-        (node != self.root().id()).then(|| record.client_address.clone())
+        let leader = self.leader_of(&map, group)?;
+        let (node, record) = map.host_of(leader)?;
+        // A group without a majority has nobody to say that its last leader is one no more.
+        let is_gone = record.down_since.is_some() && map.groups[&group].leader == Some(leader);
+        (node != self.root().id() && !is_gone).then(|| record.client_address.clone())
     }
 
     /// The replica that leads a group, as far as this process knows. Its own replica knows best.

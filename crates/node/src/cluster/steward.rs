@@ -90,6 +90,7 @@ impl Steward {
         if self.is_informed {
             self.hosting.follow(&map)?;
         }
+        self.hosting.divide_flash();
         self.tell_presence(now);
         let mut before = std::mem::take(&mut self.leaderships);
         for node in self.root.seats().iter().filter(|node| node.group.is_serving()) {

@@ -49,12 +49,14 @@ impl Replay {
         }
     }
 
-    /// Applies a directory's checkpoint, and its log up to the index `through`.
-    pub fn add_stored(&mut self, stored: &Stored, through: u64) -> consensus::Result {
+    /// Applies a directory's checkpoint, and its log up to the index `through`. Gives the time that
+    /// it has reached.
+    pub fn add_stored(&mut self, stored: &Stored, through: u64) -> consensus::Result<UnixMillis> {
+        let mut reached = UnixMillis(0);
         let near = |index: u64| format!("the data near entry {index}");
         let (mut first, mut block, mut assembler) = (1, Vec::new(), Assembler::default());
         if let Some(checkpoint) = stored.entries.checkpoint() {
-            first = checkpoint.position().index + 1;
+            (first, reached) = (checkpoint.position().index + 1, checkpoint.time);
             let mut number = 0;
             while checkpoint.file.read_block(number, &mut block)? {
                 let mut rest = &block[..];
@@ -71,9 +73,10 @@ impl Replay {
             let (term, entry) = stored.entries.records(index)?.ok_or_else(unreadable)?;
             let whole = assembler.add(term, entry).map_err(|Malformed| unreadable())?;
             let added = whole.map(|whole| self.add_records(&whole, UnixMillis(u64::MAX)));
-            added.transpose().map_err(|error| unloadable(error, near(index)))?;
+            let added = added.transpose().map_err(|error| unloadable(error, near(index)))?;
+            reached = added.and_then(|(time, _)| time).unwrap_or(reached);
         }
-        Ok(())
+        Ok(reached)
     }
 
     /// Applies a block of effects from a snapshot, which may have been taken under another seed.

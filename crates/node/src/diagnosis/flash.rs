@@ -25,7 +25,9 @@ impl Node {
             sum.iter_mut().zip(more).for_each(|(figure, more)| figure.value += more.value);
             sum
         });
-        sum.unwrap_or_else(|| self.own_flash_figures())
+        let (value, help) = (self.settings().flash_size.0, "The setting flash-size.");
+        let size = Figure { name: "size_bytes", is_count: false, value, help };
+        [size].into_iter().chain(sum.unwrap_or_else(|| self.own_flash_figures())).collect()
     }
 
     pub(crate) fn flash_figure(&self, name: &str) -> u64 {
@@ -41,7 +43,6 @@ impl Node {
         let gauge = |name, value, help| Figure { name, is_count: false, value, help };
         let count = |name, value, help| Figure { name, is_count: true, value, help };
         vec![
-            gauge("size_bytes", stats.size_bytes, "The setting flash-size."),
             gauge("used_bytes", stats.used_bytes, "All segments."),
             gauge("live_bytes", stats.live_bytes, "Values and chunks on flash, as stored."),
             gauge("pinned_bytes", stats.pinned_bytes, "Segments that only checkpoints need."),

@@ -11,7 +11,7 @@ use commands::{Error, Result};
 use consensus::{Bell, Mailbox, Moment, NodeId};
 use keyspace::{Access, Db, Scratch, StripeSet};
 use parking_lot::Mutex;
-use scripts::{Directory, Engine, Watchdog};
+use scripts::{Directory, Engine, RecentScripts, Watchdog};
 use wire::Reply;
 
 use super::conditions::Conditions;
@@ -131,6 +131,10 @@ impl Directory for RootOf {
         if root.is_loaded() && !root.group.is_reloading.load(SeqCst) {
             read(&mut db);
         }
+    }
+
+    fn recent_scripts(&self) -> &RecentScripts {
+        &self.0.cluster.as_ref().expect("only a cluster has a directory").recent_scripts
     }
 }
 

@@ -221,11 +221,19 @@ impl<'a> Steps<'a> {
         {
             return refuse(self.request(), &error, runner, session);
         }
-        if runner.conditions.is_in_cluster
-            && !self.is_plainly_here(node, session)
-            && let Some(flow) = self.route(command, runner, session)
-        {
-            return flow;
+        if runner.conditions.is_in_cluster {
+            if !self.is_plainly_here(node, session)
+                && let Some(flow) = self.route(command, runner, session)
+            {
+                return flow;
+            }
+            // The function may just have been loaded through another node.
+            if matches!(command.handler, Some(Action::Script(_)))
+                && spec.name.starts_with("fcall")
+                && let Some(wait) = self.await_current(node.root(), runner, session)
+            {
+                return Flow::Wait(wait);
+            }
         }
         if let Some(kind) = runner.conditions.busy_with
             && !spec.flags.contains(Flags::ALLOW_BUSY)

@@ -24,8 +24,9 @@ use crate::server::{Launch, PATIENCE, demand};
 const MILLION: u64 = 1_000_000;
 const GET: Workload = Workload::new("GET key:############", MILLION, Expect::Value);
 const SET: Workload = Workload::new("SET key:############ VALUE", MILLION, Expect::Ok);
-/// Values that no copy can make smaller, and beside which all else is small.
-const BULK: Workload = Workload::new("SET key:############ NOISE", 50_000, Expect::Ok);
+/// Values that no copy can make smaller, and beside which all else is small. Each group has more
+/// than `changes-window`, so that its log is trimmed.
+const BULK: Workload = Workload::new("SET key:############ NOISE", 160_000, Expect::Ok);
 const KEY_BYTES: usize = 16;
 const IDLE_TIME: Duration = Duration::from_secs(5);
 const MEBIBYTE: f64 = (1 << 20) as f64;

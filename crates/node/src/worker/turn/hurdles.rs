@@ -51,7 +51,7 @@ impl Steps<'_> {
             Admission::Undecided => return Some(self.await_loading(node, runner, session)),
             Admission::Refused(error, offence) => (error, offence),
         };
-        if let Some(wait) = self.await_users(node, runner, session) {
+        if let Some(wait) = self.await_current(node, runner, session) {
             return Some(Flow::Wait(wait));
         }
         session.activity.last_command = Some(spec.name);
@@ -112,8 +112,13 @@ impl Steps<'_> {
         })
     }
 
-    /// A follower catches up before it answers by its users, unless it has no leader to ask.
-    fn await_users(&self, node: &Node, runner: &Runner, session: &mut Session) -> Option<Wait> {
+    /// A follower catches up before it answers by its users or functions, unless it has no leader to ask.
+    pub(super) fn await_current(
+        &self,
+        node: &Node,
+        runner: &Runner,
+        session: &mut Session,
+    ) -> Option<Wait> {
         let is_sought = || node.view().leader.is_some() || node.uptime() < LOADING_PATIENCE;
         if node.group.is_serving() || self.is_readable(node, session) || !is_sought() {
             session.read_waiting_since = None;
@@ -165,6 +170,6 @@ impl Steps<'_> {
             return Some(Wait::Node);
         }
         session.state.login.has_awaited_users = is_login && self.is_readable(node, session);
-        self.await_users(node, runner, session)
+        self.await_current(node, runner, session)
     }
 }

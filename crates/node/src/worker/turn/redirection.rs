@@ -17,6 +17,9 @@ const CROSS_SLOT: Error = Error::new("CROSSSLOT Keys in request don't hash to th
 const NOT_SERVED: Error = Error::new("CLUSTERDOWN Hash slot not served");
 const NOT_WITH_KEYS: Error =
     Error::new("ERR In a cluster, a transaction cannot manage users, scripts or functions");
+const IN_SEVERAL_GROUPS: Error = Error::new(
+    "ERR A transaction cannot reach all of this node's keys, which are in several groups",
+);
 
 enum Route {
     Seat(Seat),
@@ -48,6 +51,11 @@ impl Steps<'_> {
         let is_exec = matches!(command.handler, Some(Action::Exec))
             || (matches!(command.handler, Some(Action::Once))
                 && self.is_once_of_exec(&runner.node));
+        self.note_script(command, &runner.node);
+        let is_about_all = command.spec.name == "ping" || matches!(reach, Reach::Gathered(_));
+        if is_about_all && runner.all().any(|it| it.node.is_restoring()) {
+            return Some(self.await_loading(&runner.node.clone(), runner, session));
+        }
         let route = match (reach, &state.transaction) {
             (_, Some(queued)) if is_exec && !queued.is_doomed => {
                 let without_keys =
@@ -103,6 +111,15 @@ impl Steps<'_> {
         Some(refuse(self.request(), &error, runner, session))
     }
 
+    /// The directory's leader may answer `SCRIPT LOAD` before this node has the script.
+    fn note_script(&self, command: &Command<Action>, node: &Node) {
+        match (command.spec.name, self.request().get(2), &node.cluster) {
+            ("script|load", Some(body), Some(cluster)) => cluster.recent_scripts.add(body),
+            ("script|flush", _, Some(cluster)) => cluster.recent_scripts.clear(),
+            _ => {}
+        }
+    }
+
     /// Notes the slot of a request that is about to be queued. A slot that is unsettled now is
     /// waited for by EXEC.
     fn admit_to_transaction(
@@ -115,6 +132,7 @@ impl Steps<'_> {
         let is_management = matches!(command.handler, Some(Action::Users(_) | Action::Script(_)));
         match (reach, session.state.transaction.as_mut()?) {
             (Reach::Directory | Reach::Gathered(_), _) if is_management => Some(NOT_WITH_KEYS),
+            (Reach::Gathered(_), _) if primaries(runner).count() > 1 => Some(IN_SEVERAL_GROUPS),
             (Reach::SeveralSlots, _) => Some(CROSS_SLOT),
             (Reach::Slot(slot), queued) => {
                 queued.reach = queued.reach.and(slot);
