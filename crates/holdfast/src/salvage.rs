@@ -28,18 +28,18 @@ pub fn assemble(
         Ok((folder, Replay::new(seed, half)))
     };
     let (folder, whole) = empty(seed)?;
-    let mut assembly = Assembly::new(whole);
+    let (mut assembly, mut warnings) = (Assembly::new(whole), Vec::new());
     for (group, replicas) in find_replicas(dirs)? {
         let recency = |it: &&Stored| (it.last_position().term, it.last_position().index);
         let newest = replicas.iter().max_by_key(recency).expect("a group is found by a replica");
         let voters = newest.membership()?.voters().collect::<Vec<_>>();
         let found = replicas.iter().filter(|it| voters.contains(&it.identity.node)).count();
         if 2 * found <= voters.len() {
-            eprintln!(
-                "warning: group {group} may lack its last writes, since only {found} of its {} \
+            warnings.push(format!(
+                "group {group} may lack its last writes, since only {found} of its {} \
                  voters were found",
                 voters.len()
-            );
+            ));
         }
         let (_folder, mut part) = empty(newest.identity.seed)?;
         let time = part.add_stored(newest, newest.last_position().index)?;
@@ -48,6 +48,7 @@ pub fn assemble(
     let whole = assembly.finish().map_err(|Gap { slots, .. }| {
         anyhow!("no replica of {} slots was found; give --dir for further nodes", slots.len())
     })?;
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok((folder, whole))
 }
 

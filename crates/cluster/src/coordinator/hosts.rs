@@ -124,9 +124,19 @@ pub(super) fn unused(map: &Map, view: &View<'_>) -> Vec<GroupId> {
 
 /// Shifts replicas from full nodes to empty ones, each group's at most once.
 pub(super) fn balance(map: &mut Map, view: &View<'_>) {
+    shift(map, view, |_| true);
+}
+
+/// Likewise, but only from the nodes that the moves are to.
+pub(super) fn make_room(map: &mut Map, view: &View<'_>) {
+    let cramped = Vec::from_iter(map.moves.iter().filter_map(|it| map.groups.get(&it.to)?.home()));
+    shift(map, view, |node| cramped.contains(&node));
+}
+
+fn shift(map: &mut Map, view: &View<'_>, may_give: impl Fn(NodeId) -> bool) {
     let mut weights =
         BTreeMap::from_iter(map.data_groups().map(|(id, _)| (id, view.weight(map, id))));
-    while let Some((id, from, to)) = best_shift(map, &view.held(map), &weights) {
+    while let Some((id, from, to)) = best_shift(map, &view.held(map), &weights, &may_give) {
         weights.remove(&id);
         map.groups.entry(id).and_modify(|group| {
             group.hosts.retain(|&node| node != from);
@@ -140,6 +150,7 @@ fn best_shift(
     map: &Map,
     held: &BTreeMap<NodeId, u64>,
     weights: &BTreeMap<GroupId, u64>,
+    may_give: impl Fn(NodeId) -> bool,
 ) -> Option<(GroupId, NodeId, NodeId)> {
     let even = held.values().sum::<u64>() / held.len().max(1) as u64;
     let [least, most] = [HOLDING_PERCENT.start(), HOLDING_PERCENT.end()].map(|it| even / 100 * it);
@@ -148,7 +159,7 @@ fn best_shift(
     let mut best = None;
     for (&id, &weight) in weights {
         let hosts = &map.groups[&id].hosts;
-        for &from in hosts.iter().skip(1) {
+        for &from in hosts.iter().skip(1).filter(|&&node| may_give(node)) {
             let Some(&full) = held.get(&from) else { continue };
             let others = Vec::from_iter(hosts.iter().copied().filter(|&node| node != from));
             // The margin keeps a replica from going back when sizes change a little.

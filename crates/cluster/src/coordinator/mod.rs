@@ -121,7 +121,7 @@ impl Coordinator {
         let is_stuck = !next.moves.is_empty()
             && next.moves.iter().all(|it| self.stalls.is_stalled(it, facts.now));
         if is_stuck && calm && view.is_all_up() && view.is_settled(&next) {
-            hosts::balance(&mut next, &view);
+            hosts::make_room(&mut next, &view);
         }
         self.shares.begin_moves(&mut next, &view);
         replicas::converge(&mut next, &view);
