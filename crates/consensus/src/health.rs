@@ -25,8 +25,10 @@ const IDLE_POINTS: u32 = 1;
 /// That doubles with each further one.
 const TRIAL_PERIODS: u32 = 15;
 /// A leader that is well for so many periods undoes one doubling, and a slow one is remembered
-/// for as long.
+/// for as long, or twice as long as the last time.
 const PARDON_PERIODS: u32 = 3000;
+/// A leader that commits nothing for so many periods steps down.
+const STANDSTILL_PERIODS: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ailment {
@@ -104,8 +106,43 @@ pub(crate) struct Scores {
     /// For how many periods in a row the leader has been well.
     calm_periods: u32,
     is_on_trial: bool,
-    /// The members that were slow while they led, and how many periods ago.
-    slow_leaders: BTreeMap<NodeId, u32>,
+    /// The members that were slow while they led.
+    slow_leaders: BTreeMap<NodeId, Bench>,
+}
+
+struct Bench {
+    /// Since it was last slow as the leader.
+    periods: u32,
+    /// For how many of those it is kept from leading. A relapse within as many again doubles it.
+    term_periods: u32,
+}
+
+/// Notices a leader that is heard, and yet commits nothing, as when its links drop big packets.
+#[derive(Default)]
+pub(crate) struct Standstill {
+    committed: u64,
+    periods: u32,
+    /// Another leader may do no better, and a slow link needs its time.
+    doublings: u32,
+    moving_periods: u32,
+}
+
+impl Standstill {
+    /// Says after each period whether the leader should go. It `is_to_blame` if it has entries to
+    /// commit, and a majority without it has nothing to write.
+    pub fn observe(&mut self, committed: u64, is_to_blame: bool) -> bool {
+        let has_moved = std::mem::replace(&mut self.committed, committed) != committed;
+        self.periods = if has_moved || !is_to_blame { 0 } else { self.periods + 1 };
+        self.moving_periods += u32::from(has_moved);
+        if self.moving_periods == PARDON_PERIODS {
+            (self.doublings, self.moving_periods) = (self.doublings.saturating_sub(1), 0);
+        }
+        let is_over = self.periods >= STANDSTILL_PERIODS << self.doublings;
+        if is_over {
+            (self.doublings, self.periods) = ((self.doublings + 1).min(5), 0);
+        }
+        is_over
+    }
 }
 
 impl Scores {
@@ -147,7 +184,7 @@ impl Scores {
 
     /// Whether it was lately slow as the leader. It may well keep up as a follower.
     pub fn has_led_slowly(&self, id: NodeId) -> bool {
-        self.slow_leaders.contains_key(&id)
+        self.slow_leaders.get(&id).is_some_and(|bench| bench.periods < bench.term_periods)
     }
 
     /// Whether the leader is slow, and another might not be. One that is slow from the time when
@@ -160,14 +197,18 @@ impl Scores {
     fn follow(&mut self, leader: NodeId) {
         let is_suspect = self.is_suspect(leader);
         let last = self.leader.replace((leader, is_suspect));
-        self.slow_leaders.retain(|_, periods| {
-            *periods += 1;
-            *periods < PARDON_PERIODS
+        self.slow_leaders.retain(|_, bench| {
+            bench.periods += 1;
+            bench.periods < 2 * bench.term_periods
         });
         // A follower can learn of a handover a period before it would have asked for one.
         for id in last.map(|(id, _)| id).into_iter().chain([leader]) {
             if self.ailment(id).is_some() {
-                self.slow_leaders.insert(id, 0);
+                let first = Bench { periods: 0, term_periods: PARDON_PERIODS };
+                let bench = self.slow_leaders.entry(id).or_insert(first);
+                if std::mem::take(&mut bench.periods) >= bench.term_periods {
+                    bench.term_periods = (2 * bench.term_periods).min(PARDON_PERIODS << 8);
+                }
             }
         }
         if let Some((_, was_suspect)) = last.filter(|&(last, _)| last != leader) {
@@ -224,6 +265,20 @@ mod tests {
         stall(&mut scores, 60, [1, 1, 1], 1);
         stall(&mut scores, 10, [1, 90, 1], 1);
         assert!(scores.wants_other_than(VOTERS[1]));
+    }
+
+    #[test]
+    fn a_member_that_is_slow_whenever_it_leads_is_benched_ever_longer() {
+        let mut scores = Scores::default();
+        let benched = [(); 3].map(|()| {
+            stall(&mut scores, 10, [90, 1, 1], 0);
+            stall(&mut scores, 1, [1, 1, 1], 1);
+            (1..).find(|_| {
+                stall(&mut scores, PARDON_PERIODS, [1, 1, 1], 1);
+                !scores.has_led_slowly(VOTERS[0])
+            })
+        });
+        assert_eq!(benched, [Some(1), Some(2), Some(4)]);
     }
 
     #[test]

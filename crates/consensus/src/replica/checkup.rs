@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Replica, TICK};
-use crate::health::{PERIOD, Scores};
+use crate::health::{PERIOD, Scores, Standstill};
 use crate::message::Body;
 use crate::{Ailment, Moment, NodeId, Vitals};
 
@@ -36,6 +36,9 @@ pub(super) struct Checkup {
     /// On the leader: the followers whose last report asked for another.
     pub objectors: Vec<NodeId>,
     scores: Scores,
+    standstill: Standstill,
+    /// It stepped down at a standstill, and has not heard of another leader since.
+    pub has_given_up: bool,
     is_ignored: bool,
 }
 
@@ -101,7 +104,21 @@ impl Replica {
 
     pub(super) fn handle_reports(&mut self, from: NodeId, all: Vec<(NodeId, Vitals)>, now: Moment) {
         if self.leader() == Some(from) {
+            self.checkup.has_given_up = false;
             self.checkup.reports = all.into_iter().map(|(id, of)| (id, (of, now))).collect();
+        }
+    }
+
+    /// Nobody has the leader's last entries, so it cannot hand over. The others have to elect one.
+    fn watch_commits(&mut self, reports: &[(NodeId, Vitals)]) {
+        let idle = reports.iter().filter(|(id, vitals)| *id != self.me.id && vitals.sync.is_none());
+        let committed = self.committed();
+        let is_to_blame = self.raw.raft.raft_log.last_index() > committed
+            && idle.count() >= self.membership.quorum();
+        if self.checkup.standstill.observe(committed, is_to_blame && !self.checkup.is_ignored) {
+            self.checkup.has_given_up = true;
+            self.timers.heard_leader();
+            self.step_down("its entries reach no majority, though its heartbeats do");
         }
     }
 
@@ -133,6 +150,7 @@ impl Replica {
                     self.send(id, Body::Reports(all.clone()));
                 }
             }
+            self.watch_commits(&all);
         } else if voters.contains(&me) {
             let objects = self.checkup.scores.wants_other_than(leader);
             self.send(leader, Body::Report { vitals: own, objects });

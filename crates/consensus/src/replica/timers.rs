@@ -171,7 +171,7 @@ impl Replica {
     fn tick_follower(&mut self) {
         self.timers.since_leader = self.timers.since_leader.saturating_add(1);
         self.timers.campaign_in = self.timers.campaign_in.saturating_sub(1);
-        if self.checkup.shuns(self.me.id)
+        if (self.checkup.shuns(self.me.id) || self.checkup.has_given_up)
             && self.timers.since_leader < ELECTION_TICKS.end + DEFERENCE_TICKS
         {
             return;

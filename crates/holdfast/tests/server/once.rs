@@ -146,6 +146,16 @@ fn a_full_store_refuses_new_tokens_until_old_ones_expire() {
 }
 
 #[test]
+fn tokens_do_not_push_the_data_out() {
+    let server = Server::running("--maxmemory 16mb --maxmemory-policy allkeys-lru");
+    let mut client = server.connect();
+    client.call(&[&b"SET"[..], b"big", &[b'x'; 100_000]]).unwrap();
+    let refusal = (0..50).map(|at| client.ask(&format!("ONCE {at} GET big"))).last();
+    assert_has(refusal.unwrap(), "-OOM ONCE has no room");
+    assert_eq!([client.ask("STRLEN big"), client.ask("SET other 1")], ["100000", "OK"]);
+}
+
+#[test]
 fn a_reply_that_is_too_big_to_keep_is_not_made_again() {
     let server = Server::running("--durability off");
     let (mut client, value) = (server.connect(), big_value(17 << 20));

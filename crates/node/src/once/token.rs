@@ -84,7 +84,10 @@ impl Token {
                     return reply.map(|reply| Recalled::Reply(reply.to_vec())).ok_or(REUSED);
                 }
             }
-            let has_room = db.is_system_within(settings.once_memory.0 as usize);
+            // Tokens cannot be evicted, so they must not crowd the data out.
+            let share = Some(settings.maxmemory.0 / 4).filter(|&share| share > 0);
+            let most_bytes = settings.once_memory.0.min(share.unwrap_or(u64::MAX));
+            let has_room = db.is_system_within(most_bytes as usize);
             if has_room { Ok(Recalled::Nothing) } else { Err(FULL) }
         })
     }

@@ -462,7 +462,7 @@ settings! {
     /// For how long the reply of a [`ONCE`](once.md) is kept. The leader's value counts.
     once_seconds: u32 = "once-window" "SECONDS", "300", Live, within(1, u32::MAX);
     /// Once a group's tokens take this much, together with its scripts, users and the replies that
-    /// it keeps for a failover, `ONCE` refuses new ones.
+    /// it keeps for a failover, `ONCE` refuses new ones. At most a quarter of `maxmemory` counts.
     once_memory: Size = "once-memory" "SIZE", "512mb", Live;
     /// The most [memory](memory.md) that the process may take. 0 is no limit.
     maxmemory: Size = "maxmemory" "SIZE", "0", Live;

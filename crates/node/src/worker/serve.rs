@@ -12,6 +12,7 @@ use consensus::{Moment, NodeId};
 use keyspace::codec::{Put, Reader};
 use keyspace::{
     Actor, Change, Db, DbIndex, Effect, Key, KeyHash, Place, Seq, Slot, SlotStanding, StripeSet,
+    UnixMillis,
 };
 use wire::{Batch, Reply, RequestParser};
 
@@ -31,6 +32,10 @@ use crate::recorder::{Reason, SLOW, Source, Stopwatch};
 use crate::{Durability, Node, group};
 
 const RECEIPT_PREFIX: &[u8] = b"receipt:";
+/// A receipt stays until its connection's next, which may never come. So a bigger one expires, long
+/// after its origin has stopped asking.
+const LASTING_RECEIPT_BYTES: usize = 1024;
+const BIG_RECEIPT_MILLIS: u64 = 3_600_000;
 
 /// An answer that waits at the gate.
 struct HeldAnswer {
@@ -443,5 +448,7 @@ fn write_receipt(db: &mut Db<'_>, key: Key<'_>, order: &Order, replies: &Replies
     receipt.put_number(order.id.serial);
     receipt.put_number(order.client);
     replies.encode(&mut receipt);
-    db.within(DbIndex::SYSTEM, |db| db.put_string(key, &receipt, None));
+    let deadline = (receipt.len() > LASTING_RECEIPT_BYTES)
+        .then(|| UnixMillis(db.now().0 + BIG_RECEIPT_MILLIS));
+    db.within(DbIndex::SYSTEM, |db| db.put_string(key, &receipt, deadline));
 }

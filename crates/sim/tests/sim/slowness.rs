@@ -55,6 +55,20 @@ fn a_leader_with_little_time_or_slow_links_hands_over_once_within_two_seconds() 
 }
 
 #[test]
+fn a_leader_whose_entries_are_lost_while_its_heartbeats_pass_is_replaced_once() -> Result {
+    let mut trial = Trial::start(0, 3)?;
+    let (mute, term) = (trial.leader(), trial.term());
+    for to in others(3, mute) {
+        trial.world.cut(mute, to, &[consensus::Lane::Log], FOREVER);
+    }
+    assert!(trial.write_through(&others(3, mute))? < millis(3000));
+    trial.run_for(millis(5000))?;
+    assert_ne!(trial.leader(), mute);
+    assert_eq!(trial.term(), term + 1);
+    trial.finish()
+}
+
+#[test]
 fn nodes_that_are_slow_alike_keep_their_leader() -> Result {
     for (seed, handicap) in [CPU, DISK, NETWORK].into_iter().enumerate() {
         let mut trial = Trial::start(seed as u64, 3)?;
