@@ -27,6 +27,8 @@ struct Hosted {
     section: Arc<Section>,
     /// None if its files are missing or damaged, or its group has put it out.
     node: Option<Arc<Node>>,
+    /// A deletion that was cut short also leaves files missing, so the map has to say which it is.
+    missing: Option<Error>,
 }
 
 pub(super) struct Hosting {
@@ -96,6 +98,10 @@ impl Hosting {
             hosted.node.inspect(|node| node.retire());
             hosted.section.destroy()?;
         }
+        self.hosted
+            .values_mut()
+            .filter_map(|it| it.missing.take())
+            .for_each(|it| report_damage(&it));
         for (&group, record) in &map.groups {
             for replica in &record.replicas {
                 if is_hosted_by(replica.id, self.root.id()) {
@@ -138,14 +144,19 @@ impl Hosting {
     fn open(&mut self, replica: (GroupId, NodeId), newcomer: Option<&Identity>) -> Result {
         let section = Arc::new(Section::new(self.disk.clone(), &self.name(replica)));
         let is_own = is_hosted_by(replica.1, self.root.id());
+        let mut missing = None;
         let node = match is_own.then(|| self.start(replica.0, section.clone(), newcomer)) {
+            Some(Err(error @ Error::Storage(storage::Error::Missing { .. }))) => {
+                missing = Some(error);
+                None
+            }
             Some(Err(error)) if is_damage(&error) => {
                 report_damage(&error);
                 None
             }
             other => other.transpose()?.flatten(),
         };
-        self.hosted.insert(replica, Hosted { section, node });
+        self.hosted.insert(replica, Hosted { section, node, missing });
         Ok(())
     }
 
