@@ -16,7 +16,7 @@ pub enum MoveStep {
     Ceding,
     /// It has been called on to adopt.
     Ceded,
-    /// It has confirmed that, and the source deletes its own keys.
+    /// It has confirmed that, and the source's deletion of its own keys has yet to commit.
     Deleting,
 }
 
@@ -31,6 +31,10 @@ impl Mover {
     /// The batch that its group is giving away, and to which group.
     pub fn outgoing(&self) -> Option<(MoveStep, GroupId)> {
         let (tenure, Source { batch, called, .. }) = (self.tenure.as_ref()?, &self.source);
+        let committed = self.node.holdings().and_then(|holdings| holdings.ceded);
+        if let Some((to, _)) = committed.filter(|_| tenure.ownership.ceded.is_none()) {
+            return Some((MoveStep::Deleting, to));
+        }
         Some(match (&tenure.ownership.ceded, batch) {
             (Some(ceded), _) if called.is_some() => (MoveStep::Ceded, ceded.peer),
             (Some(ceded), _) => (MoveStep::Ceding, ceded.peer),
