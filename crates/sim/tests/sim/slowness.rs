@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_sim::{Path, Result, World};
+use holdfast_sim::{Clients, ClusterSetup, Path, Result, Setup, World};
 
 use crate::script::{FOREVER, Script, millis};
 use crate::trial::Trial;
@@ -124,6 +124,40 @@ fn leadership_stays_away_from_a_degrading_disk() -> Result {
         trial.world.crash(leader, holdfast_sim::Crash::Kill, FOREVER);
         assert_eq!(trial.world.await_leader_other_than(leader)?, sound);
         trial.finish()?;
+    }
+    Ok(())
+}
+
+/// Each group has a home, to which the planner offers it again after 2, 4, 8... seconds.
+#[test]
+fn a_cluster_gives_no_group_back_to_a_home_that_was_slow() -> Result {
+    // The last is slow only from the work of leading, and so seems well once it has handed over.
+    for (seed, handicap, is_lasting) in [(0, CPU, true), (1, NETWORK, true), (2, CPU, false)] {
+        let cluster = Some(ClusterSetup { rebuild_seconds: 60, zones: 0 });
+        let mut world = World::new(Setup { cluster, segment_bytes: 1 << 20, ..Setup::new(seed) });
+        (0..3).for_each(|_| _ = world.add_machine(false));
+        world.converge()?;
+        world.run_for(millis(3000))?;
+        let (slow, map) = (1, world.map());
+        let home = world.node(slow).map(|node| node.id());
+        let (group, _) = map.data_groups().find(|(_, it)| it.home() == home).expect("it has one");
+        let leader = |world: &World| world.leader_of(group).map(|(at, it)| (at, it.view().term));
+        let (first, term) = leader(&world).expect("the cluster is at rest");
+        assert_eq!(first, slow);
+
+        let (mut clients, mut was_offered) = (Clients::of_cluster(seed), false);
+        for _ in 0..200 {
+            if is_lasting || leader(&world).is_some_and(|(machine, _)| machine == slow) {
+                handicap(&mut world, slow, millis(100));
+            }
+            clients.run_for(&mut world, millis(100))?;
+            was_offered |= world.map().groups[&group].successor.is_some();
+        }
+        assert!(was_offered, "case {seed}");
+        let (last, last_term) = leader(&world).expect("it has handed over");
+        assert_eq!((last == slow, last_term), (false, term + 1), "case {seed}");
+        world.end_faults();
+        clients.finish(&mut world)?;
     }
     Ok(())
 }
