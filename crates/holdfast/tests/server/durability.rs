@@ -111,7 +111,7 @@ fn save_and_bgsave_write_checkpoints_that_a_restart_uses() {
 
 #[test]
 fn automatic_checkpoints_trim_the_log() {
-    let mut server = Server::running("--checkpoint-log-size 1mb");
+    let mut server = Server::running("--checkpoint-log-size 1mb --changes-window 1mb");
     let (mut client, value) = (server.connect(), "x".repeat(1 << 20));
     server.write_keys(0..100);
     for _ in 0..80 {

@@ -127,7 +127,8 @@ fn a_missing_segment_is_refused_and_a_stray_one_is_removed() {
 
 #[test]
 fn a_joiner_gets_ten_times_its_memory_as_segments() {
-    let mut nodes = vec![Server::running(FLAGS)];
+    // Or it would get the whole log, which is kept for readers of changes.
+    let mut nodes = vec![Server::running(&format!("{FLAGS} --changes-window 0"))];
     write(&nodes[0], 0..KEYS);
     write(&nodes[0], 0..KEYS / 4);
     assert_eq!(nodes[0].ask("SAVE"), "OK");

@@ -303,12 +303,15 @@ fn consensus(&mut Context { node, .. }: &mut Context, lines: &mut Lines) {
         }
         lines.add(format_args!("member{number}"), value);
     }
-    for (number, Link { from, to, is_up, round_trip }) in node.relay.links().into_iter().enumerate()
-    {
+    // A member that has been removed is probed for a while longer.
+    let is_member = |id| view.membership.get(id).is_some();
+    let links = node.relay.links().into_iter().filter(|it| is_member(it.from) && is_member(it.to));
+    for (number, Link { from, to, is_up, round_trip }) in links.enumerate() {
         let (up, time) = (u8::from(is_up), micros("round_trip", round_trip));
         lines.add(format_args!("link{number}"), format_args!("from={from},to={to},up={up}{time}"));
     }
-    for (number, (to, relays)) in node.relay.detours().into_iter().enumerate() {
+    let detours = node.relay.detours().into_iter().filter(|(to, _)| is_member(*to));
+    for (number, (to, relays)) in detours.enumerate() {
         let relays = Vec::from_iter(relays.iter().map(ToString::to_string)).join("+");
         lines.add(format_args!("detour{number}"), format_args!("to={to},through={relays}"));
     }

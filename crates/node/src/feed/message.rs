@@ -155,6 +155,7 @@ impl Answer {
             }
             Answer::Part { effects, time, next } => {
                 head(out, 8, [time.0]).put_bytes(effects);
+                out.push(next.is_some().into());
                 next.iter().for_each(|next| next.encode(out));
             }
             Answer::Subscriptions(all) => {
@@ -189,7 +190,7 @@ impl Answer {
             8 => Answer::Part {
                 time: UnixMillis(r.number()?),
                 effects: frame.slice_ref(r.bytes()?),
-                next: (!r.is_empty()).then(|| Part::decode(r)).transpose()?,
+                next: r.flag()?.then(|| Part::decode(r)).transpose()?,
             },
             9 => Answer::Subscriptions(r.list(|r| Subscription::decode(r.bytes()?, r.bytes()?))?),
             _ => return Err(Malformed),
