@@ -33,6 +33,8 @@ const SCOPE_NODES: usize = 2 * NEIGHBOURS_EACH_WAY + 1;
 const MAX_FAVOURS: usize = 6;
 /// How long a request for probes holds.
 const REQUEST_TICKS: u64 = 200;
+/// For so long a peer that is no longer watched is told so. It would take silence for a broken link.
+const FAREWELL_TICKS: u64 = 15;
 /// How long the route to a node that was unreachable waits for steady links before it takes any.
 /// Such a node's links come back one by one, and the first of them is no reason for a detour.
 const DETOUR_TICKS: u64 = 10;
@@ -147,8 +149,8 @@ impl Mesh {
         if probe.epoch_seen > peer.epoch {
             peer.epoch = probe.epoch_seen.saturating_add(1);
         }
+        peer.asks_until = if probe.is_asking { ticks + REQUEST_TICKS } else { 0 };
         if probe.is_asking {
-            peer.asks_until = ticks + REQUEST_TICKS;
             peer.watched_since.get_or_insert(ticks);
         }
         for ((from, to), sighting) in wire::pairs(&probe.scope).zip(probe.sightings) {
@@ -187,7 +189,8 @@ impl Mesh {
         watched.iter().for_each(|&id| self.choose_route(id));
         let is_missed = |&id: &NodeId| self.peers[&id].is_in_use() && self.is_cut_from(id);
         let missed = Vec::from_iter(watched.iter().copied().filter(is_missed).take(MAX_FAVOURS));
-        watched.into_iter().map(|id| (id, self.probe_for(id, &missed, now))).collect()
+        let probed = self.peers.iter().filter(|(_, peer)| peer.is_probed(ticks));
+        probed.map(|(&id, _)| (id, self.probe_for(id, &missed, now))).collect()
     }
 
     /// The round trip to a peer, which is measured for as long as this is asked.
@@ -250,8 +253,8 @@ impl Mesh {
             let is_requested = peer.asks_until.max(peer.favour_until) > ticks;
             if peer.is_in_use() || is_requested || self.neighbours.contains(id) {
                 peer.watched_since.get_or_insert(ticks);
-            } else {
-                (peer.watched_since, peer.broken_since) = (None, None);
+            } else if peer.watched_since.take().is_some() {
+                (peer.farewell_until, peer.broken_since) = (ticks + FAREWELL_TICKS, None);
                 peer.reroute(Vec::new());
             }
             ticks - peer.last_active < FORGET_TICKS || self.members.binary_search(id).is_ok()

@@ -22,8 +22,10 @@ pub(super) struct Peer {
     /// Until when it wants probes, and until when another node wants it probed.
     pub asks_until: u64,
     pub favour_until: u64,
-    /// Since when it is probed, while it is.
+    /// Since when its link is watched, while it is.
     pub watched_since: Option<u64>,
+    /// Until when it is told that it need send no more.
+    pub farewell_until: u64,
     pub last_active: u64,
     /// The first and the last of its probes that came without a gap.
     heard: Option<(u64, u64)>,
@@ -52,6 +54,10 @@ impl Peer {
 
     pub fn is_in_use(&self) -> bool {
         self.heat > USE_HEAT
+    }
+
+    pub fn is_probed(&self, ticks: u64) -> bool {
+        self.watched_since.is_some() || ticks < self.farewell_until
     }
 
     pub fn hear(&mut self, sent: Moment, echo: Option<Moment>, ticks: u64, now: Moment) {

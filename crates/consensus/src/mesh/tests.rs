@@ -114,6 +114,19 @@ fn a_node_whose_count_of_starts_was_set_back_is_heard_again() {
 }
 
 #[test]
+fn a_link_that_falls_out_of_use_is_not_taken_for_broken() {
+    let mut net = Net::new(20, vec![(0, 10)]);
+    net.talks.clear();
+    for _ in 0..800 {
+        net.run(1);
+        for mesh in &net.meshes {
+            assert!(mesh.links().all(|link| link.is_up) && mesh.detours().next().is_none());
+        }
+    }
+    assert!(!net.meshes[0].is_watched(id(10)) && !net.meshes[10].is_watched(id(0)));
+}
+
+#[test]
 fn a_hundred_members_find_relays_with_no_more_traffic_than_thirty() {
     let busiest = [30, 100].map(|size| {
         let far = |node: usize| [5, 7, 9, 11, 13].map(|step| (node, (node + step) % size));

@@ -24,7 +24,7 @@ pub struct Probe {
     pub(super) sent: Moment,
     /// When the receiver's last probe was sent, plus the time for which the sender has had it.
     pub(super) echo: Option<Moment>,
-    /// Whether the sender wants probes in return. If not, it is only returning them.
+    /// Whether the sender wants probes in return. If not, that ends its earlier request.
     pub(super) is_asking: bool,
     /// The highest epoch that the sender has had from the receiver.
     pub(super) epoch_seen: u64,

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use holdfast_sim::{
-    Bug, ClusterSetup, Coverage, Event, Failure, Fault, Form, MoveStep, Party, Result, Setup,
+    Bug, ClusterSetup, Coverage, Event, Failure, Fault, Form, MoveStep, Party, Path, Result, Setup,
     World, run_cluster,
 };
 
-use crate::script::{FOREVER, millis};
+use crate::script::{FOREVER, Script, millis};
 
 #[test]
 fn a_fixed_set_of_seeds_passes_and_crashes_each_party_at_each_step_of_a_move() {
@@ -73,6 +73,7 @@ fn the_directory_spares_its_learners_and_still_finds_a_way_round_a_cut() -> Resu
     world.run_for(Duration::from_secs(11))?;
 
     // Neighbours and the hosts of its groups get probes, at twenty a second. Others get none.
+    let relayed = world.reached(Path::Relayed);
     let counted = |world: &World| {
         Vec::from_iter(strangers.iter().map(|&other| world.messages_between(leader, other)))
     };
@@ -81,6 +82,7 @@ fn the_directory_spares_its_learners_and_still_finds_a_way_round_a_cut() -> Resu
     let counts = counted(&world).into_iter().zip(before).map(|(after, before)| after - before);
     let (count, &distant) = counts.zip(&strangers).min().expect("a node meets few others");
     assert!(count <= 20, "{count} messages in two seconds");
+    assert_eq!(world.reached(Path::Relayed), relayed, "no link is down");
 
     for (from, to) in [(leader, distant), (distant, leader)] {
         world.cut(from, to, &consensus::Lane::ALL, FOREVER);
