@@ -39,12 +39,10 @@ impl Section {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             other => other,
         };
-        let destroy = || {
-            remove(&Name::Manifest.to_string())?;
-            self.sync_dir()?;
-            self.list()?.iter().try_for_each(|name| remove(name))
-        };
-        destroy().map_err(|cause| Error::io("remove", &self.path_of("*"), cause))
+        let failed = |cause| Error::io("remove", &self.path_of("*"), cause);
+        remove(&Name::Manifest.to_string()).map_err(failed)?;
+        self.sync_dir().map_err(|cause| Error::Sync { path: self.path().to_owned(), cause })?;
+        self.list().and_then(|names| names.iter().try_for_each(|it| remove(it))).map_err(failed)
     }
 
     fn full_name(&self, name: &str) -> String {

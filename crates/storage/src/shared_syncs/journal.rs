@@ -9,11 +9,11 @@ use std::io::{self, ErrorKind};
 use bytes::{Buf, BufMut};
 use crc32fast::Hasher;
 
-use super::{is_log, split_log_name};
+use super::{failed_sync, is_log, split_log_name};
 use crate::disk::AlignedBuffer;
 use crate::{Access, BLOCK_BYTES, Disk, Error, FIRST_VERSION, FORMAT_VERSION, File, Result};
 
-const NAME: &str = "syncs";
+pub(super) const NAME: &str = "syncs";
 const NEXT_NAME: &str = "syncs.tmp";
 /// An empty file, by which a lost journal is told from one that was never made.
 const WITNESS_NAME: &str = "syncs.needed";
@@ -147,7 +147,7 @@ impl Found {
                 bytes.resize(write.bytes, 0);
                 file.write_at(&bytes, write.offset)?;
             }
-            file.sync().map_err(io::Error::other)?;
+            file.sync().map_err(|cause| failed_sync(disk.path_of(name), cause))?;
         }
         Ok(())
     }
@@ -162,10 +162,14 @@ pub(super) fn set_aside(disk: &dyn Disk) -> io::Result<()> {
         }
     }
     for name in names.iter().filter(|name| is_own(name)) {
-        disk.sync_dir()?;
+        sync_dir(disk)?;
         disk.rename(name, &format!("{SET_ASIDE_PREFIX}{name}"))?;
     }
-    disk.sync_dir()
+    sync_dir(disk)
+}
+
+fn sync_dir(disk: &dyn Disk) -> io::Result<()> {
+    disk.sync_dir().map_err(|cause| failed_sync(disk.path().to_owned(), cause))
 }
 
 /// The writing end. None of its methods syncs, unless it says so.
@@ -199,10 +203,10 @@ impl Journal {
 
     /// Makes sure that its name and its witness are durable.
     pub fn open(disk: &dyn Disk, salt: u64) -> io::Result<Journal> {
-        disk.sync_dir()?;
+        sync_dir(disk)?;
         match disk.create(WITNESS_NAME, Access::Write) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-            _ => disk.sync_dir()?,
+            _ => sync_dir(disk)?,
         }
         let file = disk.open(NAME, Access::WriteBlocks)?;
         Ok(Journal {

@@ -76,6 +76,11 @@ fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
+/// For a sync within some other call, which must not be taken for that call's failure, or be repeated.
+fn failed_sync(path: PathBuf, cause: io::Error) -> io::Error {
+    io::Error::other(Error::Sync { path, cause })
+}
+
 impl Disk for SharedSyncs {
     fn path(&self) -> &Path {
         self.disk.path()

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
 use super::journal::{self, Found, Journal};
-use super::{is_full, split_log_name};
+use super::{failed_sync, is_full, split_log_name};
 use crate::{Disk, Error, File, Result, SyncCounts};
 
 /// A sync by another log than the last adds this to the crowding, and any other takes one away.
@@ -154,7 +154,7 @@ impl Pool {
             found.replay(&*self.disk)?;
             let mut journal = Journal::open(&*self.disk, salt)?;
             journal.empty(self.seed)?;
-            journal.file.sync().map_err(io::Error::other)?;
+            journal.file.sync().map_err(|cause| self.failed_sync(cause))?;
             self.state.lock().desk = Some(Desk { journal: Some(journal), ..Desk::default() });
         }
         *slot = None;
@@ -173,9 +173,15 @@ impl Pool {
         let mut state = self.state.lock();
         if state.owners.remove(name).is_some() {
             // Its last writes may be on their way.
-            self.finish_queue(&mut state)?;
+            self.finish_queue(&mut state).map_err(|cause| self.failed_sync(cause))?;
         }
-        self.empty_while(state, |state| state.covered.contains_key(name))
+        self.empty_while(state, |state| state.covered.contains_key(name)).map_err(|cause| {
+            if self.state.lock().failure.is_some() { self.failed_sync(cause) } else { cause }
+        })
+    }
+
+    fn failed_sync(&self, cause: io::Error) -> io::Error {
+        failed_sync(self.disk.path_of(journal::NAME), cause)
     }
 
     pub fn is_worthwhile(&self) -> bool {

@@ -178,6 +178,29 @@ fn a_failed_sync_of_one_log_stops_them_all_and_loses_nothing() {
 }
 
 #[test]
+fn a_sync_that_fails_within_another_call_is_reported_as_a_sync() {
+    let is_sync = |result: Result<()>| matches!(result, Err(Error::Sync { .. }));
+    let (disk, mut promises) = busy_disk(1);
+    disk.fail_next_sync();
+    assert!(is_sync(work(&disk, &mut promises, 1)), "in a replay");
+
+    let disk = SimDisk::new(2);
+    let shared = open(&disk, 1).unwrap();
+    let create = |number| Log::create(section(&shared, number), Vec::new(), OPTIONS).unwrap();
+    let mut logs = Vec::from_iter((0..LOGS).map(create));
+    for (index, number) in (1..=5).flat_map(|index| (0..LOGS).map(move |it| (index, it))) {
+        logs[number].append(&[entry(1, index)], HardState::default()).unwrap();
+    }
+    disk.fail_next_sync();
+    assert!(is_sync(section(&shared, 0).destroy()), "in a deletion");
+
+    disk.fail_next_sync();
+    let (name, _) = disk.files().into_iter().find(|(name, _)| name.starts_with("2+log-")).unwrap();
+    let cause = shared.rename(&name, "2+spare").unwrap_err();
+    assert!(matches!(cause.downcast(), Ok(Error::Sync { .. })), "in a renaming");
+}
+
+#[test]
 fn a_full_disk_refuses_and_loses_nothing() {
     let mut refusals = 0;
     for capacity in (0..100).map(|step| step * 12_000) {
