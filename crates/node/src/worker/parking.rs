@@ -104,6 +104,8 @@ pub(super) struct Parking {
     orders: BTreeMap<(NodeId, u32, u32), (Order, Rerun)>,
     /// For trial runs, of which nothing is kept.
     trials: Scratch,
+    /// How many reads have been put in memory since room was last made.
+    pub loads: usize,
 }
 
 impl Parking {
@@ -114,6 +116,7 @@ impl Parking {
             parties: Slab::new(),
             orders: BTreeMap::new(),
             trials: Scratch::new(0),
+            loads: 0,
         }
     }
 
@@ -256,6 +259,7 @@ impl Worker {
             match result {
                 Ok(_) if !is_seated => {}
                 Ok(bytes) => {
+                    parking.loads += 1;
                     node.group.keyspace.install(miss, bytes, || node.scripts.is_slow(node))
                 }
                 Err(_) => party.has_met_damage = true,

@@ -14,6 +14,10 @@ const LOCK_STEPS: usize = 4;
 const VICTIM_STEPS: usize = 8;
 /// How many steps of spilling make a slice.
 const SPILL_STEPS: usize = 2;
+/// Over the budget, it has more for each value that reads have loaded, since many steps free
+/// nothing. Otherwise a pipeline of misses would keep writes waiting for as long as it went on.
+const STEPS_PER_LOAD: usize = 8;
+const MOST_LOAD_STEPS: usize = 256;
 
 /// What a slice of making room came to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,6 +90,7 @@ impl Runner {
         let (node, settings) = (self.node.clone(), &self.conditions.settings);
         let (keyspace, spilled_bytes) =
             (&node.group.keyspace, spill_target_bytes(budget_bytes, settings));
+        let loads = std::mem::take(&mut self.parking.loads);
         if keyspace.last_used_bytes() <= spilled_bytes {
             return Room::Made;
         }
@@ -100,7 +105,10 @@ impl Runner {
         {
             return room;
         }
-        for _ in 0..SPILL_STEPS {
+        for step in 0..SPILL_STEPS + (loads * STEPS_PER_LOAD).min(MOST_LOAD_STEPS) {
+            if step >= SPILL_STEPS && keyspace.last_used_bytes() <= budget_bytes {
+                break;
+            }
             match self.spill_step(spilled_bytes, policy) {
                 _ if keyspace.last_used_bytes() <= spilled_bytes => return Room::Made,
                 Spilling::Unfinished => {}
