@@ -129,11 +129,18 @@ impl Ledger {
                 None => causes.push((cause, time, (time, stage))),
             }
         }
+        let is_last_lap =
+            |it: &Slow| it.ended == watch.lap_began && it.party.address == party.address;
+        let last_lap = (!watch.is_first_lap).then(|| self.slow.iter().rposition(is_last_lap));
+        let earlier = last_lap.flatten().and_then(|at| self.slow.remove(at));
         for (cause, time, (_, stage)) in &causes {
-            // A cause of most of this lap is taken to have been that of the earlier ones.
+            // A cause of most of this lap has the whole wait, unless that began with another.
             let is_main = *time > lap / 2;
-            let worst =
-                if is_main && *time >= SLOW { part(watch.age(), *time, lap) } else { *time };
+            let goes_on = watch.is_first_lap
+                || *stage == Stage::Send
+                || earlier.as_ref().is_some_and(|it| it.cause.is_like(cause));
+            let has_all = is_main && goes_on && *time >= SLOW;
+            let worst = if has_all { part(watch.age(), *time, lap) } else { *time };
             let waits = if watch.is_first_lap || !is_main { weight } else { 0.0 };
             let hundredths = if *time >= SLOW / 2 { hundredths(watch.mark, *time) } else { 0 };
             let (cause, delay, stage) = (cause.clone(), time.mul_f64(weight), *stage);
@@ -143,12 +150,7 @@ impl Ledger {
         let Some((cause, ..)) = main.filter(|_| watch.age() >= SLOW) else { return };
         let mut slow =
             Slow { ended: watch.mark, time: lap, party, command, requests, stages, cause };
-        let is_last_lap =
-            |it: &Slow| it.ended == watch.lap_began && it.party.address == slow.party.address;
-        if !watch.is_first_lap
-            && let Some(at) = self.slow.iter().rposition(is_last_lap)
-            && let Some(earlier) = self.slow.remove(at)
-        {
+        if let Some(earlier) = earlier {
             slow.stages.iter_mut().zip(earlier.stages).for_each(|(sum, more)| *sum += more);
             slow.cause = if earlier.time > slow.time { earlier.cause } else { slow.cause };
             slow.time += earlier.time;
@@ -179,5 +181,36 @@ impl Node {
         second.counted += now.since(since);
         second.used_bytes = used_bytes as u64;
         second.flash_bytes.get_or_insert_with(|| self.flash_figure("live_bytes"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Kind, Reason, Stopwatch};
+    use super::*;
+
+    /// The worst wait for each cause, of one request whose laps have these.
+    fn worst_millis(laps: &[(Kind, u64)]) -> Vec<(Kind, u128)> {
+        let (mut ledger, mut watch) = (Ledger::default(), Stopwatch::default());
+        watch.start(Moment(0), Reason::Queue);
+        for &(kind, millis) in laps {
+            let time = Duration::from_millis(millis);
+            watch.switch(Reason::Queue, watch.mark + time);
+            let (party, seat) = (Arc::default(), crate::Seat::ROOT);
+            let trace = Trace { watch, party, command: None, requests: 1, leader: None, seat };
+            ledger.add_trace(
+                trace,
+                vec![Blame { stage: Stage::Queue, cause: kind.into(), time }],
+                1.0,
+            );
+            watch.begin_lap();
+        }
+        ledger.seconds[0].costs.iter().map(|it| (it.cause.kind, it.worst.as_millis())).collect()
+    }
+
+    #[test]
+    fn a_short_commit_after_a_long_script_is_not_blamed_for_all_of_the_wait() {
+        let laps = [(Kind::LongScript, 100), (Kind::LongScript, 200), (Kind::SlowFsync, 12)];
+        assert_eq!(worst_millis(&laps), [(Kind::LongScript, 300), (Kind::SlowFsync, 12)]);
     }
 }

@@ -3,8 +3,9 @@
 mod plants;
 
 use std::path::Path;
+use std::sync::OnceLock;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use client::Client;
@@ -19,6 +20,8 @@ use crate::workspace::Build;
 /// Of a hundred, how many incidents must have their true cause first.
 const LEAST_PERCENT: usize = 90;
 const CALM: Duration = Duration::from_millis(500);
+/// The recorder counts whole seconds, so a period may reach this much further back than is wanted.
+const MARGIN: Duration = Duration::from_secs(2);
 const BYSTANDERS: usize = 4;
 const BYSTANDER_PAUSE: Duration = Duration::from_millis(2);
 const CULPRIT: &str = "culprit";
@@ -35,6 +38,8 @@ pub struct Options {
 /// The nodes of one run. The leader is the first.
 struct Scene {
     nodes: Vec<Server>,
+    /// When the preparations ended, if they had delays of their own.
+    prepared: OnceLock<Instant>,
 }
 
 struct Incident {
@@ -175,7 +180,7 @@ impl Incident {
         let mut group = Group::start(&launch, self.nodes)?;
         let leader = group.leader()?;
         group.nodes.swap(0, leader);
-        let scene = Scene { nodes: group.nodes };
+        let scene = Scene { nodes: group.nodes, prepared: OnceLock::new() };
         let mut client = scene.connect("loader")?;
         for (key, text) in
             [("some", "value"), ("left", &"ab".repeat(8)), ("right", &"ba".repeat(8))]
@@ -197,7 +202,12 @@ impl Incident {
             Ok(())
         })?;
         let port = scene.nodes[0].address.port().to_string();
-        let output = launch.tool().args(["why", "--json", "--port", &port]).output()?;
+        let mut why = launch.tool();
+        why.args(["why", "--json", "--port", &port]);
+        if let Some(prepared) = scene.prepared.get() {
+            why.arg("--last").arg((prepared.elapsed() + MARGIN).as_secs().to_string());
+        }
+        let output = why.output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let causes = serde_json::from_slice::<Value>(&output.stdout)?["causes"].take();
         let first = &causes[0];
@@ -216,6 +226,12 @@ impl Incident {
 }
 
 impl Scene {
+    /// What has happened so far is left out of the question.
+    fn end_preparations(&self) {
+        thread::sleep(MARGIN + CALM);
+        self.prepared.get_or_init(Instant::now);
+    }
+
     fn connect(&self, name: &str) -> Result<Client> {
         let mut client = self.nodes[0].connect()?;
         demand(&mut client, &["CLIENT", "SETNAME", name])?;

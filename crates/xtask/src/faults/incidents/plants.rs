@@ -97,6 +97,8 @@ pub fn cold_reads(scene: &Scene, depth: usize) -> Result<()> {
             (0..20).try_for_each(|_| loader.receive().map(drop))?;
         }
     }
+    // Writing four times the memory at once has had to wait for room.
+    scene.end_preparations();
     let mut client = scene.connect(CULPRIT)?;
     repeat(|| {
         (0..depth)
