@@ -36,7 +36,7 @@ fn ask(worker: &mut Worker, id: ConnectionId, requests: &str) -> String {
     String::from_utf8(replies).unwrap()
 }
 
-fn node() -> Arc<Node> {
+fn node(settings: Settings) -> Arc<Node> {
     let seed = HashSeed::new([0; _]);
     let identity =
         Identity { cluster: ClusterId(1), node: NodeId(1), seed, starts: 0, contacts: Vec::new() };
@@ -46,13 +46,13 @@ fn node() -> Arc<Node> {
         peer_address: String::new(),
         run_seed: 1,
     };
-    let settings = Settings { durability: holdfast_node::Durability::Off, ..Settings::default() };
+    let settings = Settings { durability: holdfast_node::Durability::Off, ..settings };
     Node::new(settings, placement, None, Arc::new(Still))
 }
 
 #[test]
 fn another_machine_is_served_only_with_a_password_or_on_request() {
-    let worker = &mut Worker::new(node(), 0);
+    let worker = &mut Worker::new(node(Settings::default()), 0);
     let local = worker.handle_open(Endpoints::default());
     for (setting, requests, start, interest) in [
         ("maxclients 9", "SET k v", "-DENIED", Interest::Finish),
@@ -76,7 +76,7 @@ fn another_machine_is_served_only_with_a_password_or_on_request() {
 
 #[test]
 fn another_machine_sees_metrics_only_as_a_user_who_may_run_info() {
-    let (node, remote) = (node(), "192.0.2.1:9".parse().unwrap());
+    let (node, remote) = (node(Settings::default()), "192.0.2.1:9".parse().unwrap());
     let worker = &mut Worker::new(node.clone(), 0);
     let local = worker.handle_open(Endpoints::default());
     ask(worker, local, "ACL SETUSER watcher on >pw +info\r\nACL SETUSER app on >pw +get");
@@ -96,4 +96,15 @@ fn another_machine_sees_metrics_only_as_a_user_who_may_run_info() {
     assert!(!node.trusts_observer(remote, logins[0]), "guesses are limited");
     ask(worker, local, "CONFIG SET protected-mode no");
     assert!(node.trusts_observer(remote, None));
+}
+
+#[test]
+fn the_dashboard_needs_a_login_where_clients_need_a_certificate() {
+    for (port, is_open) in [(6379, true), (0, false)] {
+        let node =
+            node(Settings { port, tls_port: 6380, protected_mode: false, ..Settings::default() });
+        Worker::new(node.clone(), 0).step();
+        let admits = |remote: &str| node.admit_observer(remote.parse().unwrap(), None).is_some();
+        assert_eq!(["127.0.0.1:9", "192.0.2.1:9"].map(admits), [true, is_open]);
+    }
 }

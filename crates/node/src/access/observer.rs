@@ -9,6 +9,7 @@ use wire::Batch;
 
 use super::Account;
 use crate::Node;
+use crate::settings::ClientCertificates;
 
 /// Somebody who may see the names of keys and clients.
 pub struct Observer(pub(crate) Arc<Account>);
@@ -30,13 +31,23 @@ impl Node {
     ) -> Option<Observer> {
         let account = match login {
             Some(login) => self.account_for(remote, login)?,
-            None if self.access.is_ready(self) && self.is_unguarded_from(remote) => {
+            None if self.access.is_ready(self) && self.is_open_to(remote) => {
                 Some(self.access.users().default_account().clone()).filter(|it| it.accepts(None))?
             }
             None => return None,
         };
         let commands: [&[_]; _] = [&["info"], &["holdfast", "why"], &["holdfast", "top"]];
         commands.iter().all(|words| self.may_run(&account, words)).then_some(Observer(account))
+    }
+
+    /// Whether a client there could get in without a certificate, which HTTP cannot show.
+    fn is_open_to(&self, remote: SocketAddr) -> bool {
+        let settings = self.settings();
+        let needs_certificate = settings.port == 0
+            && settings.tls_port != 0
+            && settings.tls_auth_clients == ClientCertificates::Required;
+        self.is_unguarded_from(remote)
+            && (remote.ip().to_canonical().is_loopback() || !needs_certificate)
     }
 
     fn is_unguarded_from(&self, remote: SocketAddr) -> bool {
