@@ -49,7 +49,7 @@ impl Axis {
             Unit::Percent => (1.0, &["%"]),
             Unit::SecondsAgo | Unit::Millis => (1.0, &[" s"]),
         };
-        let step = (1..suffixes.len()).take_while(|&it| most >= 0.9 * base.powi(it as i32)).count();
+        let step = (1..suffixes.len()).take_while(|&it| most >= 2.0 * base.powi(it as i32)).count();
         let divisor = base.powi(step as i32);
         let range = match unit {
             Unit::SecondsAgo => -most..0.0,

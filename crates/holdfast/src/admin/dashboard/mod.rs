@@ -57,21 +57,21 @@ fn headline(overview: &Overview) -> Markup {
     let (last, time) =
         (overview.history.last(), |ms: Option<f64>| ms.map_or("-".into(), spell_millis));
     let of = |used: Option<u64>, limit: u64| {
-        html! { (HumanBytes(used.unwrap_or(0))) @if limit > 0 { small { " of " (HumanBytes(limit)) } } }
+        html! { span { (HumanBytes(used.unwrap_or(0))) } @if limit > 0 { " " small { "of " (HumanBytes(limit)) } } }
     };
     html! {
         dl .headline {
             div {
                 dt { (overview.role) ", durability " (overview.durability) }
                 @match overview.readiness {
-                    Ok(()) => dd .good { "ready" small { " up " (HumanDuration(overview.uptime)) } },
+                    Ok(()) => dd .good { "ready " small { "up " (HumanDuration(overview.uptime)) } },
                     Err(why) => dd .bad { (why) },
                 }
             }
             div { dt { "requests a second" } dd { (HumanCount(overview.top.requests_per_second as u64)) } }
             div {
                 dt { "median and p99" }
-                dd { (time(overview.findings.p50_ms)) " / " (time(overview.findings.p99_ms)) }
+                dd { span { (time(overview.findings.p50_ms)) " /" } " " span { (time(overview.findings.p99_ms)) } }
             }
             div {
                 dt { "keys and clients" }
@@ -138,6 +138,6 @@ fn charts(overview: &Overview, seconds: u64) -> Markup {
         (memory)
         (Chart::new("Predicted misses, by maxmemory", (Unit::Bytes, widest), Unit::Percent)
             .line("", curve.collect())
-            .or_else("It takes a maxmemory, and reads on this node."))
+            .or_else("This needs a maxmemory, and more reads on this node."))
     }
 }
