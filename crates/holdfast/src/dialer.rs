@@ -95,6 +95,15 @@ pub struct Remote {
     pub dialer: Dialer,
 }
 
+pub fn explain_denial(error: io::Error) -> io::Error {
+    match error.kind() {
+        kind @ ErrorKind::PermissionDenied => {
+            io::Error::new(kind, format!("{error} (see --auth-user and --auth-password)"))
+        }
+        _ => error,
+    }
+}
+
 impl Remote {
     /// Connects and logs in.
     pub fn connect(&self, timeout: Duration) -> Result<Client> {
@@ -109,13 +118,12 @@ impl Remote {
     ) -> Result<T> {
         let advise = |error: io::Error| {
             let advice = match error.kind() {
-                ErrorKind::PermissionDenied => "see --auth-user and --auth-password",
                 ErrorKind::InvalidData | ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset
                     if self.dialer.tls.is_none() =>
                 {
                     "does it need TLS?"
                 }
-                _ => return error,
+                _ => return explain_denial(error),
             };
             io::Error::new(error.kind(), format!("{error} ({advice})"))
         };

@@ -10,12 +10,14 @@ use anyhow::{Context, Result};
 use client::{Client, Frame};
 use serde::de::DeserializeOwned;
 
+use crate::dialer;
+
 /// A node that is being asked why it is slow may well be.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 fn ask<T: DeserializeOwned>(client: &mut Client, request: &[&str]) -> Result<T> {
     match client.call(request)? {
-        Frame::Error(why) => Err(client::refusal(&why).into()),
+        Frame::Error(why) => Err(dialer::explain_denial(client::refusal(&why)).into()),
         reply => serde_json::from_str(reply.text().unwrap_or_default())
             .context("its answer is not understood; is it a Holdfast node of this version?"),
     }

@@ -36,7 +36,8 @@ pub fn run(node: &Remote, options: &Options) -> Result<()> {
         return if options.json { print_json(&findings) } else { Ok(print(&report(&findings))?) };
     };
     if options.last.is_none() {
-        seconds = seconds.min(ago.unwrap_or(findings.recorded_seconds.div_ceil(2)));
+        let most = ago.map(|ago| ago.min(KEPT_SECONDS - ago));
+        seconds = seconds.min(most.unwrap_or(findings.recorded_seconds.div_ceil(2)));
     }
     let ago = ago.unwrap_or(seconds);
     ensure!(ago >= seconds, "the periods overlap: --compare must be at least --last");
