@@ -12,7 +12,7 @@ use serde_json::{Number, Value, json};
 /// The fields keep their order.
 pub fn write_json(change: &Frame, out: &mut dyn Write) -> Result<()> {
     let pairs = fields(change)?.map(|(name, value)| format!("{}:{}", json!(name), to_json(value)));
-    Ok(writeln!(out, "{{{}}}", Vec::from_iter(pairs).join(","))?)
+    print(&format!("{{{}}}", Vec::from_iter(pairs).join(",")), out)
 }
 
 /// For people. It leaves out the cursor, and what is null or usual.
@@ -25,11 +25,17 @@ pub fn write_text(change: &Frame, out: &mut dyn Write) -> Result<()> {
         ("key", _) => Some(to_json(value).to_string()),
         _ => Some(format!("{name}={}", to_json(value))),
     });
-    // JSON escapes only the controls of ASCII, and a terminal obeys others too.
-    let line = Vec::from_iter(words).join(" ");
-    let shown =
-        |it: char| if it.is_control() { it.escape_unicode().to_string() } else { it.into() };
-    Ok(writeln!(out, "{}", String::from_iter(line.chars().map(shown)))?)
+    print(&Vec::from_iter(words).join(" "), out)
+}
+
+/// JSON has to escape only the controls below a space, and a terminal obeys others too.
+fn print(line: &str, out: &mut dyn Write) -> Result<()> {
+    let mut rest = line;
+    while let Some((at, control)) = rest.char_indices().find(|(_, it)| it.is_control()) {
+        write!(out, "{}\\u{:04x}", &rest[..at], u32::from(control))?;
+        rest = &rest[at + control.len_utf8()..];
+    }
+    Ok(writeln!(out, "{rest}")?)
 }
 
 pub fn is_last(change: &Frame) -> bool {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use client::Frame;
+use node::Cursor;
 
 use self::link::Link;
 use crate::dialer::Remote;
@@ -63,11 +64,11 @@ fn follow(link: &mut Link, options: &Options) -> Result<()> {
     let (mut acknowledged, mut has_printed, mut has_more) = (Instant::now(), false, true);
     let mut is_within_snapshot = false;
     while has_more || !options.no_follow {
-        let page = match read(link, &cursor, options, !has_more) {
+        let page = match read(link, &cursor, options) {
             // Its first line tells whoever reads the output to begin again too.
             Err(error) if is_within_snapshot && error.to_string().starts_with("TRIMMED") => {
                 eprintln!("warning: the snapshot was lost; beginning another");
-                read(link, "snapshot", options, false)?
+                read(link, "snapshot", options)?
             }
             other => other?,
         };
@@ -91,13 +92,17 @@ fn follow(link: &mut Link, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn read(link: &mut Link, cursor: &str, options: &Options, is_caught_up: bool) -> Result<Frame> {
+fn read(link: &mut Link, cursor: &str, options: &Options) -> Result<Frame> {
     let mut words = vec!["CHANGES", "READ", cursor];
     words.extend(options.patterns.iter().flat_map(|pattern| ["MATCH", pattern]));
     words.extend(options.kinds.iter().flat_map(|kind| ["KIND", kind]));
     // A read that blocks needs no word from every group, so one that is down holds up no other.
-    if !options.no_follow {
+    // But a word has to become a cursor at once: after a failure, `now` would be a later moment.
+    let blocks = !options.no_follow && Cursor::parse(cursor.as_bytes()).is_ok();
+    if blocks {
         words.extend(["BLOCK", BLOCK_MILLIS]);
+    } else if cursor.eq_ignore_ascii_case("now") {
+        return link.call(&words, BLOCKED_PATIENCE);
     }
-    link.call(&words, if is_caught_up { BLOCKED_PATIENCE } else { PATIENCE })
+    link.call(&words, if blocks { BLOCKED_PATIENCE } else { PATIENCE })
 }

@@ -215,6 +215,17 @@ fn a_member_fetches_what_only_another_has_kept() {
     wait_until("all three vote", || third.info("consensus", "voters") == "3");
     first.stop();
     second.crash_and_start();
+    assert_eq!(second.ask("CONFIG SET leader-wait 60000"), "OK");
+    let mut reader = second.connect();
+    reader.send(format!("CHANGES READ {before}\r\n"));
+    // Longer than it takes to pass over a silent member.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    first.start();
+    assert_eq!(page(&mut reader).1, "set a, set b");
+
+    first.stop();
+    second.crash_and_start();
+    assert_eq!(second.ask("CONFIG SET leader-wait 1500"), "OK");
     assert_has(second.ask(&format!("CHANGES READ {before}")), "-TRIMMED");
 }
 
@@ -226,7 +237,8 @@ fn the_command_line_keeps_a_subscription_which_may_begin_with_a_snapshot() {
         let lines = server.operate("changes --subscription s --from snapshot --no-follow").unwrap();
         Vec::from_iter(lines.lines().map(|line| line.split_once("Z ").unwrap().1.to_owned()))
     };
-    assert_eq!(printed(), ["snapshot", r#"set "\u{9b}" value="2""#, "snapshot-end"]);
+    assert_eq!(printed(), ["snapshot", r#"set "\u009b" value="2""#, "snapshot-end"]);
+    assert_has(server.operate("changes --from start --no-follow --json").unwrap(), r#""\u009b""#);
     assert_eq!(server.ask("SADD s m"), "1");
     assert_eq!(printed(), [r#"sadd "s" members=["m"]"#]);
     assert!(printed().is_empty());
@@ -294,4 +306,25 @@ fn a_restore_begins_a_new_feed_without_subscriptions() {
     assert_eq!(client.ask("SET b 2"), "OK");
     assert_eq!(read(client, "start").1, "set b");
     assert_eq!(read(client, "snapshot MATCH a").1, "snapshot, set a, snapshot-end");
+}
+
+#[test]
+fn readers_share_one_copy_of_a_long_record() {
+    const BYTES: u32 = 8 << 20;
+    let server = Server::running("");
+    let from = now(&server);
+    let mut readers = Vec::from_iter((0..100).map(|_| server.connect()));
+    for reader in &mut readers {
+        reader.send(format!("CHANGES READ {from} MATCH small BLOCK 0\r\n"));
+    }
+    let mut writer = server.connect();
+    writer.call(&[b"MSET", &b"big"[..], &big_value(BYTES), b"small", b"1"]).unwrap();
+    readers.iter_mut().for_each(|reader| assert_eq!(page(reader).1, "set small"));
+    #[cfg(target_os = "linux")]
+    {
+        let status = format!("/proc/{}/status", server.info("server", "process_id"));
+        let status = std::fs::read_to_string(status).unwrap();
+        let peak = status.split_whitespace().skip_while(|&it| it != "VmHWM:").nth(1).unwrap();
+        assert!(peak.parse::<u32>().unwrap() < 40 * (BYTES >> 10), "{peak} KiB");
+    }
 }

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
 
 use client::Frame;
 use keyspace::Slot;
@@ -49,6 +50,7 @@ impl Mirror {
                 self.keys.entry(key).or_default().extend(elements.iter().map(text));
             }
             "lpop" => _ = self.keys.get_mut(&key).unwrap().remove(0),
+            "flush" if change["db"] != 0 => {}
             "flush" => {
                 let ranges: Vec<[usize; 2]> =
                     serde_json::from_value(change["slots"].clone()).unwrap();
@@ -204,4 +206,26 @@ fn a_mirror_of_a_cluster_outlasts_slot_moves_too() {
     drop(leaver);
     mirror.assert_equals(&nodes, "");
     Mirror::default().assert_equals(&nodes, "snapshot");
+}
+
+/// About every other run, the flush comes between a batch's cession and its adoption.
+#[test]
+fn a_mirror_loses_the_keys_that_a_flush_meets_on_their_way() {
+    let mut nodes = vec![Server::running(CLUSTER)];
+    let (mut roamer, value) = (Roamer::new(&nodes[0]), "x".repeat(100_000));
+    (0..130).for_each(|number| _ = roamer.ask(&format!("SET key:{number} {value}")));
+    let mut source = nodes[0].connect();
+    let mut ceded = || source.info("cluster").unwrap().remove("cluster_moved_slots");
+    let mut counts = vec![ceded()];
+    nodes.push(join(&nodes[0], ""));
+    let (mut destination, began) = (nodes[1].connect(), Instant::now());
+    // Only after the first batch does the destination have slots to flush.
+    while counts.len() < 3 && began.elapsed() < Duration::from_secs(5) {
+        counts.push(ceded());
+        counts.dedup();
+    }
+    assert_eq!(destination.ask("FLUSHALL"), "OK");
+    // A read waits for its slot to be adopted.
+    (0..130).for_each(|number| _ = roamer.ask(&format!("EXISTS key:{number}")));
+    Mirror::default().assert_equals(&nodes, "start");
 }

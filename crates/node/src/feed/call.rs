@@ -71,7 +71,8 @@ pub(super) struct Call {
     attempt: Option<Attempt>,
     /// In this round.
     tried: Vec<NodeId>,
-    is_gone_somewhere: bool,
+    /// Those that no longer have it.
+    lacking: Vec<NodeId>,
     began: Moment,
     next_round: Moment,
 }
@@ -84,13 +85,13 @@ impl Call {
             only: None,
             attempt: None,
             tried: Vec::new(),
-            is_gone_somewhere: false,
+            lacking: Vec::new(),
             began: now,
             next_round: now,
         }
     }
 
-    /// It is not asked a second time.
+    /// For its bounds, it is not asked a second time.
     pub fn only_to(self, replica: NodeId) -> Call {
         Call { only: Some(replica), ..self }
     }
@@ -124,7 +125,10 @@ impl Call {
                     return Err(Halt::Waiting);
                 }
                 Some(Answer::Declined) => self.attempt = None,
-                Some(Answer::Gone) => (self.attempt, self.is_gone_somewhere) = (None, true),
+                Some(Answer::Gone) => {
+                    self.lacking.push(attempt.replica);
+                    self.attempt = None;
+                }
                 Some(Answer::Refused(text)) => return Err(Halt::Failed(text.into())),
                 Some(answer) => return Ok((attempt.replica, answer)),
             }
@@ -135,14 +139,19 @@ impl Call {
         if now < self.next_round {
             return Err(Halt::Waiting);
         }
-        let Some(replica) = self.candidates(root).into_iter().find(|it| !self.tried.contains(it))
-        else {
+        let mut candidates = self.candidates(root);
+        candidates.retain(|it| !self.lacking.contains(it));
+        let Some(&replica) = candidates.iter().find(|it| !self.tried.contains(it)) else {
             let patience = Duration::from_millis(root.settings().leader_wait_millis.into());
+            // One that is silent may be restarting, and be the last to have it.
+            let is_over = now.since(self.began) > patience
+                || (self.only.is_some() && matches!(self.question, Question::Bounds));
+            let is_gone = !self.lacking.is_empty() || self.only.is_some();
             (self.tried, self.next_round) = (Vec::new(), now + ROUND_PAUSE);
-            return Err(match now.since(self.began) > patience {
-                _ if self.is_gone_somewhere || self.only.is_some() => TRIMMED.into(),
-                true => NO_LEADER.into(),
-                false => Halt::Waiting,
+            return Err(match is_gone {
+                true if is_over || candidates.is_empty() => TRIMMED.into(),
+                false if is_over => NO_LEADER.into(),
+                _ => Halt::Waiting,
             });
         };
         self.tried.push(replica);

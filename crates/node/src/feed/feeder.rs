@@ -185,7 +185,7 @@ impl Feeder {
             }
         }
         let rest = self.pacer.handle_burst(root, now);
-        let holds_snapshots = feed.snapshots.tidy(now);
+        let holds_snapshots = feed.snapshots.tidy(root, now);
         match self.jobs.is_empty() {
             false => rest,
             true if holds_snapshots => UPKEEP_PERIOD,

@@ -54,6 +54,14 @@ impl Filter {
         Ok(())
     }
 
+    /// The most work that so many bytes of effects can be. A match may compare each byte of a
+    /// pattern with each of a key, which for usual patterns is less than reading them.
+    pub(super) fn cost_bytes(&self, bytes: usize) -> usize {
+        const FREE_PATTERN_BYTES: usize = 64;
+        let pattern_bytes = self.patterns.iter().map(Vec::len).sum::<usize>();
+        bytes.saturating_mul(1 + pattern_bytes / FREE_PATTERN_BYTES)
+    }
+
     /// What the reader sees of a change, if anything.
     pub(super) fn apply<'a>(&self, seen: Seen<'a>) -> Option<Seen<'a>> {
         let class = match &seen {

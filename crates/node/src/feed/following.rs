@@ -52,7 +52,7 @@ impl Following {
             Ok(()) => Ok(self.is_blocking || !self.has_reached_ends()),
             // The client has the error from its next call.
             Err(Halt::Failed(_)) if !page.is_empty() => Ok(true),
-            Err(Halt::Heavy) if is_overdue && !self.is_within_record() => Ok(true),
+            Err(Halt::Heavy) if is_overdue && !self.has_long_record() => Ok(true),
             Err(Halt::Waiting) if self.is_blocking && !self.is_within_record() => {
                 if is_overdue || !page.is_empty() { Ok(false) } else { Err(Halt::Waiting) }
             }
@@ -61,6 +61,10 @@ impl Following {
     }
 
     /// The next reading would have to begin such a record again, and might never get further.
+    fn has_long_record(&self) -> bool {
+        self.sources.iter().any(|source| source.track.has_long_record())
+    }
+
     fn is_within_record(&self) -> bool {
         self.sources.iter().any(|source| source.track.is_within_record())
     }
@@ -158,12 +162,15 @@ impl Following {
 
     fn pass_record(&mut self, at: usize, page: &mut Page, turn: &mut Turn<'_>) -> Poll<()> {
         let track = &mut self.sources[at].track;
-        let Some(record @ (_, effects)) = track.record() else { return Ok(()) };
+        let Some(record @ (time, effects)) = track.record() else { return Ok(()) };
         turn.go_on()?;
         let (from, mut to) = (track.position, track.position_after());
         if !is_move_record(effects) {
-            turn.take_on(effects.len())?;
+            turn.take_on(page.filter.cost_bytes(effects.len()))?;
             to = page.add_record(record, track.group, from..to, turn)?;
+        } else if let Some(slots) = Handover::emptied_in(effects) {
+            page.cursor.advance(track.group, to);
+            page.add_flush(slots, time);
         }
         track.move_to(to);
         page.cursor.advance(track.group, to);

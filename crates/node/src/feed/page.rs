@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use cluster::GroupId;
-use keyspace::UnixMillis;
 use keyspace::codec::Malformed;
+use keyspace::{DbIndex, SlotSet, UnixMillis};
 use wire::{Protocol, Reply};
 
 use super::change::{self, Seen};
@@ -48,6 +48,7 @@ impl Page {
         span: Range<Position>,
         turn: &mut Turn<'_>,
     ) -> Result<Position, Malformed> {
+        turn.spend(self.filter.cost_bytes(effects.len()) - effects.len());
         let mut steps =
             change::steps(effects).skip(span.start.step as usize).zip(span.start.step..);
         let mut next = self.next_shown(&mut steps)?;
@@ -80,6 +81,13 @@ impl Page {
             turn.spend(self.add(&seen, time, false));
         }
         Ok(true)
+    }
+
+    /// Adds the loss of some slots' keys, which the cursor has just passed.
+    pub fn add_flush(&mut self, slots: SlotSet, time: UnixMillis) {
+        if let Some(flush) = self.filter.apply(Seen::Flush(DbIndex::FIRST, Some(slots))) {
+            self.add(&flush, time, true);
+        }
     }
 
     /// Adds the beginning or the end of a snapshot, which every reader sees.

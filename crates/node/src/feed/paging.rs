@@ -13,7 +13,8 @@ use crate::Node;
 /// Tells the holders of a snapshot whether it is still being read.
 pub(super) fn keep(root: &Node, holders: &[Holder], is_wanted: bool) {
     let is_known = |holder: &&Holder| call::is_replica(root, holder.replica);
-    for &Holder { replica, hold, .. } in holders.iter().filter(is_known) {
+    let groups = 1 + root.map().map_or(0, |map| map.groups_founded as usize);
+    for &Holder { replica, hold, .. } in holders.iter().take(groups).filter(is_known) {
         call::send(root, replica, FeedMessage::Question(0, Question::Keep { hold, is_wanted }));
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use super::call::{Call, SILENCE, UNEXPECTED};
 use super::feeder::{Halt, Poll, Turn};
 use super::message::{Answer, Question};
+use super::track::Assembly;
 use crate::Node;
 
 const SHELF_BYTES: usize = 8 << 20;
@@ -54,6 +56,8 @@ pub(super) struct Shelf {
     kept: Mutex<Kept>,
     /// Each with when a reader last waited for it.
     fetches: Mutex<BTreeMap<Address, (Call, Moment)>>,
+    /// By their first entries.
+    assemblies: Mutex<BTreeMap<Address, Weak<Mutex<Assembly>>>>,
 }
 
 impl Shelf {
@@ -91,6 +95,17 @@ impl Shelf {
             turn.spend(READ_BYTES + entry.1.len());
             self.kept.lock().insert((node.group_id, index), entry);
         }))
+    }
+
+    /// Of the long record that begins at `address`.
+    pub fn assembly(&self, address: Address) -> Arc<Mutex<Assembly>> {
+        let mut assemblies = self.assemblies.lock();
+        assemblies.retain(|_, assembly| assembly.strong_count() > 0);
+        assemblies.get(&address).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let assembly = Arc::new(Mutex::new(Assembly::new(address.1)));
+            assemblies.insert(address, Arc::downgrade(&assembly));
+            assembly
+        })
     }
 
     fn kept_entry(&self, address: Address, turn: &mut Turn<'_>) -> Option<Entry> {

@@ -98,8 +98,16 @@ impl Snapshots {
     }
 
     /// Says whether any are left. Closing a deleted file takes a while.
-    pub fn tidy(&self, now: Moment) -> bool {
-        let ended = Vec::from_iter(self.0.lock().extract_if(.., |_, hold| hold.until <= now));
+    pub fn tidy(&self, root: &Node, now: Moment) -> bool {
+        let is_in_the_way = |hold: &Hold| {
+            root.seat(hold.seat).is_none_or(|node| {
+                let current = || node.shipping.entries.get().and_then(|it| it.checkpoint());
+                node.group.is_disk_full()
+                    && current().is_none_or(|it| it.file.id() != hold.checkpoint.file.id())
+            })
+        };
+        let is_over = |_: &u64, hold: &mut Hold| hold.until <= now || is_in_the_way(hold);
+        let ended = Vec::from_iter(self.0.lock().extract_if(.., is_over));
         let last = ended.into_iter().filter_map(|(_, hold)| Arc::into_inner(hold.checkpoint));
         last.for_each(|checkpoint| checkpoint.file.retire());
         !self.0.lock().is_empty()

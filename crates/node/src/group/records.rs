@@ -52,6 +52,11 @@ pub(super) fn piece(time: UnixMillis, effects: &[u8], offset: usize) -> (Vec<u8>
     (entry, piece.len())
 }
 
+/// Whether an entry holds the start of a record that later ones complete.
+pub(crate) fn begins(entry: &[u8]) -> bool {
+    entry.first() == Some(&START)
+}
+
 /// Whether an entry holds more of a record that an earlier one began.
 pub(crate) fn continues(entry: &[u8]) -> bool {
     entry.first() == Some(&MORE)

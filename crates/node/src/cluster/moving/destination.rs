@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use consensus::{NodeId, Result};
-use keyspace::{Seq, SlotSet};
+use keyspace::{Db, Seq, SlotSet};
 use tracing::warn;
 
 use super::message::Body;
@@ -109,11 +109,18 @@ impl Destination {
     ) {
         let (old, attempt) = (tenure.ownership.clone(), handover.attempt);
         let seq = if old.admitted == attempt && !old.awaited.is_empty() {
-            self.arrival = None;
+            let sweeps = self.arrival.take().map(|arrival| arrival.sweeps);
             let owned = old.owned.union(&handover.slots);
             let next = Ownership { owned, awaited: SlotSet::default(), ..old };
             tenure.lineage.inherit(&handover, lineage);
-            tenure.change(next, Some(&handover), |_| true)
+            // A flush that came after the last parcel was too late to stop the cession. Another
+            // leader cannot tell whether there was one.
+            let tell_of_flush = |db: &mut Db<'_>| {
+                if sweeps != Some(db.sweeps()) {
+                    handover.note_if_empty(db);
+                }
+            };
+            tenure.change_and(next, Some(&handover), |_| true, tell_of_flush)
         } else if old.admitted >= attempt {
             tenure.record(|db| db.mark_as_move()).map(|((), seq)| seq)
         } else {

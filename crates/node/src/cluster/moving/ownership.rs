@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `slots` | its [`Ownership`]. Without it the directory has every slot, and a data group none |
 //! | `handover` | its last [`Handover`], for readers of the log |
+//! | `handover:empty` | the last slots that may have lost their keys as they arrived, likewise |
 
 use cluster::{GroupId, Holdings};
 use consensus::Error;
@@ -15,6 +16,7 @@ use keyspace::{
 use crate::Node;
 
 pub(crate) const HANDOVER: &[u8] = b"handover";
+const EMPTY: &[u8] = b"handover:empty";
 
 /// One try at a batch of slots. Those that reach any one destination only rise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,8 +78,28 @@ impl Handover {
         is_move_record(effects).then(|| Effects::new(effects).nth(1).and_then(stored))?
     }
 
+    /// The slots that a move's record says have arrived with no keys.
+    pub(crate) fn emptied_in(effects: &[u8]) -> Option<SlotSet> {
+        Handover::in_record(effects)?;
+        Effects::new(effects).find_map(|effect| match effect {
+            Ok(Effect::Key(
+                Place { db: DbIndex::SYSTEM, key: EMPTY },
+                Change::PutString { value, .. },
+            )) => SlotSet::decode(&mut Reader(value)).ok(),
+            _ => None,
+        })
+    }
+
     pub(super) fn write(&self, db: &mut Db<'_>) {
         put(db, HANDOVER, |out| self.encode(out));
+    }
+
+    /// The group must own the slots by now.
+    pub(super) fn note_if_empty(&self, db: &mut Db<'_>) {
+        let is_empty = |db: &mut Db<'_>| self.slots.iter().all(|it| db.count_in_slot(it) == 0);
+        if db.within(DbIndex::FIRST, is_empty) {
+            put(db, EMPTY, |out| self.slots.encode(out));
+        }
     }
 
     fn encode(&self, out: &mut Vec<u8>) {

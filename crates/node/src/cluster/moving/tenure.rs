@@ -69,6 +69,17 @@ impl Tenure {
         handover: Option<&Handover>,
         is_due: impl FnOnce(&mut Db<'_>) -> bool,
     ) -> Option<Seq> {
+        self.change_and(next, handover, is_due, |_| {})
+    }
+
+    /// Likewise, and does `more` in the same record, once the change is in force.
+    pub fn change_and(
+        &mut self,
+        next: Ownership,
+        handover: Option<&Handover>,
+        is_due: impl FnOnce(&mut Db<'_>) -> bool,
+        more: impl FnOnce(&mut Db<'_>),
+    ) -> Option<Seq> {
         let node = self.node.clone();
         let lineage = handover.filter(|it| it.is_arrival).map(|_| self.lineage.clone());
         let (is_made, seq) = self.record(|db| {
@@ -77,6 +88,7 @@ impl Tenure {
                 next.write(db);
                 lineage.iter().for_each(|lineage| lineage.write(db));
                 node.enforce_ownership(db).expect("it has just been written");
+                more(db);
             })
         })?;
         is_made?;
