@@ -50,6 +50,11 @@ impl Stored {
         Ok(Some(Stored { disk, recovered, identity, entries, flash }))
     }
 
+    /// Whether it has asked to join a group, and has nothing of that group's yet.
+    pub fn is_applicant(&self) -> bool {
+        !self.identity.contacts.is_empty() && self.last_position().index == 0
+    }
+
     /// Gives a fresh directory its identity.
     pub fn create(
         disk: Arc<dyn Disk>,

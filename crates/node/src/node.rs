@@ -242,6 +242,15 @@ impl Node {
         self.group.is_loaded.load(Ordering::SeqCst)
     }
 
+    /// Whether it is a joiner that no leader has ever spoken to, although it has long been asking. The
+    /// members that it knows of may all have been replaced, so its host should ask for others.
+    pub fn is_stranded(&self) -> bool {
+        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
+        self.group.view.lock().term == 0
+            && !self.placement.identity.contacts.is_empty()
+            && self.uptime() > PATIENCE
+    }
+
     /// The first step of a clean stop: a leader hands over, if it has someone to hand over to.
     /// [`View::leader`] shows when that is done.
     pub fn resign(&self) {

@@ -137,6 +137,10 @@ impl Machine {
         let found =
             is_stored.then(|| Stored::open(disk.clone(), flash_options)).transpose()?.flatten();
         let (identity, stored) = match (found, newcomer) {
+            (Some(mut stored), Some(told)) if stored.is_applicant() => {
+                stored.identity.contacts = told.contacts;
+                (stored.identity.clone(), Some(stored))
+            }
             (Some(stored), _) => (stored.identity.clone(), Some(stored)),
             (None, Some(identity)) => {
                 let create = || Stored::create(disk.clone(), &identity, options, flash_options);

@@ -58,6 +58,15 @@ pub(super) fn open(
         },
     };
     let identity = match (found, &settings.join) {
+        (Ok(Some(mut stored)), Some(member)) if stored.is_applicant() => {
+            // If it does not answer, those that the last start was told of may.
+            if let Ok((address, welcome)) = ask(member, settings, certificates)
+                && welcome.cluster == stored.identity.cluster
+            {
+                stored.identity.contacts = joiner(address, &welcome)?.contacts;
+            }
+            return Ok((disk, stored));
+        }
         (Ok(Some(stored)), _)
             if settings.durability == Durability::Sync || stored.identity.contacts.is_empty() =>
         {

@@ -137,7 +137,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
         backend.name()
     );
     let _announcement = supervisor::Announcement::make(&node.settings());
-    match inbox.recv()? {
+    match next_event(&node, &inbox)? {
         Event::Failed(error) => return Err(fail(error, node.view().membership.members.len() > 1)),
         Event::Stop(reason) => info!("stopping on {reason}"),
         Event::Sealed(_) => unreachable!("the log is sealed only on request"),
@@ -158,14 +158,35 @@ fn fail(error: anyhow::Error, is_in_group: bool) -> anyhow::Error {
     if !is_in_group || !error.downcast_ref().is_some_and(directory::needs_healing) {
         return error;
     }
+    let failure = start_over(Some(error.to_string()));
+    error.context(format!("cannot restart in order to heal ({failure})"))
+}
+
+/// A joiner that is not let in starts over too, which has it ask `join` for the members again.
+fn next_event(node: &Node, inbox: &Receiver<Event>) -> Result<Event> {
+    while node.settings().join.is_some() && !node.is_loaded() {
+        if let Ok(event) = inbox.recv_timeout(Duration::from_secs(1)) {
+            return Ok(event);
+        }
+        if node.is_stranded() {
+            warn!("no leader has let this node in; starting over");
+            bail!("cannot restart in order to join ({})", start_over(None));
+        }
+    }
+    Ok(inbox.recv()?)
+}
+
+/// Replaces this process with one of the same arguments, and returns only if that fails.
+fn start_over(damage: Option<String>) -> std::io::Error {
     let restart = |program| {
         std::process::Command::new(program)
             .args(std::env::args_os().skip(1))
-            .env(DAMAGE_VARIABLE, error.to_string())
+            .env_remove(DAMAGE_VARIABLE)
+            .envs(damage.map(|damage| (DAMAGE_VARIABLE, damage)))
             .exec()
     };
     let (Ok(failure) | Err(failure)) = std::env::current_exe().map(restart);
-    error.context(format!("cannot restart in order to heal ({failure})"))
+    failure
 }
 
 fn hand_over(root: &Node) {

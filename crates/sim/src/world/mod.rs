@@ -292,6 +292,8 @@ impl World {
             self.coverage.add(Event::CleanStop, 1);
             let (crash, downtime) = machine.fuse;
             self.crash(number, crash, downtime);
+        } else if machine.node().is_some_and(|root| root.is_stranded()) {
+            self.crash(number, crate::Crash::Kill, Duration::ZERO);
         }
         self.machines[number].wake(None, self.now, &mut self.rng);
         Ok(())

@@ -44,6 +44,26 @@ fn a_follower_that_fetches_a_checkpoint_under_load_needs_only_that_one() {
 }
 
 #[test]
+fn a_joiner_whose_only_contact_is_replaced_asks_for_others() -> holdfast_sim::Result {
+    let mut world = World::with_group(Setup::new(0), 1)?;
+    let joiner = world.add_machine(false);
+    world.partition(&[joiner], FOREVER);
+    world.run_for(millis(100))?;
+    (0..2).for_each(|_| _ = world.add_machine(false));
+    world.partition(&[joiner], FOREVER);
+    world.run_until("three vote", |world| {
+        world.node(0).is_some_and(|node| node.view().membership.voters().count() == 3)
+    })?;
+    world.run_for(millis(500))?;
+    world.wipe(0, millis(100));
+    world.run_for(millis(2000))?;
+    world.mend_network();
+    world.run_for(millis(2000))?;
+    assert!(!world.node(joiner).unwrap().is_loaded());
+    world.converge()
+}
+
+#[test]
 fn a_broken_checkpoint_transfer_goes_on_where_it_stopped() {
     each_seed(|setup| {
         let mut world = World::with_group(setup, 1)?;
