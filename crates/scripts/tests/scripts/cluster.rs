@@ -32,13 +32,15 @@ fn commands_reach_no_other_database_and_patterns_no_other_slot() {
         ("MOVE a 1", "MOVE is not allowed in cluster mode"),
         ("SWAPDB 0 0", "SWAPDB is not allowed in cluster mode"),
         ("COPY a {a}b DB 1", "Copying to another database is not allowed"),
-        ("COPY a {a}b DB 0", "(integer) 0"),
         ("SORT a BY {b}*", "BY option of SORT denied"),
         ("SORT a GET {a*}", "GET option of SORT denied"),
         ("SORT a GET a*", "GET option of SORT denied"),
-        ("SORT a BY nosort GET # GET w{a}*->f STORE {a}b", "(integer) 0"),
     ] {
         let reply = fixture.call(&Vec::from_iter(request.split(' '))).to_string();
         assert!(reply.contains(wanted), "{request}: {reply}");
+    }
+    for request in ["COPY a {a}b DB 0", "SORT a BY nosort GET # GET w{a}*->f STORE {a}b"] {
+        let reply = fixture.call(&Vec::from_iter(request.split(' ')));
+        assert_eq!(reply.integer(), Some(0), "{request}: {reply}");
     }
 }
