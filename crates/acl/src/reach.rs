@@ -104,7 +104,9 @@ pub(crate) fn find_database(
     };
     let named = match spec.name {
         "select" | "swapdb" => return (1..request.len()).find(is_forbidden),
-        "flushall" => return (!(0..DATABASES).all(&permitted)).then_some(0),
+        "flushall" | "cluster|cancelslotmigrations" | "cluster|migrateslots" => {
+            return (!(0..DATABASES).all(&permitted)).then_some(0);
+        }
         "move" => Some(2).filter(is_forbidden),
         "copy" => (4..request.len())
             .filter(|at| request.get(at - 1).is_some_and(|word| is(word, "db")))

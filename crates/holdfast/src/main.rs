@@ -45,11 +45,18 @@ use std::process::ExitCode;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// What a shell shows for a process that SIGPIPE has ended.
+const CLOSED_OUTPUT: u8 = 141;
+
 fn main() -> ExitCode {
     // A broken invariant stops the node, in whatever profile it was built: no thread may carry on
     // beside a half-made change.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
+        // Printing panics once its reader has had enough, as `head` does.
+        if panic.payload_as_str().is_some_and(is_closed_output) {
+            std::process::exit(CLOSED_OUTPUT.into());
+        }
         report(panic);
         std::process::abort();
     }));
@@ -61,4 +68,9 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn is_closed_output(panic: &str) -> bool {
+    let closed = std::io::Error::from(rustix::io::Errno::PIPE).to_string();
+    panic.starts_with("failed printing to std") && panic.ends_with(&closed)
 }

@@ -104,3 +104,13 @@ fn completions_know_settings_and_subcommands() {
         assert_has(&script, "transfer");
     }
 }
+
+#[test]
+fn a_subcommand_whose_output_is_no_longer_read_ends_quietly() {
+    let (server, (reader, closed)) = (Server::running(""), std::io::pipe().unwrap());
+    drop(reader);
+    let mut status = crate::fixture::holdfast();
+    status.args(["status", "--port", &server.port.to_string()]);
+    let output = status.stdout(closed).output().unwrap();
+    assert_eq!((output.status.code(), &output.stderr[..]), (Some(141), &b""[..]));
+}
